@@ -1,0 +1,59 @@
+"""Decide what to do with an account, from its risk, its costs of error and the rules that bind it."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from decision.errors import (
+    ConflictError,
+    DataError,
+    DecisionError,
+    InputError,
+    JournalError,
+    ModelError,
+    NotFoundError,
+    PolicyError,
+    ServiceError,
+)
+
+if TYPE_CHECKING:
+    from decision.models.model import load_model
+    from decision.runtime.policy import Decision, Policy, load
+    from decision.runtime.scoring import score
+    from decision.service.client import Client
+    from decision.training.train import train
+
+# Imported on first use, so that a client loads no compiler and a server no scikit-learn.
+_HOMES = {
+    "Client": "service.client",
+    "Decision": "runtime.policy",
+    "Policy": "runtime.policy",
+    "load": "runtime.policy",
+    "load_model": "models.model",
+    "score": "runtime.scoring",
+    "train": "training.train",
+}
+__all__ = [
+    "Client",
+    "ConflictError",
+    "DataError",
+    "Decision",
+    "DecisionError",
+    "InputError",
+    "JournalError",
+    "ModelError",
+    "NotFoundError",
+    "Policy",
+    "PolicyError",
+    "ServiceError",
+    "load",
+    "load_model",
+    "score",
+    "train",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'decision' has no attribute '{name}'")
+    globals()[name] = getattr(import_module(f"decision.{_HOMES[name]}"), name)
+    return globals()[name]

@@ -1,0 +1,105 @@
+"""Turns the part of a graph that some outputs need into instructions for the kernel."""
+
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import count
+from typing import Literal
+
+import numpy as np
+
+from decision.circuit import kernel
+from decision.circuit.forest import PackedForest
+from decision.circuit.graph import Graph, Ref
+from decision.circuit.kernel import Ints, Op, Reals
+
+_ROWS_PER_TASK = 16 * kernel.BLOCK
+
+
+@dataclass(frozen=True)
+class Program:
+    code: Ints  # rows of: op, result register, a, b, c
+    ints: Ints
+    reals: Reals
+    registers: int
+    width: int
+
+    def run(self, inputs: Reals, order: Literal["C", "F"] = "C", threads: int | None = 1) -> Reals:
+        """One row of outputs for each row of inputs. `threads=None` uses every core."""
+        outputs = np.empty((len(inputs), self.width), order=order)
+        if threads == 1 or len(inputs) <= _ROWS_PER_TASK:
+            kernel.run(self.code, self.ints, self.reals, self.registers, inputs, outputs)
+            return outputs
+
+        def run_from(first: int) -> None:
+            rows = slice(first, first + _ROWS_PER_TASK)
+            kernel.run(self.code, self.ints, self.reals, self.registers, inputs[rows], outputs[rows])
+
+        with ThreadPoolExecutor(threads or os.cpu_count()) as pool:
+            list(pool.map(run_from, range(0, len(inputs), _ROWS_PER_TASK)))
+        return outputs
+
+
+def assemble(graph: Graph, outputs: Sequence[Ref]) -> Program:
+    order = graph.needed_for(outputs)
+    last_use = {operand: ref for ref in order for operand in graph.nodes[ref].operands}
+    columns: dict[Ref, list[int]] = {}
+    for column, ref in enumerate(outputs):
+        columns.setdefault(ref, []).append(column)
+
+    pools = _Pools()
+    code: list[tuple[int, ...]] = []
+    register: dict[Ref, int] = {}
+    free: list[int] = []  # reusing registers keeps a block of rows in the cache
+    fresh = count()
+    for ref in order:
+        op, operands, data = graph.nodes[ref]
+        result = register[ref] = free.pop() if free else next(fresh)
+        sources = [register[operand] for operand in operands]
+        # An unused operand repeats the first: were it the result, the loop would not vectorise.
+        a, b, c = (*sources, *(sources[:1] or [0]) * 3)[:3]
+        match op:
+            case Op.CONSTANT:
+                b = pools.add_reals((data,))
+            case Op.INPUT:
+                b = data
+            case Op.RANK:
+                b, c = pools.add_reals(data), len(data)
+            case Op.LOOKUP:
+                b, c = pools.add_reals(data), len(data) - 2
+            case Op.FOREST:
+                a, b = pools.add_ints(sources), pools.add_forest(data)
+        code.append((op, result, a, b, c))
+        code += [(Op.OUTPUT, 0, result, column, 0) for column in columns.get(ref, ())]
+        free += [register[done] for done in {ref, *operands} if last_use.get(done, ref) == ref]
+    return Program(np.array(code, np.int64).reshape(-1, 5), *pools.arrays(), next(fresh), len(outputs))
+
+
+class _Pools:
+    """The tables that instructions point into. A table used twice is stored once."""
+
+    def __init__(self) -> None:
+        self._ints: list[int] = []
+        self._reals: list[float] = []
+        self._placed: dict[tuple[float, ...] | PackedForest, int] = {}
+
+    def add_ints(self, values: list[int]) -> int:
+        self._ints += values
+        return len(self._ints) - len(values)
+
+    def add_reals(self, values: tuple[float, ...]) -> int:
+        if values not in self._placed:
+            self._placed[values] = len(self._reals)
+            self._reals += values
+        return self._placed[values]
+
+    def add_forest(self, forest: PackedForest) -> int:
+        if forest not in self._placed:
+            ints, reals = forest.place(len(self._ints), len(self._reals))
+            self._placed[forest] = self.add_ints(ints.tolist())
+            self._reals += reals.tolist()
+        return self._placed[forest]
+
+    def arrays(self) -> tuple[Ints, Reals]:
+        return np.array(self._ints, np.int64), np.array(self._reals, np.float64)

@@ -1,0 +1,120 @@
+"""One row of outputs, read through its layout. Nothing is unpacked until it is asked for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from decision.engine.layout import CHOICE, EXPECTED_VALUE, FALLBACK, FIRST_NEW_WORD, Layout, OptionLayout
+from decision.policy.expression import Kind, Value
+
+
+@dataclass(frozen=True)
+class Alternative:
+    option: str
+    action: str
+    expected_value: float | None
+    allowed: bool
+    rules: list[str]  # those that removed it
+    terms: dict[str, Value | None]
+    scores: dict[str, float | None]
+
+
+def decode(number: float, kind: Kind, words: Sequence[str], new_words: Sequence[str]) -> Value | None:
+    if number != number:
+        return None
+    if kind == "category":
+        return words[int(number)] if number < FIRST_NEW_WORD else new_words[int(number) - FIRST_NEW_WORD]
+    return bool(number) if kind == "boolean" else int(number) if kind == "integer" else number
+
+
+def known(number: float) -> float | None:
+    return number if number == number else None
+
+
+class Recommendation:
+    def __init__(self, layout: Layout, numbers: Sequence[float], new_words: Sequence[str]) -> None:
+        self.layout = layout
+        self.numbers = numbers
+        self.new_words = new_words
+        self.chosen = layout.options[int(numbers[CHOICE])]
+
+    @property
+    def policy(self) -> str:
+        return self.layout.policy
+
+    @property
+    def policy_version(self) -> str:
+        return self.layout.version
+
+    @property
+    def stage(self) -> str:
+        """The name of the decision that was taken."""
+        return self.layout.decision
+
+    @property
+    def option(self) -> str:
+        return self.chosen.name
+
+    @property
+    def action(self) -> str:
+        return self.chosen.action
+
+    @property
+    def channel(self) -> str | None:
+        return self.chosen.channel
+
+    @property
+    def expected_value(self) -> float | None:
+        return known(self.numbers[EXPECTED_VALUE])
+
+    @property
+    def fallback(self) -> bool:
+        return self.numbers[FALLBACK] == 1
+
+    @property
+    def adverse(self) -> bool:
+        return self.numbers[self.chosen.adverse] == 1
+
+    @property
+    def terms(self) -> dict[str, Value | None]:
+        return self.terms_of(self.chosen)
+
+    @property
+    def scores(self) -> dict[str, float | None]:
+        return self.scores_of(self.chosen)
+
+    @property
+    def unchecked(self) -> list[str]:
+        """The rules that removed an option because they could not be checked."""
+        slots = [pair for option in self.layout.options for pair in option.rules.items()]
+        return list({rule: None for rule, slot in slots if self.numbers[slot] != self.numbers[slot]})
+
+    @property
+    def alternatives(self) -> list[Alternative]:
+        """Every option, the chosen one too, in the policy's order."""
+        return [
+            Alternative(
+                option=option.name,
+                action=option.action,
+                expected_value=known(self.numbers[option.value]),
+                allowed=self.numbers[option.allowed] == 1,
+                rules=self.rules_against(option),
+                terms=self.terms_of(option),
+                scores=self.scores_of(option),
+            )
+            for option in self.layout.options
+        ]
+
+    def terms_of(self, option: OptionLayout) -> dict[str, Value | None]:
+        return {
+            name: decode(self.numbers[slot], kind, self.layout.words, self.new_words)
+            for name, (slot, kind) in option.terms.items()
+        }
+
+    def scores_of(self, option: OptionLayout) -> dict[str, float | None]:
+        return {name: known(self.numbers[slot]) for name, slot in option.scores.items()}
+
+    def rules_against(self, option: OptionLayout) -> list[str]:
+        return [rule for rule, slot in option.rules.items() if self.numbers[slot] != 0]
+
+    def __repr__(self) -> str:
+        return f"<Decision {self.option!r} ({self.action}), expected value {self.expected_value}>"

@@ -1,0 +1,135 @@
+"""The circuit for one decision, given which nodes the caller has observed."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from decision.circuit.graph import FALSE, TRUE, UNKNOWN, ZERO, Graph, Ref
+from decision.circuit.program import Program, assemble
+from decision.engine.elimination import Part, best_option, solve
+from decision.engine.factor import MOST_WORK
+from decision.engine.faults import Fault, due_faults, field_faults, history_faults
+from decision.engine.layout import FAILED, NOT_DUE, Layout, OptionLayout, RuleText
+from decision.engine.lowering import Lowering, blaming
+from decision.engine.permissions import permissions
+from decision.policy.definition import Definition
+from decision.policy.document import Place
+from decision.policy.expression import Expression
+
+
+@dataclass(frozen=True)
+class Itemised:
+    """A slower circuit that says why: one output a fault, then one a utility and option."""
+
+    program: Program
+    faults: list[Fault]
+    field_faults: int  # how many of the first faults are about single fields
+
+
+class Stage:
+    def __init__(
+        self, definition: Definition, words: dict[str, int], observed: Sequence[str], due: int
+    ) -> None:
+        self.definition, self.observed, self.due = definition, observed, due
+        self.choice = definition.choices[due]
+        self._words = words
+        circuit = _Circuit(self, Graph(words), itemised=False)
+        self.layout, outputs = circuit.lay_out()
+        self.program = assemble(circuit.graph, outputs)
+        self.leads_on = circuit.leads_on()
+
+    @cached_property
+    def itemised(self) -> Itemised:
+        circuit = _Circuit(self, Graph(self._words), itemised=True)
+        outputs = [fault.test for fault in circuit.faults]
+        for name in self.definition.utilities:
+            outputs += circuit.solution.parts.get(Part("utility", name), [ZERO] * len(self.choice.options))
+        return Itemised(assemble(circuit.graph, outputs), circuit.faults, circuit.field_faults)
+
+
+class _Circuit:
+    def __init__(self, stage: Stage, graph: Graph, itemised: bool) -> None:
+        self.graph, self._stage, self._choice = graph, stage, stage.choice
+        # Itemising multiplies work that has already passed the limit once.
+        budget = math.inf if itemised else MOST_WORK
+        self._lowering = lowering = Lowering(stage.definition, graph, stage.observed, stage.due, budget)
+        self.solution = solve(lowering, itemised)
+        with blaming(self._choice.name, self._choice.place):
+            self._rules = permissions(lowering, self._choice)
+            self._due = lowering.when(self._choice).ref
+            self.faults = list(field_faults(lowering, stage.observed))
+            self.field_faults = len(self.faults)
+            self.faults += history_faults(lowering, stage.observed)
+        if self._choice is stage.definition.choices[-1]:
+            self.faults.append(
+                Fault(graph.negate(self._due), "observed", lambda row: "no decision is left to take")
+            )
+        for fault in due_faults(lowering, stage.observed, self.solution, self._rules):
+            self.faults.append(Fault(graph.all([self._due, fault.test]), fault.field, fault.describe))
+
+    def lay_out(self) -> tuple[Layout, list[Ref]]:
+        graph, choice, definition = self.graph, self._choice, self._stage.definition
+        values = self.solution.parts.get(Part("utility", ""), [ZERO] * len(choice.options))
+        best = best_option(graph, values, [each.ref for each in self._rules.usable])
+        failed = graph.first([fault.test for fault in self.faults], [TRUE] * len(self.faults) + [FALSE])
+        chosen = graph.first(best, [graph.constant(index) for index in range(len(values))])
+        chosen = graph.pick(
+            failed, graph.constant(FAILED), graph.pick(self._due, chosen, graph.constant(NOT_DUE))
+        )
+        header = [chosen, graph.first(best, values), self._rules.none_allowed.ref, self.solution.evidence]
+        slots: dict[Ref, int] = {}
+
+        def slot(ref: Ref) -> int:
+            return slots.setdefault(ref, len(header) + len(slots))
+
+        options = []
+        for index, option in enumerate(choice.options):
+            place = choice.place / "options" / option.family
+            with blaming(option.name, place):
+                adverse = graph.coalesce(self._for_option(index, option.adverse, place / "adverse"), TRUE)
+                terms = {
+                    name: self._for_option(index, term, place / name) for name, term in option.terms.items()
+                }
+                scores = {
+                    name: self._for_option(index, score.expression)
+                    for name, score in definition.scores.items()
+                }
+            options.append(
+                OptionLayout(
+                    name=option.name,
+                    action=option.action,
+                    channel=option.channel,
+                    value=slot(values[index]),
+                    allowed=slot(self._rules.allowed[index].ref),
+                    adverse=slot(adverse),
+                    terms={name: (slot(ref), option.terms[name].type.kind) for name, ref in terms.items()},
+                    scores={name: slot(ref) for name, ref in scores.items() if ref != UNKNOWN},
+                    rules={rule.name: slot(removal.ref) for rule, removal in self._rules.removals[index]},
+                )
+            )
+        has_text = any(kind == "category" for option in options for _, kind in option.terms.values())
+        layout = Layout(
+            policy=definition.spec.policy,
+            version=definition.version,
+            decision=choice.name,
+            inputs=list(definition.inputs),
+            options=options,
+            rules={rule.name: RuleText(rule.reason, rule.source) for rule in choice.rules},
+            scores_by_option=[
+                name for name in definition.scores if len({each.scores.get(name) for each in options}) > 1
+            ],
+            words=list(graph.words) if has_text else [],
+        )
+        return layout, [*header, *slots]
+
+    def leads_on(self) -> list[bool]:
+        """For each option, whether another decision can follow it."""
+        later = [self._lowering.when(each) for each in self._stage.definition.choices[self._stage.due + 1 :]]
+        return [
+            any((when.at(self._choice.name, index).cells != FALSE).any() for when in later)
+            for index in range(len(self._choice.options))
+        ]
+
+    def _for_option(self, index: int, expression: Expression, place: Place | None = None) -> Ref:
+        return self._lowering.known_at(self._choice, expression, place).at(self._choice.name, index).ref

@@ -1,0 +1,32 @@
+"""Reading and replacing whole files, with errors that name the file."""
+
+import secrets
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from decision.errors import DataError, DecisionError
+
+
+def read_text(path: Path, error: Callable[[str], DecisionError]) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as cause:
+        raise error(f"cannot read {path}: {cause.strerror}") from None
+    except UnicodeDecodeError:
+        raise error(f"{path} is not UTF-8 text: save it as UTF-8") from None
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A draft to write to. It takes the file's place only once it is whole."""
+    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield draft
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as cause:
+        raise DataError(f"cannot write {path}: {cause.strerror or cause}") from None

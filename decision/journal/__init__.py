@@ -1,0 +1,1 @@
+"""The durable log of decisions and outcomes, with the policies that made them."""

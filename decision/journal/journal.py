@@ -1,0 +1,134 @@
+"""What can be stored in the journal and asked of it."""
+
+import hashlib
+import json
+import secrets
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from decision.journal.records import Envelope, Outcome, Record, now
+from decision.journal.sqlite import SQLite
+from decision.policy.bundle import Bundle
+
+_ENVELOPE_WIDTH = len(Envelope._fields)
+_RECORD_COLUMNS = ", ".join([*Envelope._fields, *Record._fields[1:]])
+_OF_POLICY = "version IN (SELECT version FROM versions WHERE policy = ?)"
+_ROWS_PER_STATEMENT = 128
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def _record(row: Sequence[Any]) -> Record:
+    return Record(Envelope(*row[:_ENVELOPE_WIDTH]), *row[_ENVELOPE_WIDTH:])
+
+
+class Journal:
+    """For one thread at a time."""
+
+    def __init__(self, path: Path, create: bool = True) -> None:
+        self._store = SQLite(path, create)
+        self.transaction, self.close = self._store.transaction, self._store.close
+        self._start_chain()
+
+    def add_version(self, version: str, policy: str, bundle: Bundle) -> None:
+        digests = {name: _digest(text) for name, text in bundle.files.items()}
+        manifest = json.dumps({"files": digests, "parameters": dict(bundle.parameters)})
+        with self.transaction():
+            self._insert(
+                "files", [(digests[name], text) for name, text in bundle.files.items()], unless_there=True
+            )
+            self._insert("versions", [(version, policy, now(), manifest)], unless_there=True)
+
+    def bundle(self, version: str) -> Bundle:
+        [(policy, text)] = self._store.execute(
+            "SELECT policy, manifest FROM versions WHERE version = ?", [version]
+        )
+        manifest = json.loads(text)
+        contents = dict(
+            self._select("SELECT digest, content FROM files WHERE digest", list(manifest["files"].values()))
+        )
+        files = {name: contents[digest] for name, digest in manifest["files"].items()}
+        return Bundle(f"{policy}@{version}", files, parameters=manifest["parameters"])
+
+    def versions(self) -> list[tuple[str, str]]:
+        """Each policy's name and version, oldest first."""
+        return self._store.execute("SELECT policy, version FROM versions ORDER BY time")
+
+    def add_layout(self, version: str, content: str) -> str:
+        key = _digest(content)[:16]
+        self._insert("layouts", [(key, version, content)], unless_there=True)
+        return key
+
+    def layout(self, key: str) -> str:
+        [(content,)] = self._store.execute("SELECT content FROM layouts WHERE layout = ?", [key])
+        return str(content)
+
+    def add_decisions(self, records: Sequence[Record]) -> None:
+        """One commit. Raises DuplicateError, and stores none, if a request key is taken."""
+        number = self._commits + 1
+        envelopes = msgspec.msgpack.encode(sorted(record.envelope for record in records))
+        link = hashlib.sha256(self._chain + envelopes).digest()
+        try:
+            with self.transaction():
+                self._insert("commits", [(self._writer, number, len(records), link)])
+                self._insert(
+                    "decisions", [(*each.envelope, self._writer, number, *each[1:]) for each in records]
+                )
+        except BaseException:
+            self._start_chain()  # a commit that reports failure may still have reached the disk
+            raise
+        self._commits, self._chain = number, link
+
+    def by_id(self, ids: Sequence[str]) -> dict[str, Record]:
+        records = map(_record, self._select(f"SELECT {_RECORD_COLUMNS} FROM decisions WHERE id", ids))
+        return {record.envelope.id: record for record in records}
+
+    def by_request(self, keys: Sequence[bytes]) -> dict[bytes | None, Record]:
+        records = map(
+            _record, self._select(f"SELECT {_RECORD_COLUMNS} FROM decisions WHERE request_key", keys)
+        )
+        return {record.request_key: record for record in records}
+
+    def decisions_of(self, policy: str) -> Iterator[Record]:
+        return map(
+            _record,
+            self._store.stream(f"SELECT {_RECORD_COLUMNS} FROM decisions WHERE {_OF_POLICY}", [policy]),
+        )
+
+    def add_outcomes(self, outcomes: Sequence[Outcome]) -> None:
+        """Within a transaction that has read the outcomes so far."""
+        self._insert("outcomes", outcomes)
+
+    def outcomes(self, decision_ids: Sequence[str]) -> dict[str, list[Outcome]]:
+        """All that was ever reported of each decision, in the order it arrived."""
+        found = defaultdict(list)
+        for row in sorted(self._select("SELECT * FROM outcomes WHERE decision_id", decision_ids)):
+            found[row[0]].append(Outcome(*row))
+        return found
+
+    def _start_chain(self) -> None:
+        self._writer, self._commits, self._chain = secrets.token_hex(8), 0, b""
+
+    def _insert(self, table: str, rows: Sequence[Sequence[Any]], unless_there: bool = False) -> None:
+        # Many rows a statement: each statement lets go of the GIL, and must then wait to get it back.
+        for first in range(0, len(rows), _ROWS_PER_STATEMENT):
+            some = rows[first : first + _ROWS_PER_STATEMENT]
+            values = ", ".join([f"({', '.join('?' * len(some[0]))})"] * len(some))
+            conflict = " ON CONFLICT DO NOTHING" if unless_there else ""
+            self._store.execute(
+                f"INSERT INTO {table} VALUES {values}{conflict}", list(chain.from_iterable(some))
+            )
+
+    def _select(self, query: str, keys: Sequence[Any]) -> Iterator[Any]:
+        """`query` ends with the column that must be among the keys."""
+        keys = list(dict.fromkeys(keys))
+        for first in range(0, len(keys), _ROWS_PER_STATEMENT):
+            some = keys[first : first + _ROWS_PER_STATEMENT]
+            yield from self._store.execute(f"{query} IN ({', '.join('?' * len(some))})", some)

@@ -1,0 +1,54 @@
+"""The rows of the journal."""
+
+import os
+import time
+from typing import NamedTuple
+
+DAY = 86_400_000_000  # times are microseconds since 1970, UTC
+
+
+class Envelope(NamedTuple):
+    """What never changes, and holds nothing personal."""
+
+    id: str
+    time: int
+    as_of: int
+    caller: str
+    version: str
+    layout: str
+    option: str
+    arm: str
+    propensity: float
+    run: str
+    digest: bytes
+
+
+class Record(NamedTuple):
+    envelope: Envelope
+    request_key: bytes | None
+    subject_id: str | None
+    account_id: str | None
+    payload: bytes
+
+
+class Outcome(NamedTuple):
+    decision_id: str
+    number: int
+    name: str
+    kind: str
+    value: float | None
+    observed_at: int
+    time: int
+    caller: str
+
+
+def now() -> int:
+    return time.time_ns() // 1000
+
+
+def new_ids(count: int, at: int) -> list[str]:
+    """Version 7 UUIDs in rising order, so that they land at the end of the index."""
+    clock = f"{at // 1000:012x}"
+    start = f"{clock[:8]}-{clock[8:]}-7{at % 1000 * 4:03x}-8"
+    noise = os.urandom(8 * count).hex()
+    return sorted(f"{start}{noise[i : i + 3]}-{noise[i + 3 : i + 15]}" for i in range(0, len(noise), 16))

@@ -1,0 +1,72 @@
+"""What a model reads, and how a value finds its bin."""
+
+import math
+from collections.abc import Sequence
+from typing import Literal
+
+import msgspec
+
+from decision.circuit.graph import Graph, Ref
+
+FeatureType = Literal["number", "boolean", "category"]
+TRUTH_WORDS = {
+    **dict.fromkeys(("true", "t", "yes", "y", "1", "1.0"), True),
+    **dict.fromkeys(("false", "f", "no", "n", "0", "0.0"), False),
+}
+
+
+class Record(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """A part of a model file."""
+
+
+class Binning(Record, frozen=True):
+    """Sends a value to a bin by its *slot*: a number's rank among the edges, or a level's index.
+
+    A number equal to an edge falls below it.
+    """
+
+    edges: list[float]
+    bin_of_slot: list[int]
+    unseen_bin: int
+    missing_bin: int
+
+    def __post_init__(self) -> None:
+        if self.edges != sorted(set(self.edges)):
+            raise ValueError("edges must rise")
+        if self.edges and len(self.bin_of_slot) != len(self.edges) + 1:
+            raise ValueError("there must be one slot more than there are edges")
+        if min(*self.bin_of_slot, self.unseen_bin, self.missing_bin) < 0:
+            raise ValueError("bins count from 0")
+
+    @property
+    def bins(self) -> int:
+        return 1 + max(*self.bin_of_slot, self.unseen_bin, self.missing_bin)
+
+    def select(self, graph: Graph, feature: "Feature", value: Ref, per_bin: Sequence[float]) -> Ref:
+        """The entry of `per_bin` for the bin that the value falls in."""
+        slot = value if feature.type == "category" else graph.rank(value, self.edges)
+        entries = [per_bin[index] for index in self.bin_of_slot]
+        return graph.lookup(slot, entries, per_bin[self.unseen_bin], per_bin[self.missing_bin])
+
+
+class Distribution(Record, frozen=True):
+    """How a feature or a score was spread in training, to tell later whether it has moved."""
+
+    edges: list[float]  # empty for a category, whose slots are its levels
+    shares: list[float]  # one a slot, then one for missing values
+    mean: float | None = None
+    deviation: float | None = None
+
+
+class Feature(Record, frozen=True):
+    name: str
+    type: FeatureType
+    levels: list[str] = []
+    reference: Distribution | None = None
+
+    def level_of(self, graph: Graph, word: Ref) -> Ref:
+        """The index of a word among the levels. An unseen word gets the index after the last."""
+        return graph.translate(word, {level: i for i, level in enumerate(self.levels)}, len(self.levels))
+
+    def truth_of(self, graph: Graph, word: Ref, words: Sequence[str]) -> Ref:
+        return graph.translate(word, {each: TRUTH_WORDS[each.casefold()] for each in words}, math.nan)

@@ -1,0 +1,74 @@
+"""A fitted model, and its file: versioned JSON, never a pickle."""
+
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from decision.circuit.graph import Graph, Ref
+from decision.errors import ModelError
+from decision.files import read_text, replacing
+from decision.models.ensemble import Ensemble
+from decision.models.features import Distribution, Feature, Record
+from decision.models.scorecard import Scorecard
+
+FORMAT = "decision-model"
+FORMAT_VERSION = 1
+
+Predictor = Ensemble | Scorecard
+
+
+class Model(Record, frozen=True, kw_only=True):
+    """The score is `link(slope * predictor + shift)`. Slope and shift hold the calibration."""
+
+    kind: str
+    features: list[Feature]
+    predictor: Predictor
+    link: Literal["logistic", "identity"]
+    slope: float = 1.0
+    shift: float = 0.0
+    reference: Distribution | None = None
+    training: dict[str, Any] = {}
+
+    def __post_init__(self) -> None:
+        self.predictor.check(self.features)
+
+    def build(self, graph: Graph, values: Sequence[Ref]) -> Ref:
+        """The score, from one value a feature. A category comes as the index of its level."""
+        raw = self.predictor.build(graph, self.features, values)
+        scaled = graph.add(graph.multiply(graph.constant(self.slope), raw), graph.constant(self.shift))
+        return graph.logistic(scaled) if self.link == "logistic" else scaled
+
+    def save(self, path: str | PathLike[str]) -> None:
+        with replacing(Path(path)) as draft:
+            draft.write_bytes(msgspec.json.encode(_File(FORMAT, FORMAT_VERSION, self)) + b"\n")
+
+
+class _Header(msgspec.Struct):
+    format: str
+    format_version: int
+
+
+class _File(_Header):
+    model: Model
+
+
+def parse_model(text: str, name: str) -> Model:
+    try:
+        header = msgspec.json.decode(text, type=_Header)
+        if header.format != FORMAT:
+            raise ModelError(f"{name} is not a model file: its format is '{header.format}'")
+        if header.format_version > FORMAT_VERSION:
+            raise ModelError(
+                f"{name} has format version {header.format_version}, and this release reads up to "
+                f"{FORMAT_VERSION}: upgrade decision"
+            )
+        return msgspec.json.decode(text, type=_File).model
+    except msgspec.DecodeError as error:
+        raise ModelError(f"{name} is not a valid model file: {error}") from None
+
+
+def load_model(path: str | PathLike[str]) -> Model:
+    return parse_model(read_text(Path(path), ModelError), str(path))

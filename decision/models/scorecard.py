@@ -1,0 +1,44 @@
+"""Scorecards: log-odds that add up, one bin a characteristic."""
+
+import math
+from collections.abc import Sequence
+
+from decision.circuit.graph import Graph, Ref
+from decision.models.features import Binning, Feature, Record
+
+# 600 points stand for good:bad odds of 50 to 1, and 20 more double the odds.
+POINTS_FACTOR = 20 / math.log(2)
+POINTS_OFFSET = 600 - POINTS_FACTOR * math.log(50)
+
+
+class Bin(Record, frozen=True):
+    label: str
+    log_odds: float  # what it adds to the log-odds of the event
+    weight_of_evidence: float = 0.0
+    rows: float = 0.0
+    events: float = 0.0
+
+
+class Characteristic(Record, frozen=True):
+    binning: Binning
+    bins: list[Bin]
+
+    def __post_init__(self) -> None:
+        if self.binning.bins > len(self.bins):
+            raise ValueError("the binning names a bin that does not exist")
+
+
+class Scorecard(Record, frozen=True, tag="scorecard"):
+    intercept: float
+    characteristics: list[Characteristic]  # one a feature
+
+    def check(self, features: Sequence[Feature]) -> None:
+        if len(features) != len(self.characteristics):
+            raise ValueError("a scorecard has one characteristic a feature")
+
+    def build(self, graph: Graph, features: Sequence[Feature], values: Sequence[Ref]) -> Ref:
+        parts = [
+            each.binning.select(graph, feature, value, [one.log_odds for one in each.bins])
+            for each, feature, value in zip(self.characteristics, features, values, strict=True)
+        ]
+        return graph.add(graph.constant(self.intercept), *parts)

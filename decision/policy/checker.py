@@ -1,0 +1,175 @@
+"""Checks a policy as a whole and puts its diagram together."""
+
+from functools import partial
+from graphlib import CycleError, TopologicalSorter
+from itertools import pairwise
+from typing import Any
+
+from decision.circuit.graph import Graph
+from decision.errors import suggest
+from decision.policy.bundle import MAIN, Bundle
+from decision.policy.declarations import BUILT_IN_ATTRIBUTES
+from decision.policy.definition import Chance, Choice, Definition, Option, Rule
+from decision.policy.document import Document, Place
+from decision.policy.expression import BOOLEAN, NUMBER, Expression, applied, by_state, condition, literal
+from decision.policy.names import Namespace
+from decision.policy.schema import PolicySpec
+
+SUM_TOLERANCE = 1e-9
+_RESULT_COLUMNS = ("action", "expected_value", "adverse", "fallback", "error")
+
+
+def check_policy(bundle: Bundle) -> Definition:
+    document = Document(bundle.files[MAIN], bundle.label)
+    spec, root = document.validate(PolicySpec), Place(document)
+    for name in spec.models:
+        if name in _RESULT_COLUMNS or name.startswith(("ev_", "term_")):
+            raise (root / "models" / name).key_error(f"'{name}' would clash with a column of the results")
+    names = Namespace(spec, root, bundle)
+    chance = {name: _chance(name, spec, root / "chance" / name, names) for name in spec.chance}
+    rules = _rules(spec, root, names)
+    choices = tuple(
+        _choice(name, spec, root / "decisions" / name, names, rules[name]) for name in spec.decisions
+    )
+    _check_outcomes(spec, root)
+    return Definition(
+        spec=spec,
+        bundle=bundle,
+        version=bundle.version(),
+        place=root,
+        inputs=names.inputs,
+        nodes=names.nodes,
+        scores={name: names.scores[name] for name in spec.models},
+        chance={name: chance[name] for name in _causal_order(chance, choices) if name in chance},
+        choices=choices,
+        utilities={name: names.single(name) for name in spec.utilities},
+    )
+
+
+def _chance(name: str, policy: PolicySpec, place: Place, names: Namespace) -> Chance:
+    spec = policy.chance[name]
+    if spec.states is None:
+        true = names.amount(spec.probability, place / "probability", "a probability")
+        if isinstance(true.literal, int | float) and not 0 <= true.literal <= 1:
+            raise (place / "probability").error(f"the probability of '{name}' is outside 0..1")
+        return Chance(name, (true, applied(NUMBER, Graph.negate, true)), place)
+    states = len(spec.states)
+
+    def cell(state: int, row: Any, at: Place) -> Expression:
+        if not isinstance(row, list) or len(row) != states:
+            raise at.error(f"a list of {states} probabilities is needed here, one for each state of '{name}'")
+        plain = state == 0 and all(isinstance(entry, int | float) for entry in row)
+        if plain and (min(row) < 0 or abs(sum(row) - 1) > SUM_TOLERANCE):
+            raise at.error(
+                f"the probabilities of '{name}' must be in 0..1 and sum to 1; these sum to {sum(row):.12g}"
+            )
+        return names.amount(row[state], at / state, "a probability")
+
+    columns = [names.table(spec.given, spec.table, place, partial(cell, state)) for state in range(states)]
+    return Chance(name, tuple(columns), place)
+
+
+def _choice(name: str, policy: PolicySpec, place: Place, names: Namespace, rules: list[Rule]) -> Choice:
+    spec, drafts = policy.decisions[name], names.options[name]
+    options = tuple(
+        Option(
+            draft.name,
+            draft.family,
+            draft.action,
+            draft.channel,
+            names.term(name, draft, "adverse"),
+            {key: names.term(name, draft, key) for key in draft.attributes if key not in BUILT_IN_ATTRIBUTES},
+        )
+        for draft in drafts
+    )
+    is_text: dict[str, bool] = {}
+    for option in options:
+        for key, term in option.terms.items():
+            if is_text.setdefault(key, term.type.kind == "category") != (term.type.kind == "category"):
+                raise (place / "options" / option.family / key).error(
+                    f"'{key}' is text for some options only"
+                )
+    for index, node in enumerate(spec.observes):
+        if node not in policy.chance:
+            raise (place / "observes" / index).error(
+                f"'{node}' is no chance node{suggest(node, policy.chance)}"
+            )
+    fallback = None
+    if spec.fallback is not None:
+        listed = [option.name for option in options]
+        if spec.fallback not in listed:
+            raise (place / "fallback").error(f"no option '{spec.fallback}'{suggest(spec.fallback, listed)}")
+        fallback = listed.index(spec.fallback)
+        if options[fallback].action not in ("review", "no_action") or options[fallback].channel:
+            raise (place / "fallback").error("a fallback must be `review` or `no_action`, without a channel")
+    when = None if spec.when is None else names.expression(spec.when, place / "when", condition)
+    return Choice(name, options, tuple(spec.observes), when, fallback, tuple(rules), place)
+
+
+def _rules(policy: PolicySpec, root: Place, names: Namespace) -> dict[str, list[Rule]]:
+    by_decision: dict[str, list[Rule]] = {name: [] for name in policy.decisions}
+    for name, spec in policy.rules.items():
+        place = root / "rules" / name
+        if bool(spec.forbid) == bool(spec.require):
+            raise place.key_error("a rule has either `forbid` or `require`")
+        for index, decision in enumerate(spec.decision):
+            if decision not in policy.decisions:
+                cause = f"no decision '{decision}'{suggest(decision, policy.decisions)}"
+                raise (place / "decision" / index).error(cause)
+        drafts = {decision: names.options[decision] for decision in spec.decision or policy.decisions}
+        known = sorted({word for each in drafts.values() for draft in each for word in draft.answers_to()})
+        listed = spec.forbid or spec.require
+        for index, word in enumerate(listed):
+            if word not in known:
+                cause = f"'{word}' matches no option, action or channel{suggest(word, known)}"
+                raise (place / ("forbid" if spec.forbid else "require") / index).error(cause)
+        matches = {
+            decision: tuple(not draft.answers_to().isdisjoint(listed) for draft in each)
+            for decision, each in drafts.items()
+        }
+        bound = [decision for decision in matches if any(matches[decision])]
+        for decision in bound:
+            when = names.expression(
+                spec.when, place / "when", condition, names.candidate_lookup(decision, bound)
+            )
+            never = literal(False)
+            # An unknown requirement removes even the options that it names.
+            if_unknown = applied(BOOLEAN, Graph.branch, when, never, never)
+            named, other = (if_unknown, when) if spec.require else (when, never)
+            branches = [named if match else other for match in matches[decision]]
+            skipped = [] if policy.decisions[decision].when is None else [never]
+            removes = by_state(BOOLEAN, decision, branches + skipped)
+            by_decision[decision].append(
+                Rule(name, removes, bool(spec.require), spec.reason, spec.source, place)
+            )
+    return by_decision
+
+
+def _causal_order(chance: dict[str, Chance], choices: tuple[Choice, ...]) -> list[str]:
+    parents = {name: sorted(node.parents) for name, node in chance.items()}
+    parents |= {choice.name: list(choice.observes) for choice in choices}
+    for earlier, later in pairwise(choices):
+        parents[later.name].append(earlier.name)
+    try:
+        return list(TopologicalSorter(parents).static_order())
+    except CycleError as error:
+        loop: list[str] = error.args[1]
+        path = " -> ".join(loop)
+        for choice in choices:
+            for node in set(choice.observes) & set(loop) if choice.name in loop else ():
+                cause = f"'{choice.name}' cannot observe '{node}', which is only settled afterwards: {path}"
+                raise (choice.place / "observes").error(cause) from None
+        raise chance[loop[0]].place.key_error(f"'{loop[0]}' depends on itself: {path}") from None
+
+
+def _check_outcomes(policy: PolicySpec, root: Place) -> None:
+    predictions = [*policy.models, *(name for name, spec in policy.inputs.items() if spec.type == "number")]
+    for name, spec in policy.outcomes.items():
+        place = root / "outcomes" / name
+        if spec.tests is not None and spec.tests not in predictions:
+            cause = f"'{spec.tests}' is no model or number input{suggest(spec.tests, predictions)}"
+            raise (place / "tests").error(cause)
+        for role in ("reward", "weight"):
+            holders = [other for other, each in policy.outcomes.items() if getattr(each, role)]
+            if name in holders and (spec.type != "number" or name != holders[0]):
+                raise (place / role).key_error(f"one outcome at most is the {role}, and it is a number")

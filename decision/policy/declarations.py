@@ -1,0 +1,103 @@
+"""What a policy declares before any expression is read: inputs, states and options."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import product
+
+from decision.circuit.graph import TRUE, Graph
+from decision.errors import suggest
+from decision.policy.definition import SKIPPED
+from decision.policy.document import Place
+from decision.policy.expression import common_type, constant, literal
+from decision.policy.fields import Field
+from decision.policy.schema import ChanceSpec, InputSpec, OptionSpec, PolicySpec, as_text
+
+MOST_OPTIONS = 500
+BUILT_IN_ATTRIBUTES = ("action", "channel", "adverse")
+
+
+def input_field(name: str, spec: InputSpec, place: Place) -> Field:
+    if spec.values is not None and spec.type != "category":
+        raise (place / "values").key_error("only a category has `values`")
+    if (spec.min, spec.max) != (None, None) and spec.type not in ("number", "integer"):
+        raise place.key_error("only a number or an integer has `min` and `max`")
+    if spec.min is not None and spec.max is not None and spec.min > spec.max:
+        raise (place / "min").error("`min` is above `max`")
+    required = not spec.optional and spec.default is None
+    values = None if spec.values is None else tuple(spec.values)
+    declared = partial(Field, name, spec.type, values, spec.min, spec.max, required)
+    try:
+        field = declared(declared().convert(spec.default))
+        if field.default is not None:
+            graph = Graph()
+            for wrong, complaint in field.faults(graph, constant(graph, field.default)):
+                if wrong == TRUE:
+                    raise ValueError(complaint(field.default))
+    except ValueError as error:
+        raise (place / "default").error(f"the default of {error}") from None
+    return field
+
+
+def chance_field(name: str, spec: ChanceSpec, place: Place) -> Field:
+    has_table = spec.states is not None and spec.table is not None
+    if (spec.probability is None) != has_table or (
+        not has_table and (spec.states or spec.table or spec.given)
+    ):
+        raise place.key_error("a chance node has either `probability`, or `states` and `table`")
+    if spec.states is None:
+        return Field(name, "boolean")
+    if not all(isinstance(state, str | int | float) for state in spec.states):
+        raise (place / "states").error("each state is a word or a number")
+    if len({str(as_text(state)) for state in spec.states}) < len(spec.states):
+        raise (place / "states").error("a state appears twice")
+    if any(isinstance(state, str) for state in spec.states):
+        return Field(name, "category", tuple(str(as_text(state)) for state in spec.states))
+    return Field(name, common_type(literal(state).type for state in spec.states).kind, tuple(spec.states))
+
+
+@dataclass(frozen=True)
+class Draft:
+    """An option whose attributes are still the text of their expressions."""
+
+    name: str
+    family: str  # its name in the file, which all points of a grid share
+    action: str
+    channel: str | None
+    attributes: dict[str, str]
+    place: Place
+
+    def answers_to(self) -> set[str]:
+        """The words by which a rule can name it."""
+        return {self.name, self.family, self.action, *([self.channel, "contact"] if self.channel else [])}
+
+
+def expand_options(spec: PolicySpec, decision: str, root: Place) -> list[Draft]:
+    drafts: dict[str, Draft] = {}
+    for family, option in spec.decisions[decision].options.items():
+        place = root / "decisions" / decision / "options" / family
+        attributes = {
+            "action": repr(option.action),
+            **({"channel": repr(option.channel)} if option.channel else {}),
+            "adverse": option.adverse or str(option.action == "block"),
+            **(option.model_extra or {}),
+        }
+        for point in _grid_points(spec, option, place):
+            name = "_".join([family, *point.values()])
+            if name == SKIPPED or name in drafts:
+                raise place.key_error(f"the option name '{name}' is taken")
+            drafts[name] = Draft(name, family, option.action, option.channel, attributes | point, place)
+            if len(drafts) > MOST_OPTIONS:
+                raise place.key_error(f"a decision may have {MOST_OPTIONS} options at most")
+    return list(drafts.values())
+
+
+def _grid_points(spec: PolicySpec, option: OptionSpec, place: Place) -> Iterator[dict[str, str]]:
+    if option.grid is not None and option.grid not in spec.grids:
+        raise (place / "grid").error(f"no grid '{option.grid}'{suggest(option.grid, spec.grids)}")
+    grid = {} if option.grid is None else spec.grids[option.grid]
+    for term in grid.keys() & {*BUILT_IN_ATTRIBUTES, *(option.model_extra or {})}:
+        raise (place / "grid").error(f"'{term}' is set both by the option and by its grid")
+    for point in product(*grid.values()):
+        yield {term: f"{value:.12g}" for term, value in zip(grid, point, strict=True)}

@@ -1,0 +1,79 @@
+"""A policy that has passed its checks."""
+
+from dataclasses import dataclass
+
+from decision.models.model import Model
+from decision.policy.bundle import Bundle
+from decision.policy.document import Place
+from decision.policy.expression import Expression, Value
+from decision.policy.fields import Field
+from decision.policy.schema import PolicySpec
+
+SKIPPED = "skipped"
+
+
+@dataclass(frozen=True)
+class Chance:
+    name: str
+    probabilities: tuple[Expression, ...]  # one a state
+    place: Place
+
+    @property
+    def parents(self) -> frozenset[str]:
+        return frozenset().union(*(probability.nodes for probability in self.probabilities))
+
+
+@dataclass(frozen=True)
+class Option:
+    name: str
+    family: str  # its name in the file, which all points of a grid share
+    action: str
+    channel: str | None
+    adverse: Expression
+    terms: dict[str, Expression]
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A rule as it binds one decision."""
+
+    name: str
+    removes: Expression  # by the state of the decision. Unknown removes the option too
+    requires: bool
+    reason: str
+    source: str
+    place: Place
+
+
+@dataclass(frozen=True, eq=False)
+class Choice:
+    """A decision node."""
+
+    name: str
+    options: tuple[Option, ...]
+    observes: tuple[str, ...]
+    when: Expression | None
+    fallback: int | None
+    rules: tuple[Rule, ...]
+    place: Place
+
+
+@dataclass(frozen=True)
+class Score:
+    model: Model
+    features: tuple[Expression, ...]
+    expression: Expression
+
+
+@dataclass(frozen=True)
+class Definition:
+    spec: PolicySpec
+    bundle: Bundle
+    version: str
+    place: Place
+    inputs: dict[str, Field]
+    nodes: dict[str, Field]  # what `observed` may hold
+    scores: dict[str, Score]
+    chance: dict[str, Chance]
+    choices: tuple[Choice, ...]
+    utilities: dict[str, Expression]

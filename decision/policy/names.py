@@ -1,0 +1,302 @@
+"""The policy's one namespace. Each name is worked out when first used, so order does not matter."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from decision.circuit.graph import TRUE, Graph, Ref
+from decision.errors import DecisionError, suggest
+from decision.models.features import TRUTH_WORDS, Feature
+from decision.models.model import Model, parse_model
+from decision.policy.bundle import Bundle
+from decision.policy.declarations import Draft, chance_field, expand_options, input_field
+from decision.policy.definition import SKIPPED, Score
+from decision.policy.document import Place
+from decision.policy.expression import (
+    BOOLEAN,
+    INTEGER,
+    NUMBER,
+    Expression,
+    ExpressionError,
+    Type,
+    Value,
+    applied,
+    by_state,
+    common_type,
+    condition,
+    constant,
+    literal,
+    unknown,
+)
+from decision.policy.fields import Field
+from decision.policy.parser import Lookup, Meaning, parse
+from decision.policy.schema import ACTIONS, CHANNELS, ChanceSpec, PolicySpec, as_text
+
+_SECTIONS = ("inputs", "parameters", "models", "values", "chance", "decisions", "utilities")
+_RESERVED = ("option", "true", "false")
+Check = Callable[[Expression], object]
+
+
+class Namespace:
+    def __init__(self, spec: PolicySpec, root: Place, bundle: Bundle) -> None:
+        self._spec, self._root, self._bundle = spec, root, bundle
+        self._section = self._index_names()
+        self._meanings: dict[str, Meaning] = {}
+        self._unfinished: list[str] = []
+        self.options = {name: expand_options(spec, name, root) for name in spec.decisions}
+        self.inputs = {
+            name: input_field(name, each, root / "inputs" / name) for name, each in spec.inputs.items()
+        }
+        self.nodes = {
+            name: chance_field(name, each, root / "chance" / name) for name, each in spec.chance.items()
+        }
+        for name, drafts in self.options.items():
+            skippable = [] if spec.decisions[name].when is None else [SKIPPED]
+            self.nodes[name] = Field(name, "category", (*(draft.name for draft in drafts), *skippable))
+        self.scores: dict[str, Score] = {}
+        for name in bundle.parameters.keys() - spec.parameters.keys():
+            raise (root / "parameters").key_error(f"no parameter '{name}'{suggest(name, spec.parameters)}")
+        for name in self._section:
+            self.lookup(name, None)
+
+    def expression(
+        self, text: object, place: Place, check: Check, lookup: Lookup | None = None
+    ) -> Expression:
+        text = as_text(text)
+        if not isinstance(text, str):
+            raise place.error("an expression is needed here")
+        return parse(text, place, lookup or self.lookup, check)
+
+    def unprotected(self, expression: Expression, what: str) -> Expression:
+        for name in sorted(expression.inputs):
+            if self._spec.inputs[name].protected:
+                raise ExpressionError(f"the protected input '{name}' reaches {what}; only rules may use it")
+        return expression
+
+    def amount(self, cell: object, place: Place, what: str) -> Expression:
+        """A probability or a utility."""
+
+        def check(expression: Expression) -> None:
+            if self.unprotected(expression, what).type.kind == "category":
+                raise ExpressionError(f"{what} must be a number, not text")
+
+        return self.expression(cell, place, check)
+
+    def table(
+        self, given: list[str], rows: Any, place: Place, cell: Callable[[Any, Place], Expression]
+    ) -> Expression:
+        """The cell that belongs to the states of the nodes in `given`. `place` holds both."""
+        for index, node in enumerate(given):
+            if node not in self.nodes or node in given[:index]:
+                cause = f"'{node}' is no chance node or decision{suggest(node, self.nodes)}"
+                raise (place / "given" / index).error(
+                    f"'{node}' appears twice" if node in self.nodes else cause
+                )
+        return self._nested(given, rows, place / "table", cell)
+
+    def lookup(self, name: str, attribute: str | None) -> Meaning:
+        if name == "option":
+            raise ExpressionError("`option` is only for rules and terms; here, use the decision's name")
+        if name not in self._section:
+            raise ExpressionError(f"unknown name '{name}'{suggest(name, self._section)}")
+        if attribute is None:
+            return self._once(name, partial(self._define, name))
+        if name not in self.options:
+            raise ExpressionError(f"'{name}' is not a decision, so it has no attribute '{attribute}'")
+        return self._attribute(name, attribute, [name])
+
+    def single(self, name: str) -> Expression:
+        meaning = self.lookup(name, None)
+        if isinstance(meaning, list):
+            raise ExpressionError(f"'{name}' is a list, which can only follow `in`")
+        return meaning
+
+    def candidate_lookup(self, decision: str, peers: list[str]) -> Lookup:
+        """For a rule: `option` is an option of `decision`, and may name what any of `peers` has."""
+
+        def lookup(name: str, attribute: str | None) -> Meaning:
+            if name != "option":
+                return self.lookup(name, attribute)
+            if attribute is not None:
+                return self._attribute(decision, attribute, peers)
+            return self._state(decision, common_type(self.nodes[peer].type for peer in peers))
+
+        return lookup
+
+    def term(self, decision: str, draft: Draft, attribute: str) -> Expression:
+        """One attribute of one option. It may read the others as `option.name`."""
+
+        def lookup(name: str, other: str | None) -> Meaning:
+            if name == "option" and other is None:
+                return literal(draft.name)
+            if name == "option" and other is not None:
+                if other not in draft.attributes:
+                    raise ExpressionError(f"this option has no '{other}'{suggest(other, draft.attributes)}")
+                return self.term(decision, draft, other)
+            return self.lookup(name, other)
+
+        def check(expression: Expression) -> None:
+            if attribute == "adverse":
+                condition(expression)
+            self.unprotected(expression, f"the term '{attribute}'")
+
+        text, place = draft.attributes[attribute], draft.place / attribute
+        meaning = self._once(
+            f"{decision}.{draft.name}.{attribute}", lambda: self.expression(text, place, check, lookup)
+        )
+        assert isinstance(meaning, Expression)
+        return meaning
+
+    def _index_names(self) -> dict[str, str]:
+        sections: dict[str, str] = {}
+        for section in _SECTIONS:
+            for name in getattr(self._spec, section):
+                place = self._root / section / name
+                if name in sections:
+                    raise place.key_error(f"'{name}' is already a name in `{sections[name]}`")
+                if name in _RESERVED:
+                    raise place.key_error(f"'{name}' is a reserved word")
+                sections[name] = section
+        return sections
+
+    def _once(self, key: str, define: Callable[[], Meaning]) -> Meaning:
+        if key in self._unfinished:
+            loop = " -> ".join([*self._unfinished[self._unfinished.index(key) :], key])
+            raise ExpressionError(f"'{key}' depends on itself: {loop}")
+        if key not in self._meanings:
+            self._unfinished.append(key)
+            self._meanings[key] = define()
+            self._unfinished.pop()
+        return self._meanings[key]
+
+    def _define(self, name: str) -> Meaning:
+        place = self._root / self._section[name] / name
+        match self._section[name]:
+            case "inputs":
+                return self._input(self.inputs[name], list(self.inputs).index(name))
+            case "parameters":
+                return self._parameter(name, place)
+            case "models":
+                return self._score(name, place)
+            case "values":
+                return self.expression(self._spec.values[name], place, lambda expression: None)
+            case "utilities":
+                utility, cell = self._spec.utilities[name], partial(self.amount, what="a utility")
+                if place.holds_mapping():
+                    return self.table(utility.given, utility.table, place, cell)
+                return cell(utility.table, place)
+        return self._state(name, self.nodes[name].type)
+
+    def _state(self, node: str, type_: Type) -> Expression:
+        return by_state(type_, node, [literal(state) for state in self.nodes[node].states])
+
+    def _input(self, field: Field, column: int) -> Expression:
+        def build(graph: Graph) -> Ref:
+            value = graph.input(column)
+            return value if field.default is None else graph.coalesce(value, constant(graph, field.default))
+
+        return Expression(field.type, build=build, inputs=frozenset({field.name}))
+
+    def _parameter(self, name: str, place: Place) -> Meaning:
+        declared = self._spec.parameters[name]
+        value = self._bundle.parameters.get(name, declared)
+        items = value if isinstance(value, list) else [value]
+        if not all(
+            isinstance(item, str) or (isinstance(item, int | float) and abs(item) < 1e300) for item in items
+        ):
+            raise place.error("a parameter is a finite number, true or false, a word, or a list of these")
+        meanings = [literal(item) for item in items]
+        return meanings if isinstance(value, list) else meanings[0]
+
+    def _attribute(self, decision: str, attribute: str, peers: list[str]) -> Expression:
+        owners = [(peer, draft) for peer in peers for draft in self.options[peer]]
+        types = [self.term(*owner, attribute).type for owner in owners if attribute in owner[1].attributes]
+        if attribute == "action":
+            type_ = Type("category", (*ACTIONS, SKIPPED))
+        elif attribute == "channel":
+            type_ = Type("category", CHANNELS)
+        elif types:
+            type_ = common_type(types)
+        else:
+            known = dict.fromkeys(name for _, draft in owners for name in draft.attributes)
+            raise ExpressionError(f"no option has the attribute '{attribute}'{suggest(attribute, known)}")
+        branches = [
+            self.term(decision, draft, attribute) if attribute in draft.attributes else unknown(type_)
+            for draft in self.options[decision]
+        ]
+        if self._spec.decisions[decision].when is not None:
+            branches.append(literal(SKIPPED) if attribute == "action" else unknown(type_))
+        return by_state(type_, decision, branches)
+
+    def _nested(
+        self, given: list[str], rows: Any, place: Place, cell: Callable[[Any, Place], Expression]
+    ) -> Expression:
+        if not given:
+            return cell(rows, place)
+        keys = [str(as_text(state)) for state in self.nodes[given[0]].states]
+        if not isinstance(rows, dict):
+            raise place.error(f"a row is needed here for each state of '{given[0]}': {', '.join(keys)}")
+        for key in rows:
+            if key not in keys:
+                raise (place / key).key_error(f"'{key}' is no state of '{given[0]}'{suggest(key, keys)}")
+        for key in keys:
+            if key not in rows:
+                raise place.key_error(f"the table has no row for {given[0]} = {key}")
+        return by_state(
+            NUMBER, given[0], [self._nested(given[1:], rows[key], place / key, cell) for key in keys]
+        )
+
+    def _score(self, name: str, place: Place) -> Expression:
+        spec = self._spec.models[name]
+        try:
+            model = parse_model(self._bundle.read(spec.file), spec.file)
+        except DecisionError as error:
+            raise (place / "file").error(str(error)) from None
+        names = [feature.name for feature in model.features]
+        for unused in spec.with_.keys() - names:
+            raise (place / "with" / unused).key_error(
+                f"the model has no feature '{unused}'{suggest(unused, names)}"
+            )
+        features = tuple(self._feature(name, feature, place) for feature in model.features)
+        self.scores[name] = Score(model, features, _scored(model, features))
+        return self.scores[name].expression
+
+    def _feature(self, model: str, feature: Feature, place: Place) -> Expression:
+        def fit(expression: Expression) -> Expression:
+            return _fit_feature(feature, self.unprotected(expression, f"the model '{model}'"))
+
+        text = self._spec.models[model].with_.get(feature.name)
+        if text is not None:
+            return fit(self.expression(text, place / "with" / feature.name, fit))
+        if feature.name not in self._section:
+            raise place.key_error(
+                f"the model '{model}' needs '{feature.name}' ({feature.type}): declare it as an input or a "
+                f"value, or give it under `with`{suggest(feature.name, self.inputs)}"
+            )
+        try:
+            return fit(self.single(feature.name))
+        except ExpressionError as error:
+            raise place.key_error(str(error)) from None
+
+
+def _scored(model: Model, features: tuple[Expression, ...]) -> Expression:
+    return applied(NUMBER, lambda graph, *values: model.build(graph, values), *features)
+
+
+def _fit_feature(feature: Feature, expression: Expression) -> Expression:
+    """The value in the form that the model reads."""
+    kind, words = expression.type.kind, expression.type.words
+    if feature.type == "category" and kind == "category":
+        if words and not set(words) & set(feature.levels):
+            known = ", ".join(feature.levels[:8])
+            raise ExpressionError(
+                f"the model knows none of the values of '{feature.name}'; it knows: {known}"
+            )
+        return applied(INTEGER, feature.level_of, expression)
+    if feature.type == "boolean" and words and all(word.casefold() in TRUTH_WORDS for word in words):
+        return applied(BOOLEAN, partial(feature.truth_of, words=words), expression)
+    if "category" in (feature.type, kind):
+        raise ExpressionError(
+            f"the model's feature '{feature.name}' is {Type(feature.type)}, not {expression.type}"
+        )
+    return expression

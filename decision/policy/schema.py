@@ -1,0 +1,182 @@
+"""The shape of a policy file."""
+
+import re
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic_core import PydanticCustomError
+
+from decision.errors import suggest
+
+Action = Literal["approve", "review", "contact", "block", "no_action"]
+Channel = Literal["call", "text", "email", "letter"]
+ACTIONS: tuple[str, ...] = get_args(Action)
+CHANNELS: tuple[str, ...] = get_args(Channel)
+
+
+def as_text(value: object) -> object:
+    """YAML reads `1` and `true` as a number and a boolean, but here they are words or expressions."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value) if isinstance(value, int | float) else value
+
+
+def _as_list(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+Text = Annotated[str, BeforeValidator(as_text, json_schema_input_type=str | float | bool)]
+Names = Annotated[list[Text], BeforeValidator(_as_list, json_schema_input_type=list[str] | str)]
+Number = Annotated[float, Field(allow_inf_nan=False)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, use_attribute_docstrings=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_keys(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        known = [field.alias or name for name, field in cls.model_fields.items()]
+        for key, value in data.items():
+            if value is None and re.search(r"[ ()\]]", key):
+                cause = f"stray text '{key}': inside {{...}}, quote any text that holds a comma"
+            elif key not in known and cls.model_config["extra"] == "forbid":
+                cause = f"unknown key '{key}'{suggest(key, known)}"
+            else:
+                continue
+            raise PydanticCustomError("unknown_key", "{cause}", {"key": key, "cause": cause})
+        # A section that is left empty, such as `rules:`, is the same as none.
+        empty = [name for name, field in cls.model_fields.items() if field.default in ({}, [])]
+        return {key: value for key, value in data.items() if value is not None or key not in empty}
+
+
+class InputSpec(Section):
+    type: Literal["number", "integer", "boolean", "category"]
+    description: str = ""
+    min: Number | None = None
+    max: Number | None = None
+    values: list[Text] | None = Field(None, min_length=1)
+    """The words that a category may hold. Without it, any word is accepted."""
+    optional: bool = False
+    default: Any = None
+    protected: bool = False
+    """Rules may read it. Models, probabilities, terms and utilities may not."""
+    reason: str = ""
+    """What a customer is told when this input counts against them."""
+
+
+class ModelSpec(Section):
+    file: str
+    with_: dict[str, Text] = Field({}, alias="with")
+    """Expressions for features that have no input or value of the same name."""
+
+
+class ChanceSpec(Section):
+    description: str = ""
+    probability: Text | None = None
+    states: list[Any] | None = Field(None, min_length=1)
+    given: Names = []
+    table: Any = None
+
+
+class OptionSpec(Section):
+    """Any other key is a term: an expression that is returned to the caller."""
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, Text]
+    action: Action
+    channel: Channel | None = None
+    adverse: Text | None = None
+    grid: str | None = None
+    """Repeats the option for every point of this grid."""
+
+
+class DecisionSpec(Section):
+    description: str = ""
+    options: dict[str, OptionSpec] = Field(min_length=1)
+    observes: Names = []
+    when: Text | None = None
+    fallback: str | None = None
+
+    @field_validator("options", mode="before", json_schema_input_type=list[Action] | dict[str, OptionSpec])
+    @classmethod
+    def _from_actions(cls, options: Any) -> Any:
+        if not isinstance(options, list):
+            return options
+        for index, action in enumerate(options):
+            if action not in ACTIONS or action in options[:index]:
+                fault = (
+                    "appears twice" if action in ACTIONS else f"is no action{suggest(str(action), ACTIONS)}"
+                )
+                context = {"key": index, "cause": f"'{action}' {fault}"}
+                raise PydanticCustomError("unknown_key", "{cause}", context)
+        return {action: {"action": action} for action in options}
+
+
+class TableSpec(Section):
+    given: Names = []
+    table: Any
+
+
+def _as_table(value: object) -> object:
+    return value if isinstance(value, dict) else {"table": value}
+
+
+class RuleSpec(Section):
+    when: Text = "true"
+    forbid: Names = []
+    require: Names = []
+    decision: Names = []
+    reason: str = ""
+    source: Text = ""
+
+
+class OutcomeSpec(Section):
+    type: Literal["boolean", "number"]
+    description: str = ""
+    tests: str | None = None
+    """The model or input that predicts this outcome."""
+    after_days: Number = Field(0, ge=0)
+    """How long after a decision the outcome is final."""
+    reward: bool = False
+    """This is the realised counterpart of the expected value."""
+    weight: bool = False
+    """How many accounts this one stands for, where outcomes come from a sample."""
+
+
+class Expectation(Section):
+    option: Text | None = None
+    expected_value: float | None = None
+    terms: dict[str, Any] = {}
+    alternatives: dict[str, float | None] = {}
+    forbidden: Names | None = None
+    fallback: bool | None = None
+    error: Text | None = None
+
+
+class TestSpec(Section):
+    name: Text
+    inputs: dict[str, Any] = {}
+    observed: dict[str, Any] = {}
+    expect: Expectation
+
+
+class PolicySpec(Section):
+    policy: Text = Field(min_length=1, max_length=200)
+    description: str = ""
+    currency: str = ""
+    inputs: dict[str, InputSpec] = {}
+    parameters: dict[str, Any] = {}
+    grids: dict[str, dict[str, Annotated[list[Number], Field(min_length=1)]]] = {}
+    models: dict[str, ModelSpec] = {}
+    values: dict[str, Text] = {}
+    chance: dict[str, ChanceSpec] = {}
+    decisions: dict[str, DecisionSpec] = Field(min_length=1)
+    utilities: dict[
+        str, Annotated[TableSpec, BeforeValidator(_as_table, json_schema_input_type=TableSpec | str | float)]
+    ] = {}
+    rules: dict[str, RuleSpec] = {}
+    outcomes: dict[str, OutcomeSpec] = {}
+    tests: list[TestSpec] = []

@@ -1,0 +1,1 @@
+"""The one decide path, and the policy object that `decision.load` returns."""

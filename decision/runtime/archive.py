@@ -1,0 +1,106 @@
+"""Packs decisions into journal records, and unpacks them with the layout that they were stored under."""
+
+import hashlib
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import msgspec
+
+from decision.engine.layout import Layout
+from decision.engine.plan import Step
+from decision.engine.reasons import Reason
+from decision.engine.recommendation import Recommendation
+from decision.errors import NotFoundError, shown
+from decision.journal.journal import Journal
+from decision.journal.records import Envelope, Record
+from decision.runtime.policy import Policy
+
+
+class Payload(msgspec.Struct, frozen=True, array_like=True):
+    """Stored by position: a new field goes at the end, with a default."""
+
+    salt: bytes
+    fingerprint: bytes
+    request_id: str
+    subject_id: str
+    account_id: str
+    previous_decision_id: str
+    inputs: list[Any]  # as sent, in the layout's order
+    observed: dict[str, Any]
+    numbers: list[float]
+    new_words: list[str]
+    plan: list[Step]
+    reasons: list[Reason]
+
+
+class Logged(NamedTuple):
+    """A decision with its request. A dry run has an empty id."""
+
+    id: str
+    time: int
+    as_of: int
+    decision: Recommendation
+    payload: Payload
+
+    @property
+    def inputs(self) -> dict[str, Any]:
+        pairs = zip(self.decision.layout.inputs, self.payload.inputs, strict=True)
+        return {name: value for name, value in pairs if value is not None}
+
+
+_pack = msgspec.msgpack.Encoder().encode
+_unpack = msgspec.msgpack.Decoder(Payload).decode
+
+
+class Archive:
+    def __init__(self, journal: Journal) -> None:
+        self.journal = journal
+        self.policy = lru_cache(16)(self._compile)
+        self._layout = lru_cache(1024)(self._read_layout)
+        self._layout_key = lru_cache(1024)(self._store_layout)
+
+    def pack(self, logged: Logged, caller: str, request_key: bytes | None) -> Record:
+        layout, payload = logged.decision.layout, _pack(logged.payload)
+        envelope = Envelope(
+            id=logged.id,
+            time=logged.time,
+            as_of=logged.as_of,
+            caller=caller,
+            version=layout.version,
+            layout=self._layout_key(layout),
+            option=logged.decision.option,
+            arm="",
+            propensity=1.0,
+            run="",
+            digest=hashlib.sha256(payload).digest(),
+        )
+        return Record(
+            envelope,
+            request_key,
+            logged.payload.subject_id or None,
+            logged.payload.account_id or None,
+            payload,
+        )
+
+    def unpack(self, record: Record) -> Logged:
+        envelope, payload = record.envelope, _unpack(record.payload)
+        decision = Recommendation(self._layout(envelope.layout), payload.numbers, payload.new_words)
+        return Logged(envelope.id, envelope.time, envelope.as_of, decision, payload)
+
+    def get(self, decision_id: str) -> Logged:
+        for record in self.journal.by_id([decision_id]).values():
+            return self.unpack(record)
+        raise no_such_decision(decision_id)
+
+    def _compile(self, version: str) -> Policy:
+        return Policy(self.journal.bundle(version))
+
+    def _read_layout(self, key: str) -> Layout:
+        return msgspec.json.decode(self.journal.layout(key), type=Layout)
+
+    def _store_layout(self, layout: Layout) -> str:
+        return self.journal.add_layout(layout.version, msgspec.json.encode(layout).decode())
+
+
+def no_such_decision(decision_id: str) -> NotFoundError:
+    return NotFoundError(f"no decision has the id {shown(decision_id)}")

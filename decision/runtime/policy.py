@@ -1,0 +1,76 @@
+"""The object that `decision.load` returns."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from decision.engine.cases import Case
+from decision.engine.engine import Engine
+from decision.engine.plan import Step, plans
+from decision.engine.reasons import Reason, reasons
+from decision.engine.recommendation import Recommendation
+from decision.engine.stage import Stage
+from decision.errors import InputError
+from decision.policy.bundle import Bundle
+from decision.policy.checker import check_policy
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+class Decision(Recommendation):
+    """A recommendation that still has its account and policy, and so can say more when asked."""
+
+    def __init__(self, engine: Engine, stage: Stage, case: Case, numbers: list[float]) -> None:
+        super().__init__(stage.layout, numbers, case.new_words)
+        self._engine, self._stage, self._case = engine, stage, case
+
+    @cached_property
+    def reasons(self) -> list[Reason]:
+        return reasons(self)
+
+    @cached_property
+    def plan(self) -> list[Step]:
+        return plans(self._engine, self._stage, [(self._case, self.numbers)])[0]
+
+    @cached_property
+    def utilities(self) -> dict[str, dict[str, float | None]]:
+        """For each option, what each utility adds to its value."""
+        return self._engine.utilities(self._stage, self._case)
+
+
+class Policy:
+    """A compiled policy. It is safe to share between threads."""
+
+    def __init__(self, bundle: Bundle) -> None:
+        self.definition = check_policy(bundle)
+        self.engine = Engine(self.definition)
+        self.name = self.definition.spec.policy
+        self.version = self.definition.version
+
+    def decide(
+        self, inputs: Mapping[str, Any] | None = None, observed: Mapping[str, Any] | None = None
+    ) -> Decision:
+        case = self.engine.encoder.encode(inputs or {}, observed)
+        (result,) = self.engine.run([case])
+        if isinstance(result, InputError):
+            raise result
+        return Decision(self.engine, result[0], case, result[1])
+
+    def decide_table(
+        self, frame: Any, observed: Sequence[str] = (), threads: int | None = None
+    ) -> "pl.DataFrame":
+        """Decide each row of a Polars, Arrow or pandas table. `observed` names columns that hold nodes."""
+        from decision.runtime.table import decide_table  # Polars is slow to import, and a server needs none
+
+        return decide_table(self.engine, frame, observed, threads)
+
+    def __repr__(self) -> str:
+        return f"<Policy {self.name!r} version {self.version}>"
+
+
+def load(path: str | PathLike[str], parameters: Mapping[str, object] | None = None) -> Policy:
+    """Compile a policy file, or a folder's policy.yaml. `parameters` overrides constants for a what-if."""
+    return Policy(Bundle.at(Path(path), parameters))

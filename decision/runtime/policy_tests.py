@@ -1,0 +1,69 @@
+"""Runs the tests that stand in a policy's own file."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from decision.errors import InputError, Position, shown, suggest
+from decision.policy.schema import TestSpec
+from decision.runtime.policy import Policy
+
+TOLERANCE = 1e-6
+
+
+@dataclass(frozen=True)
+class Failure:
+    position: Position
+    test: str
+    cause: str
+
+    def __str__(self) -> str:
+        return f"{self.position}: test '{self.test}': {self.cause}"
+
+
+def run_tests(policy: Policy) -> list[Failure]:
+    document = policy.definition.place.document
+    return [
+        Failure(document.position(("tests", index)), test.name, cause)
+        for index, test in enumerate(policy.definition.spec.tests)
+        for cause in _differences(policy, test)
+    ]
+
+
+def _differences(policy: Policy, test: TestSpec) -> Iterator[str]:
+    expect = test.expect
+    if not expect.model_fields_set:
+        yield "it expects nothing"
+    try:
+        decision = policy.decide(test.inputs, test.observed)
+    except InputError as error:
+        if expect.error is None or expect.error.casefold() not in str(error).casefold():
+            yield f"the account failed: {error}"
+        return
+    if expect.error is not None:
+        yield f"expected an error about '{expect.error}', got the option '{decision.option}'"
+    for key in ("option", "expected_value", "fallback"):
+        if key in expect.model_fields_set:
+            yield from _compare(key, getattr(expect, key), getattr(decision, key))
+    if expect.forbidden is not None:
+        forbidden = sorted(each.option for each in decision.alternatives if not each.allowed)
+        yield from _compare("forbidden", sorted(expect.forbidden), forbidden)
+    values = {each.option: each.expected_value for each in decision.alternatives}
+    for key, expected, actual in (
+        ("alternatives", expect.alternatives, values),
+        ("terms", expect.terms, decision.terms),
+    ):
+        for name, value in expected.items():
+            if name in actual:
+                yield from _compare(f"{key}.{name}", value, actual[name])
+            else:
+                yield f"{key} has no '{name}'{suggest(name, actual)}"
+
+
+def _compare(what: str, expected: object, actual: object) -> Iterator[str]:
+    if isinstance(expected, int | float) and isinstance(actual, int | float):
+        same = math.isclose(expected, actual, rel_tol=1e-12, abs_tol=TOLERANCE)
+    else:
+        same = expected == actual
+    if not same:
+        yield f"{what}: expected {shown(expected)}, got {shown(actual)}"

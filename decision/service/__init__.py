@@ -1,0 +1,1 @@
+"""gRPC as a thin adapter around the decide path, and its client."""

@@ -1,0 +1,84 @@
+"""What each RPC does, from its request message to its response."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import TypeVar
+
+from decision.errors import DecisionError, InputError
+from decision.runtime.outcomes import Report, record_outcomes
+from decision.service import convert, status
+from decision.service.worker import Worker
+from decision.v1 import decision_pb2 as pb
+
+MOST_ITEMS = 10_000
+_Message = TypeVar("_Message")
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+
+class Api:
+    def __init__(self, worker: Worker) -> None:
+        self._worker, self._decider = worker, worker.decider
+
+    async def decide(self, request: pb.DecideRequest) -> pb.DecideResponse:
+        (answer,) = await self._worker.decide([convert.to_request(request)])
+        if isinstance(answer, DecisionError):
+            raise answer
+        response = pb.DecideResponse()
+        convert.fill_decision(response.decision, answer)
+        return response
+
+    async def decide_batch(self, request: pb.DecideBatchRequest) -> pb.DecideBatchResponse:
+        response = pb.DecideBatchResponse()
+        for answer in await _each(request.requests, "requests", convert.to_request, self._worker.decide):
+            if isinstance(answer, DecisionError):
+                response.results.add(error=status.to_message(answer))
+            else:
+                convert.fill_decision(response.results.add().decision, answer)
+        return response
+
+    async def record_outcomes(self, request: pb.RecordOutcomesRequest) -> pb.RecordOutcomesResponse:
+        def record(reports: Sequence[Report]) -> Awaitable[list[int | DecisionError]]:
+            return self._worker.call(partial(record_outcomes, self._decider, reports))
+
+        response = pb.RecordOutcomesResponse()
+        results = await _each(request.outcomes, "outcomes", convert.to_report, record)
+        for outcome, result in zip(request.outcomes, results, strict=True):
+            if isinstance(result, DecisionError):
+                response.results.add(decision_id=outcome.decision_id, error=status.to_message(result))
+            else:
+                response.results.add(decision_id=outcome.decision_id, recorded=result)
+        return response
+
+    async def get_decision(self, request: pb.GetDecisionRequest) -> pb.GetDecisionResponse:
+        if not request.id:
+            raise InputError.on("id", "id is required")
+        archive = self._decider.archive
+        logged = await self._worker.call(partial(archive.get, request.id))
+        outcomes = await self._worker.call(partial(archive.journal.outcomes, [request.id]))
+        response = pb.GetDecisionResponse()
+        convert.fill_record(response.decision, logged, outcomes[request.id])
+        return response
+
+    async def list_policies(self, request: pb.ListPoliciesRequest) -> pb.ListPoliciesResponse:
+        return pb.ListPoliciesResponse(policies=map(convert.describe, self._decider.policies.values()))
+
+
+async def _each(
+    messages: Sequence[_Message],
+    field: str,
+    read: Callable[[_Message], _Item],
+    handle: Callable[[Sequence[_Item]], Awaitable[list[_Result]]],
+) -> list[_Result | InputError]:
+    """Handles together the messages that can be read, and keeps the others' errors in their places."""
+    if len(messages) > MOST_ITEMS:
+        raise InputError.on(field, f"one call may hold {MOST_ITEMS:,} {field} at most, not {len(messages):,}")
+    items: list[_Item] = []
+    errors: dict[int, InputError] = {}
+    for index, message in enumerate(messages):
+        try:
+            items.append(read(message))
+        except InputError as error:
+            errors[index] = error
+    results = iter(await handle(items))
+    return [errors[index] if index in errors else next(results) for index in range(len(messages))]

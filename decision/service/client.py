@@ -1,0 +1,145 @@
+"""A Python client with deadlines, retries and request ids."""
+
+import random
+import time
+import uuid
+from collections.abc import Callable, Iterable, Mapping
+from datetime import datetime
+from decimal import Decimal
+from numbers import Real
+from typing import Any, Self, TypeVar
+
+import grpc
+from google.protobuf.struct_pb2 import Struct
+
+from decision.errors import DecisionError, InputError, shown
+from decision.service import status
+from decision.service.replies import Reply
+from decision.v1 import decision_pb2 as pb
+from decision.v1.decision_pb2_grpc import DecisionServiceStub
+
+_ITEMS_PER_CALL = 1000
+_OPTIONS = [
+    ("grpc.max_receive_message_length", -1),
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+    ("grpc.enable_http_proxy", 0),  # account data in plain text must not follow a stray proxy setting
+]
+_Response = TypeVar("_Response")
+
+
+class Client:
+    """Each call is tried until `timeout` seconds have passed. Its request id makes that safe."""
+
+    def __init__(self, address: str = "127.0.0.1:50051", timeout: float = 10.0) -> None:
+        self._channel = grpc.insecure_channel(address, _OPTIONS)
+        self._stub = DecisionServiceStub(self._channel)
+        self._timeout = timeout
+
+    def decide(self, policy: str, inputs: Mapping[str, Any] | None = None, **fields: Any) -> Reply:
+        """`fields` are the other fields of `DecideRequest`, such as `subject_id` and `observed`."""
+        return Reply(self._call(self._stub.Decide, _decide_request(policy, inputs, **fields)).decision)
+
+    def decide_batch(self, requests: Iterable[Mapping[str, Any]]) -> list[Reply | DecisionError]:
+        """Each request holds the arguments of `decide`. A bad one gets its error in its place."""
+        messages = [_decide_request(**request) for request in requests]
+        return [
+            status.from_message(result.error) if result.HasField("error") else Reply(result.decision)
+            for first in range(0, len(messages), _ITEMS_PER_CALL)
+            for result in self._call(
+                self._stub.DecideBatch,
+                pb.DecideBatchRequest(requests=messages[first : first + _ITEMS_PER_CALL]),
+            ).results
+        ]
+
+    def record_outcome(
+        self, decision_id: str, values: Mapping[str, Any], observed_at: datetime | None = None
+    ) -> int:
+        """Returns how many of the values were new."""
+        (result,) = self.record_outcomes(
+            [{"decision_id": decision_id, "values": values, "observed_at": observed_at}]
+        )
+        if isinstance(result, DecisionError):
+            raise result
+        return result
+
+    def record_outcomes(self, outcomes: Iterable[Mapping[str, Any]]) -> list[int | DecisionError]:
+        """Each outcome holds the arguments of `record_outcome`. A bad one gets its error in its place."""
+        messages = [_outcome(**outcome) for outcome in outcomes]
+        return [
+            status.from_message(result.error) if result.HasField("error") else result.recorded
+            for first in range(0, len(messages), _ITEMS_PER_CALL)
+            for result in self._call(
+                self._stub.RecordOutcomes,
+                pb.RecordOutcomesRequest(outcomes=messages[first : first + _ITEMS_PER_CALL]),
+            ).results
+        ]
+
+    def get_decision(self, decision_id: str) -> Reply:
+        return Reply(self._call(self._stub.GetDecision, pb.GetDecisionRequest(id=decision_id)).decision)
+
+    def list_policies(self) -> list[Reply]:
+        return [
+            Reply(policy) for policy in self._call(self._stub.ListPolicies, pb.ListPoliciesRequest()).policies
+        ]
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _call(self, method: Callable[..., _Response], request: object) -> _Response:
+        deadline, pause = time.monotonic() + self._timeout, 0.02
+        while True:
+            try:
+                return method(request, timeout=deadline - time.monotonic())
+            except grpc.RpcError as error:
+                if error.code() != grpc.StatusCode.UNAVAILABLE or time.monotonic() + 2 * pause > deadline:
+                    raise status.from_call(error) from None
+            time.sleep(pause * random.uniform(0.5, 1))
+            pause = min(2 * pause, 0.5)
+
+
+def _decide_request(
+    policy: str = "",
+    inputs: Mapping[str, Any] | None = None,
+    observed: Mapping[str, Any] | None = None,
+    request_id: str = "",
+    as_of: datetime | None = None,
+    **fields: Any,
+) -> pb.DecideRequest:
+    request = pb.DecideRequest(
+        policy=policy, request_id=request_id or uuid.uuid4().hex, as_of=_aware(as_of, "as_of"), **fields
+    )
+    _fill(request.inputs, inputs or {}, "inputs")
+    _fill(request.observed, observed or {}, "observed")
+    return request
+
+
+def _outcome(decision_id: str, values: Mapping[str, Any], observed_at: datetime | None = None) -> pb.Outcome:
+    outcome = pb.Outcome(decision_id=decision_id, observed_at=_aware(observed_at, "observed_at"))
+    _fill(outcome.values, values, "values")
+    return outcome
+
+
+def _aware(moment: datetime | None, field: str) -> Any:
+    if moment is not None and moment.tzinfo is None:
+        raise InputError.on(field, f"{field} needs a time zone")
+    return moment
+
+
+def _fill(struct: Struct, values: Mapping[str, Any], group: str) -> None:
+    for name, sent in values.items():
+        value = sent.item() if hasattr(sent, "item") else sent  # NumPy's scalars
+        if value is None or isinstance(value, str | bool):
+            struct[name] = value
+        elif isinstance(value, Real | Decimal):
+            struct[name] = float(value)
+        else:
+            raise InputError.on(
+                f"{group}.{name}", f"{name} must be a number, text, true or false, not {shown(value)}"
+            )

@@ -1,0 +1,161 @@
+"""Between the API's messages and the decide path's own types."""
+
+from google.protobuf.struct_pb2 import Struct, Value
+from google.protobuf.timestamp_pb2 import Timestamp
+
+from decision.errors import InputError
+from decision.journal.records import Outcome
+from decision.runtime.archive import Logged
+from decision.runtime.decider import Request
+from decision.runtime.outcomes import Report, in_force
+from decision.runtime.policy import Policy
+from decision.service.structs import to_dict
+from decision.v1 import decision_pb2 as pb
+
+_SECONDS = range(-62_135_596_800, 253_402_300_800)  # the years 1 to 9999
+
+
+def to_request(message: pb.DecideRequest) -> Request:
+    return Request(
+        policy=message.policy,
+        inputs=to_dict(message.inputs),
+        observed=to_dict(message.observed) if message.HasField("observed") else {},
+        request_id=message.request_id,
+        subject_id=message.subject_id,
+        account_id=message.account_id,
+        as_of=_microseconds(message.as_of, "as_of") if message.HasField("as_of") else None,
+        previous_decision_id=message.previous_decision_id,
+        dry_run=message.dry_run,
+    )
+
+
+def to_report(message: pb.Outcome) -> Report:
+    observed_at = (
+        _microseconds(message.observed_at, "observed_at") if message.HasField("observed_at") else None
+    )
+    return Report(message.decision_id, to_dict(message.values), observed_at)
+
+
+def fill_decision(message: pb.Decision, logged: Logged) -> None:
+    decision, payload = logged.decision, logged.payload
+    layout, numbers, chosen = decision.layout, decision.numbers, decision.chosen
+    message.id, message.policy, message.policy_version = logged.id, layout.policy, layout.version
+    message.stage, message.option, message.action = layout.decision, chosen.name, chosen.action
+    message.channel, message.adverse, message.fallback = (
+        chosen.channel or "",
+        decision.adverse,
+        decision.fallback,
+    )
+    _fill_time(message.as_of, logged.as_of)
+    if (expected_value := decision.expected_value) is not None:
+        message.expected_value = expected_value
+    if chosen.terms:
+        message.terms.update(decision.terms)
+    _fill_scores(message, chosen.scores, logged)
+    for option in layout.options:
+        value, allowed = numbers[option.value], numbers[option.allowed] == 1
+        alternative = message.alternatives.add(
+            option=option.name,
+            action=option.action,
+            expected_value=value if value == value else None,
+            allowed=allowed,
+        )
+        if not allowed:
+            alternative.rules.extend(decision.rules_against(option))
+        if option.terms:
+            alternative.terms.update(decision.terms_of(option))
+        if layout.scores_by_option:
+            _fill_scores(
+                alternative,
+                {name: slot for name, slot in option.scores.items() if name in layout.scores_by_option},
+                logged,
+            )
+    message.unchecked.extend(decision.unchecked)
+    for reason in payload.reasons:
+        message.reasons.add(code=reason.code, text=reason.text, source=reason.source)
+    for step in payload.plan:
+        added = message.plan.add(
+            probability=step.probability,
+            stage=step.stage,
+            option=step.option,
+            action=step.action,
+            expected_value=step.expected_value,
+        )
+        added.observed.update(step.observed)
+
+
+def fill_record(message: pb.Decision, logged: Logged, history: list[Outcome]) -> None:
+    """All that the journal holds of a decision."""
+    fill_decision(message, logged)
+    payload = logged.payload
+    message.request_id, message.previous_decision_id = payload.request_id, payload.previous_decision_id
+    message.subject_id, message.account_id = payload.subject_id, payload.account_id
+    _fill_time(message.decided_at, logged.time)
+    message.inputs.update(logged.inputs)
+    message.observed.update(payload.observed)
+    message.outcomes.update(
+        {name: _reported(each) for name, each in in_force(history).items() if each.value is not None}
+    )
+    for outcome in history:
+        added = message.outcome_history.add(name=outcome.name, value=_value(_reported(outcome)))
+        _fill_time(added.observed_at, outcome.observed_at)
+        _fill_time(added.recorded_at, outcome.time)
+
+
+def describe(policy: Policy) -> pb.Policy:
+    definition, spec = policy.definition, policy.definition.spec
+    inputs = [
+        pb.Input(
+            name=name,
+            type=field.kind,
+            required=field.required,
+            min=field.minimum,
+            max=field.maximum,
+            values=spec.inputs[name].values,
+            default=None if field.default is None else _value(field.default),
+            protected=spec.inputs[name].protected,
+            description=spec.inputs[name].description,
+        )
+        for name, field in definition.inputs.items()
+    ]
+    options = [
+        pb.Option(name=option.name, action=option.action, channel=option.channel, stage=choice.name)
+        for choice in definition.choices
+        for option in choice.options
+    ]
+    return pb.Policy(
+        name=policy.name,
+        version=policy.version,
+        description=spec.description,
+        currency=spec.currency,
+        inputs=inputs,
+        options=options,
+        outcomes=list(spec.outcomes),
+    )
+
+
+def _fill_scores(message: pb.Decision | pb.Alternative, slots: dict[str, int], logged: Logged) -> None:
+    scores, numbers = message.scores, logged.decision.numbers
+    for name, slot in slots.items():
+        if numbers[slot] == numbers[slot]:
+            scores[name] = numbers[slot]
+
+
+def _reported(outcome: Outcome) -> float | bool | None:
+    return bool(outcome.value) if outcome.kind == "boolean" and outcome.value is not None else outcome.value
+
+
+def _value(plain: float | bool | str | None) -> Value:
+    struct = Struct()
+    struct["value"] = plain
+    return struct.fields["value"]
+
+
+def _fill_time(timestamp: Timestamp, microseconds: int) -> None:
+    timestamp.seconds, timestamp.nanos = microseconds // 1_000_000, microseconds % 1_000_000 * 1000
+
+
+def _microseconds(timestamp: Timestamp, field: str) -> int:
+    if timestamp.seconds not in _SECONDS or not 0 <= timestamp.nanos < 1_000_000_000:
+        raise InputError.on(field, f"{field} is not a time between the years 1 and 9999; it counts seconds")
+    return timestamp.seconds * 1_000_000 + timestamp.nanos // 1000

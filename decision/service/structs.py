@@ -1,0 +1,19 @@
+"""Protobuf's Struct as a flat dict."""
+
+from typing import Any
+
+from google.protobuf.struct_pb2 import Struct, Value
+
+
+def to_dict(struct: Struct) -> dict[str, Any]:
+    fields = struct.fields
+    # Most values are numbers other than zero, and asking a Value for its kind is slow.
+    return {name: (value := fields[name]).number_value or to_plain(value) for name in fields}
+
+
+def to_plain(value: Value) -> Any:
+    kind = value.WhichOneof("kind")
+    if kind in ("number_value", "string_value", "bool_value"):
+        return getattr(value, kind)
+    # No input or outcome is nested, so what is inside makes no difference to the refusal.
+    return {} if kind == "struct_value" else [] if kind == "list_value" else None

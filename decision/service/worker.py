@@ -1,0 +1,74 @@
+"""The one thread that decides and commits. Requests that wait together share a kernel call and a commit."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from decision.errors import JournalError
+from decision.runtime.decider import Answer, Decider, Request
+
+_BLOCK_REQUESTS = 2000  # a block takes no further calls once it has this many
+_Result = TypeVar("_Result")
+_Waiting = tuple[Sequence[Request], "asyncio.Future[list[Answer]]"]
+
+
+class Worker:
+    """No timer holds back a lone request: a block is whatever arrived while the last one was written."""
+
+    def __init__(self, decider: Decider) -> None:
+        self.decider = decider
+        self._loop = asyncio.get_running_loop()
+        self._thread = ThreadPoolExecutor(1, "decide")
+        self._waiting: list[_Waiting] = []
+        self._busy = False
+
+    def decide(self, requests: Sequence[Request]) -> "asyncio.Future[list[Answer]]":
+        """A caller who gives up does not stop a commit that has begun."""
+        future = self._loop.create_future()
+        self._waiting.append((requests, future))
+        if not self._busy:
+            self._busy = True
+            self._loop.call_soon(self._next_block)
+        return future
+
+    async def call(self, work: Callable[[], _Result]) -> _Result:
+        """Other work on the journal takes its turn between blocks."""
+        return await self._loop.run_in_executor(self._thread, work)
+
+    async def close(self) -> None:
+        while self._busy:
+            await self.call(lambda: None)
+        self._thread.shutdown()
+
+    def _next_block(self) -> None:
+        waiting = [each for each in self._waiting if not each[1].cancelled()]
+        size = taken = 0
+        while taken < len(waiting) and size < _BLOCK_REQUESTS:
+            size, taken = size + len(waiting[taken][0]), taken + 1
+        self._waiting, self._busy = waiting[taken:], bool(waiting)
+        if waiting:
+            self._thread.submit(self._work, waiting[:taken])
+
+    def _work(self, block: list[_Waiting]) -> None:
+        self._loop.call_soon_threadsafe(self._reply, block, self._answer([requests for requests, _ in block]))
+
+    def _answer(self, calls: list[Sequence[Request]]) -> list[list[Answer] | Exception]:
+        try:
+            answers = iter(self.decider.decide([request for requests in calls for request in requests]))
+        except Exception as error:
+            if len(calls) == 1 or isinstance(error, JournalError):
+                return [error] * len(calls)
+            # A fault of ours that one call brings out must not fail the calls that shared its block.
+            return [self._answer([requests])[0] for requests in calls]
+        return [[next(answers) for _ in requests] for requests in calls]
+
+    def _reply(self, block: list[_Waiting], results: list[list[Answer] | Exception]) -> None:
+        for (_, future), result in zip(block, results, strict=True):
+            if future.cancelled():
+                continue
+            if isinstance(result, Exception):
+                future.set_exception(result)
+            else:
+                future.set_result(result)
+        self._next_block()

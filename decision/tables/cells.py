@@ -1,0 +1,128 @@
+"""Reads a column as numbers, truths or words, and says which cells are none of that."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from decision.errors import DataError, shown
+from decision.models.features import TRUTH_WORDS
+from decision.tables.table import DecimalMark, Table
+
+_NO_VALUE = ["", "na", "n/a", "#n/a", "nan", "null", "none", "?", "\\n"]
+_GROUPED = r"[1-9]\d{{0,2}}(?:\{0}\d{{2,3}})*\{0}\d{{3}}"
+_NUMBER = {
+    mark: rf"^[-+]?(?:(?:{_GROUPED.format(other)}|\d+)(?:\{mark}\d*)?|\{mark}\d+)(?:[eE][-+]?\d+)?$"
+    for mark, other in ((".", ","), (",", "."))
+}
+
+
+@dataclass(frozen=True)
+class Cells:
+    values: pl.Series  # null where a cell is empty or bad
+    problems: dict[int, str] = field(default_factory=dict)  # by row
+
+    def or_raise(self, table: Table) -> pl.Series:
+        for row, problem in self.problems.items():
+            more = f" ({len(self.problems) - 1:,} more rows are like it)" if len(self.problems) > 1 else ""
+            raise DataError(f"{table.name}, data row {row + 1}: {problem}{more}")
+        return self.values
+
+
+def read(column: pl.Series, kind: str, decimal_mark: DecimalMark | None) -> Cells:
+    return (
+        words(column)
+        if kind == "category"
+        else truths(column)
+        if kind == "boolean"
+        else numbers(column, decimal_mark)
+    )
+
+
+def coded(text: pl.Series, codes: Mapping[str, int], other: float = math.nan) -> NDArray[np.float64]:
+    """Each word's code, `other` for a word without one, and NaN for none."""
+    indices = (
+        text.cast(pl.Enum(list(codes)), strict=False).to_physical().cast(pl.UInt32).fill_null(len(codes))
+    )
+    numbers = np.array([*codes.values(), other], np.float64)[indices.to_numpy()]
+    return np.where(text.is_null().to_numpy(), np.nan, numbers) if text.has_nulls() else numbers
+
+
+def numbers(column: pl.Series, decimal_mark: DecimalMark | None) -> Cells:
+    if column.dtype.is_numeric() or column.dtype == pl.Null:
+        return Cells(column.cast(pl.Float64))
+    text = _text(column, "numbers")
+    if (
+        decimal_mark == "."
+        and (plain := text.cast(pl.Float64, strict=False)).null_count() == text.null_count()
+    ):
+        return Cells(plain)
+    text = _without_blanks(text)
+    digits = _digits(text)
+    mark = shown_mark(digits) or decimal_mark
+    values = _parse(digits, mark or ".")
+    if mark is None:  # such as 1.234 or 1,234, with nothing in the file to settle it
+        values = values.set(values.ne_missing(_parse(digits, ",")), None)
+    values = values.zip_with(~text.str.ends_with("%").fill_null(False), values / 100)
+    unclear = "" if mark else " whose decimal mark is clear (save it without thousands separators)"
+    return _checked(text, values, f"a number{unclear}")
+
+
+def truths(column: pl.Series) -> Cells:
+    if column.dtype == pl.Boolean:
+        return Cells(column)
+    text = _without_blanks(
+        _text(
+            column.cast(pl.Float64).fill_nan(None) if column.dtype.is_numeric() else column, "true or false"
+        )
+    )
+    values = text.str.to_lowercase().replace_strict(TRUTH_WORDS, default=None, return_dtype=pl.Boolean)
+    return _checked(text, values, "true or false")
+
+
+def words(column: pl.Series) -> Cells:
+    if column.dtype.is_float():  # pandas turns whole codes into floats when one is missing
+        column = column.fill_nan(None)
+        whole = column.cast(pl.Int64, strict=False)
+        return _checked(column, whole.set((whole != column).fill_null(False), None).cast(pl.String), "text")
+    return Cells(_text(column, "text").replace("", None))
+
+
+def shown_mark(text: pl.Series) -> DecimalMark | None:
+    """The decimal mark that more cells need."""
+    digits = _digits(text)
+    lead = (
+        digits.str.contains(_NUMBER["."]).cast(pl.Int8) - digits.str.contains(_NUMBER[","]).cast(pl.Int8)
+    ).sum()
+    return None if lead == 0 else "." if lead > 0 else ","
+
+
+def _text(column: pl.Series, wanted: str) -> pl.Series:
+    if column.dtype.is_nested() or column.dtype in (pl.Object, pl.Binary):
+        raise DataError(f"the column '{column.name}' holds {column.dtype}, not {wanted}")
+    return column.cast(pl.String)
+
+
+def _without_blanks(text: pl.Series) -> pl.Series:
+    text = text.str.strip_chars()
+    return text.set(text.str.to_lowercase().is_in(_NO_VALUE).fill_null(False), None)
+
+
+def _digits(text: pl.Series) -> pl.Series:
+    """Without currency signs, the percent sign, and spaces or apostrophes between thousands."""
+    text = text.str.replace_all(r"\s*\p{Sc}\s*|\s*%$", "").str.replace_all(r"[\s'\u2019](\d{3})", "$1")
+    return text.str.replace("\u2212", "-").str.replace(r"^\((.*)\)$", "-$1")
+
+
+def _parse(digits: pl.Series, mark: DecimalMark) -> pl.Series:
+    bare = digits.str.replace_all("," if mark == "." else ".", "", literal=True).str.replace(",", ".")
+    return bare.cast(pl.Float64, strict=False).set(~digits.str.contains(_NUMBER[mark]).fill_null(False), None)
+
+
+def _checked(cells: pl.Series, values: pl.Series, need: str) -> Cells:
+    rows = (values.is_null() & cells.is_not_null()).arg_true()
+    bad = zip(rows.to_list(), cells.gather(rows).to_list(), strict=True)
+    return Cells(values, {row: f"{cells.name} must be {need}, not {shown(cell)}" for row, cell in bad})

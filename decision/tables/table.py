@@ -1,0 +1,47 @@
+"""A user's table, with its columns as they came."""
+
+import re
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import polars as pl
+
+from decision.errors import DataError, suggest
+
+DecimalMark = Literal[".", ","]
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\s_-]+", "", name).casefold()
+
+
+@dataclass(frozen=True)
+class Table:
+    frame: pl.DataFrame
+    name: str = "the table"
+    decimal_mark: DecimalMark | None = "."  # None where the file does not show which it uses
+
+    @classmethod
+    def of(cls, frame: Any) -> "Table":
+        """From Polars, Arrow or pandas."""
+        if isinstance(frame, pl.LazyFrame):
+            return cls(frame.collect())
+        try:
+            return cls(frame if isinstance(frame, pl.DataFrame) else pl.DataFrame(frame))
+        except (TypeError, ValueError, pl.exceptions.PolarsError) as error:
+            raise DataError(f"cannot read this {type(frame).__name__} as a table: {error}") from None
+
+    def find(self, name: str) -> pl.Series | None:
+        """The column of this name, if need be ignoring case, spaces, hyphens and underscores."""
+        if name in self.frame.columns:
+            return self.frame[name]
+        alike = [column for column in self.frame.columns if _plain(column) == _plain(name)]
+        if len(alike) > 1:
+            raise DataError(f"in {self.name}, both '{alike[0]}' and '{alike[1]}' could be '{name}'")
+        return self.frame[alike[0]] if alike else None
+
+    def column(self, name: str) -> pl.Series:
+        column = self.find(name)
+        if column is None:
+            raise DataError(f"{self.name} has no column '{name}'{suggest(name, self.frame.columns)}")
+        return column

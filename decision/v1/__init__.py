@@ -1,0 +1,1 @@
+"""Code generated from proto/decision/v1 by `make proto`."""
