@@ -12,7 +12,7 @@ from decision.engine.plan import Step, plans
 from decision.engine.reasons import Reason, reasons
 from decision.engine.recommendation import Recommendation
 from decision.engine.stage import Stage
-from decision.errors import InputError
+from decision.errors import InputError, PolicyError
 from decision.policy.bundle import Bundle
 from decision.policy.checker import check_policy
 
@@ -74,3 +74,19 @@ class Policy:
 def load(path: str | PathLike[str], parameters: Mapping[str, object] | None = None) -> Policy:
     """Compile a policy file, or a folder's policy.yaml. `parameters` overrides constants for a what-if."""
     return Policy(Bundle.at(Path(path), parameters))
+
+
+def find_policies(paths: Sequence[Path]) -> list[Path]:
+    """Each file named, and each YAML file under a folder named. Hidden files and folders are passed over."""
+    found = []
+    for path in paths:
+        inside = [
+            file
+            for file in sorted(path.rglob("*"))
+            if file.suffix in (".yaml", ".yml")
+            and not any(part.startswith(".") for part in file.relative_to(path).parts)
+        ]
+        if path.is_dir() and not inside:
+            raise PolicyError(f"there is no policy file in {path}")
+        found += inside or [path]
+    return list(dict.fromkeys(found))

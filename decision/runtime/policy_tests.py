@@ -3,10 +3,11 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
-from decision.errors import InputError, Position, shown, suggest
+from decision.errors import InputError, PolicyError, Position, shown, suggest
 from decision.policy.schema import TestSpec
-from decision.runtime.policy import Policy
+from decision.runtime.policy import Policy, load
 
 TOLERANCE = 1e-6
 
@@ -28,6 +29,13 @@ def run_tests(policy: Policy) -> list[Failure]:
         for index, test in enumerate(policy.definition.spec.tests)
         for cause in _differences(policy, test)
     ]
+
+
+def load_tested(path: Path) -> Policy:
+    policy = load(path)
+    if failures := run_tests(policy):
+        raise PolicyError("\n".join([f"{path} fails its own tests", *map(str, failures)]))
+    return policy
 
 
 def _differences(policy: Policy, test: TestSpec) -> Iterator[str]:

@@ -25,10 +25,10 @@ class Cells:
     values: pl.Series  # null where a cell is empty or bad
     problems: dict[int, str] = field(default_factory=dict)  # by row
 
-    def or_raise(self, table: Table) -> pl.Series:
+    def or_raise(self, table: Table, advice: str = "") -> pl.Series:
         for row, problem in self.problems.items():
             more = f" ({len(self.problems) - 1:,} more rows are like it)" if len(self.problems) > 1 else ""
-            raise DataError(f"{table.name}, data row {row + 1}: {problem}{more}")
+            raise DataError(f"{table.name}, data row {row + 1}: {problem}{more}{advice and f'; {advice}'}")
         return self.values
 
 

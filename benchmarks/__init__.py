@@ -1,0 +1,1 @@
+"""Benchmarks and studies. Each runs its peers beside it, in the same run."""

@@ -1,0 +1,22 @@
+"""A bare grpcio server that returns each request's bytes: the most that any service on it can do."""
+
+import grpc
+import uvloop
+
+
+async def echo(request: bytes, context: object) -> bytes:
+    return request
+
+
+async def main() -> None:
+    server = grpc.aio.server()
+    handlers = {"Decide": grpc.unary_unary_rpc_method_handler(echo)}
+    server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("decision.v1.DecisionService", handlers)])
+    port = server.add_insecure_port("127.0.0.1:0")
+    await server.start()
+    print(f"127.0.0.1:{port}", flush=True)
+    await server.wait_for_termination()
+
+
+if __name__ == "__main__":
+    uvloop.run(main())

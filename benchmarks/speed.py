@@ -1,0 +1,120 @@
+"""`make bench`: the reference workload beside its peers. Each figure is the median of rounds taken in turn."""
+
+import os
+import sqlite3
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+
+import decision
+from benchmarks import load, peers, workload
+from decision.service.process import running_server
+from decision.v1 import decision_pb2 as pb
+
+ROUNDS = 5
+TABLE_ROWS = 100_000
+
+
+def in_turn(*measures: Callable[[], float]) -> list[float]:
+    """One round warms up and is not counted."""
+    rounds = [[measure() for measure in measures] for _ in range(ROUNDS + 1)]
+    return [statistics.median(column) for column in zip(*rounds[1:], strict=True)]
+
+
+def rate(work: Callable[[], object], count: int) -> Callable[[], float]:
+    def measure() -> float:
+        start = time.perf_counter()
+        work()
+        return count / (time.perf_counter() - start)
+
+    return measure
+
+
+def report(what: str, ours: float, peer_name: str, peer: float, goal: float | None = None) -> None:
+    verdict = "" if goal is None else f"  goal {goal}x {'met' if ours / peer >= goal else 'MISSED'}"
+    print(f"{what:<38}{ours:>11,.0f}/s   {peer_name:<28}{peer:>9,.0f}/s {ours / peer:>7.2f}x{verdict}", flush=True)
+
+
+def sessions(policy: decision.Policy, threads: int) -> dict:
+    return {
+        name: peers.onnx_session(score.model.predictor, len(score.features), threads)
+        for name, score in policy.definition.scores.items()
+    }
+
+
+def table(policy: decision.Policy, folder: Path) -> None:
+    frame, matrix = workload.accounts(TABLE_ROWS, seed=2)
+    feed, results = {"x": matrix.astype(np.float32)}, policy.decide_table(frame)
+    assert results["error"].count() == 0
+    for threads in sorted({1, os.cpu_count()}):
+        models = sessions(policy, threads)
+        for name, model in models.items():  # float32 thresholds move a few rows
+            assert np.quantile(abs(model.run(None, feed)[0][:, 0] - results[name].to_numpy()), 0.99) < 1e-5
+        ours, peer = in_turn(
+            rate(lambda threads=threads: policy.decide_table(frame, threads=threads), TABLE_ROWS),
+            rate(lambda models=models: [model.run(None, feed) for model in models.values()], TABLE_ROWS),
+        )
+        report(f"decide_table, threads: {threads}", ours, "ONNX Runtime, models only", peer, 2.5)
+
+
+def single(policy: decision.Policy, folder: Path) -> None:
+    frame, matrix = workload.accounts(2000, seed=3)
+    accounts, rows = frame.to_dicts(), matrix.astype(np.float32)
+    models, diagram = sessions(policy, 1), peers.AgrumDiagram()
+
+    def peer_decide(row: np.ndarray) -> tuple[str, float]:
+        return diagram.solve(row, **{name: model.run(None, {"x": row[None]})[0].item() for name, model in models.items()})
+
+    for account, row in zip(accounts[:50], rows, strict=False):
+        ours = policy.decide(account)
+        if all(each.allowed for each in ours.alternatives):
+            assert abs(peer_decide(row)[1] - ours.expected_value) < 0.01
+    ours, peer = in_turn(
+        rate(lambda: [((d := policy.decide(each)).option, d.expected_value) for each in accounts], len(accounts)),
+        rate(lambda: [peer_decide(row) for row in rows], len(rows)),
+    )
+    report("decide, one account", ours, "ONNX Runtime + pyAgrum", peer, 15)
+
+
+def requests(count: int, seed: int) -> list[pb.DecideRequest]:
+    accounts = workload.accounts(count, seed)[0].to_dicts()
+    return [pb.DecideRequest(policy="reference", subject_id=f"s{i}", inputs=each) for i, each in enumerate(accounts)]
+
+
+def service(policy: decision.Policy, folder: Path) -> None:
+    calls, batch_calls, size, store = 9600, 40, 500, folder / "journal.db"
+    unary, batches = requests(16, seed=4), [pb.DecideBatchRequest(requests=requests(size, seed)) for seed in (5, 6)]
+    with running_server([folder / "policy.yaml"], store) as server, load.echo_server() as echo:
+        ours, limit, lone, lone_limit, batched = in_turn(
+            lambda: load.drive(server.address, "Decide", unary, 64, calls, folder),
+            lambda: load.drive(echo, "Decide", unary, 64, calls, folder),
+            lambda: load.drive(server.address, "Decide", unary[:1], 1, 1000, folder),
+            lambda: load.drive(echo, "Decide", unary[:1], 1, 1000, folder),
+            lambda: size * load.drive(server.address, "DecideBatch", batches, 2, batch_calls, folder),
+        )
+    with closing(sqlite3.connect(store)) as journal:  # h2load cannot see a gRPC error, but the journal can
+        assert journal.execute("SELECT count(*) FROM decisions").fetchone()[0] == (ROUNDS + 1) * (calls + 1000 + size * batch_calls)
+    report("Decide, durable, 64 callers", ours, "bare grpcio echo", limit, 0.5)
+    report("Decide, durable, 1 caller", lone, "bare grpcio echo", lone_limit)
+    report("DecideBatch of 500, durable", batched, "our Decide, 64 callers", ours)
+
+
+def main() -> None:
+    # In the working folder, since a temporary one may be in memory, where a commit costs nothing.
+    with tempfile.TemporaryDirectory(prefix=".bench-", dir=".") as name:
+        folder = Path(name)
+        workload.build(folder)
+        policy = decision.load(folder)
+        for part in (table, single, service):
+            if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
+                part(policy, folder)
+
+
+if __name__ == "__main__":
+    main()

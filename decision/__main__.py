@@ -1,0 +1,3 @@
+from decision.cli.main import main
+
+main()

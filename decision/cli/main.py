@@ -1,0 +1,33 @@
+"""The `decision` command."""
+
+import sys
+
+import typer
+
+from decision.cli import models, policies, service
+from decision.errors import DecisionError
+
+app = typer.Typer(
+    help="Decide what to do with an account, from its risk, its costs of error and the rules that bind it.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,  # they would print local variables, and so account data
+)
+for command in (
+    service.demo,
+    policies.check,
+    policies.decide,
+    models.train,
+    models.score,
+    service.serve,
+    service.backtest,
+):
+    app.command()(command)
+
+
+def main() -> None:
+    try:
+        app(prog_name="decision")
+    except DecisionError as error:
+        sys.exit(f"error: {error}")

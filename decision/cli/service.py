@@ -1,0 +1,63 @@
+"""Commands that run the service or read its journal."""
+
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from decision.cli.policies import AsJson, PolicyPaths
+
+Store = Annotated[Path, Option(envvar="DECISION_STORE", help="The journal: a SQLite file.")]
+DEFAULT_STORE = Path("decision.db")
+
+
+def demo(
+    directory: Annotated[
+        Path | None, Option(help="A new folder for its files. By default, a temporary one.")
+    ] = None,
+) -> None:
+    """Train on real loans, serve, decide, record outcomes and backtest."""
+    from decision.cli.terminal import show
+    from decision.demo.german_credit import run
+
+    show(run(directory))
+
+
+def serve(
+    paths: PolicyPaths,
+    listen: Annotated[str, Option(metavar="HOST:PORT", help="Port 0 takes a free one.")] = "127.0.0.1:50051",
+    store: Store = DEFAULT_STORE,
+) -> None:
+    """Serve policies over gRPC. Each must pass its own tests first."""
+    from decision.runtime.policy import find_policies
+    from decision.runtime.policy_tests import load_tested
+    from decision.service.server import serve
+
+    policies = [load_tested(path) for path in find_policies(paths)]
+    names = ", ".join(policy.name for policy in policies)
+    serve(policies, listen, store, lambda address: print(f"Serving {names} on {address}", flush=True))
+
+
+def backtest(
+    policy: Annotated[str, Argument(metavar="POLICY_NAME")],
+    store: Store = DEFAULT_STORE,
+    output: Annotated[Path | None, Option(help="A report to write: .html or .json.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Judge a policy's logged decisions by their outcomes."""
+    from decision.backtest import report
+    from decision.backtest.analysis import backtest
+    from decision.backtest.book import load_book
+    from decision.cli.terminal import show
+    from decision.journal.journal import Journal
+    from decision.journal.records import now
+
+    with closing(Journal(store, create=False)) as journal:
+        result = backtest(load_book(journal, policy, now()))
+    if output:
+        report.save(result, output)
+    if as_json:
+        print(report.as_json(result))
+    else:
+        show(report.sheets(result))

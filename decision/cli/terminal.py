@@ -1,0 +1,40 @@
+"""Printing. Users' text is never read as markup."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+
+from rich import box
+from rich.console import Console
+from rich.progress import Progress
+from rich.table import Table
+
+from decision.sheets import Sheet
+
+
+def show(sheets: Iterable[Sheet]) -> None:
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = 200
+    for sheet in sheets:
+        console.print(sheet.title, style="bold", soft_wrap=True)
+        for note in sheet.notes:
+            console.print(note, soft_wrap=True)
+        if sheet.rows:
+            table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+            for index, name in enumerate(sheet.header):
+                table.add_column(
+                    name, justify="left" if index < sheet.text_columns else "right", overflow="fold"
+                )
+            for row in sheet.rows:
+                table.add_row(*row)
+            console.print()
+            console.print(table)
+        console.print()
+
+
+@contextmanager
+def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task(label, total=1)
+        yield lambda share: bar.update(task, completed=share)

@@ -1,0 +1,1 @@
+"""`decision demo`: the whole loop, through the real server."""

@@ -1,0 +1,98 @@
+"""One decision, laid out for a person or a program to read."""
+
+from typing import Any
+
+import msgspec
+
+from decision.runtime.policy import Decision
+from decision.sheets import Sheet, figure
+
+_FIELDS = (
+    *("policy", "policy_version", "stage", "option", "action", "channel", "adverse", "fallback"),
+    *("expected_value", "terms", "scores", "unchecked"),
+)
+
+
+def as_data(decision: Decision) -> dict[str, Any]:
+    alternatives = msgspec.to_builtins(decision.alternatives)
+    return {
+        **{name: getattr(decision, name) for name in _FIELDS},
+        "alternatives": [each | {"utilities": decision.utilities[each["option"]]} for each in alternatives],
+        "reasons": [msgspec.structs.asdict(reason) for reason in decision.reasons],
+        "plan": [msgspec.structs.asdict(step) for step in decision.plan],
+    }
+
+
+def as_sheets(decision: Decision) -> list[Sheet]:
+    notes = [f"Expected value: {figure(decision.expected_value)}"]
+    notes += [
+        f"{title}: {_pairs(values)}"
+        for title, values in (("Terms", decision.terms), ("Scores", decision.scores))
+        if values
+    ]
+    notes += [f"Reason {rank}: {reason.text}" for rank, reason in enumerate(decision.reasons, 1)]
+    if decision.fallback:
+        notes.append("The rules left no option, so this is the fallback.")
+    action = "" if decision.action == decision.option else f" ({decision.action})"
+    values = Sheet(
+        f"{decision.policy}: {decision.option}{action}",
+        notes,
+        ["Option", "", "Value", *decision.utilities[decision.option]],
+        [
+            [
+                each.option,
+                "chosen" if each.option == decision.option else "" if each.allowed else "removed",
+                *map(figure, (each.expected_value, *decision.utilities[each.option].values())),
+            ]
+            for each in decision.alternatives
+        ],
+        text_columns=2,
+    )
+    return [values, *_rules(decision), *_plan(decision)]
+
+
+def _rules(decision: Decision) -> list[Sheet]:
+    rows = [
+        [
+            name + (" (could not be checked)" if name in decision.unchecked else ""),
+            ", ".join(removed),
+            rule.reason,
+            rule.source,
+        ]
+        for name, rule in decision.layout.rules.items()
+        if (removed := [each.option for each in decision.alternatives if name in each.rules])
+    ]
+    return (
+        [Sheet("Rules that removed options", [], ["Rule", "Removed", "Why", "Source"], rows, 4)]
+        if rows
+        else []
+    )
+
+
+def _plan(decision: Decision) -> list[Sheet]:
+    rows = [
+        [
+            _pairs({name: state for name, state in step.observed.items() if name != decision.stage})
+            or "always",
+            step.option,
+            f"{step.probability:.1%}",
+            figure(step.expected_value),
+        ]
+        for step in decision.plan
+    ]
+    return [Sheet("What to do next", [], ["If", "Then", "Chance", "Value"], rows, 2)] if rows else []
+
+
+def _pairs(values: dict[str, Any]) -> str:
+    def text(value: object) -> str:
+        return (
+            f"{value:.6g}"
+            if isinstance(value, float)
+            else "unknown"
+            if value is None
+            else str(value).lower()
+            if isinstance(value, bool)
+            else str(value)
+        )
+
+    return ", ".join(f"{name} = {text(value)}" for name, value in values.items())

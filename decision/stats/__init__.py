@@ -1,0 +1,1 @@
+"""The statistics that model cards and backtests share. All take sample weights."""

@@ -1,0 +1,71 @@
+"""Logistic regression on the weight of evidence of binned features."""
+
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+
+from decision.circuit.kernel import Reals
+from decision.models.scorecard import Bin, Characteristic, Scorecard
+from decision.training.binning import fit_bins
+from decision.training.dataset import Dataset
+from decision.training.settings import Fit, Settings
+
+_FOLDS = 5
+_PRIOR_EVENTS = 1.0  # each bin starts with this many of the rarer class, at the overall rate
+
+
+def fit_scorecard(data: Dataset, settings: Settings) -> Fit:
+    held_out = np.empty(len(data))
+    for index, (fitted_on, rows) in enumerate(data.folds(_FOLDS, settings.seed)):
+        held_out[rows] = data[rows].output_of(_fit(fitted_on))
+        settings.progress((index + 1) / (_FOLDS + 1))
+    return Fit(_fit(data), held_out)
+
+
+def _fit(data: Dataset) -> Scorecard:
+    weights = data.weights / data.weights.mean()
+    rate = float(np.average(data.target, weights=weights))
+    prior_rows = _PRIOR_EVENTS / min(rate, 1 - rate)
+    tables, columns = [], []
+    for feature, values in zip(data.features, data.matrix.T, strict=True):
+        bins = fit_bins(feature, values, data.target, weights)
+        index = bins.index(feature, values)
+        rows, events = (
+            np.bincount(index, each, len(bins.labels)) for each in (weights, weights * data.target)
+        )
+        smoothed = (events + prior_rows * rate) / (rows + prior_rows)
+        evidence = np.log((1 - smoothed) / smoothed * rate / (1 - rate)) * (
+            rows > 0
+        )  # good:bad, against the book's
+        tables.append((bins, evidence, rows, events))
+        columns.append(evidence[index])
+    intercept, coefficients = _regress(np.column_stack(columns), data.target, weights, rate)
+    characteristics = [
+        Characteristic(
+            bins.binning,
+            [
+                Bin(*each)
+                for each in zip(
+                    bins.labels,
+                    (beta * evidence + 0.0).tolist(),
+                    evidence.tolist(),
+                    rows.tolist(),
+                    events.tolist(),
+                    strict=True,
+                )
+            ],
+        )
+        for (bins, evidence, rows, events), beta in zip(tables, coefficients, strict=True)
+    ]
+    return Scorecard(intercept, characteristics)
+
+
+def _regress(evidence: Reals, target: Reals, weights: Reals, rate: float) -> tuple[float, Reals]:
+    """A feature whose coefficient would give better bins fewer points is dropped, worst first."""
+    coefficients, kept = np.zeros(evidence.shape[1]), np.flatnonzero(np.ptp(evidence, axis=0) > 0)
+    while len(kept):
+        fit = LogisticRegression(solver="newton-cholesky").fit(evidence[:, kept], target, weights)
+        if fit.coef_.max() <= 0:
+            coefficients[kept] = fit.coef_[0]
+            return float(fit.intercept_[0]), coefficients
+        kept = np.delete(kept, fit.coef_.argmax())
+    return float(np.log(rate / (1 - rate))), coefficients
