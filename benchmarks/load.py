@@ -20,7 +20,13 @@ def drive(address: str, method: str, messages: Sequence, callers: int, calls: in
         path.write_bytes(b"\0" + len(body).to_bytes(4, "big") + body)
         commands.append(
             [
-                *("h2load", "-c1", f"-m{callers // len(messages)}", f"-n{calls // len(messages)}", f"-d{path}"),
+                *(
+                    "h2load",
+                    "-c1",
+                    f"-m{callers // len(messages)}",
+                    f"-n{calls // len(messages)}",
+                    f"-d{path}",
+                ),
                 *("-Hcontent-type: application/grpc", "-Hte: trailers"),
                 f"http://{address}/decision.v1.DecisionService/{method}",
             ]

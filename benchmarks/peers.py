@@ -44,7 +44,9 @@ def onnx_session(ensemble: Ensemble, features: int, threads: int) -> onnxruntime
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.add_session_config_entry("session.force_spinning_stop", "1")  # or idle sessions fight the busy one
-    return onnxruntime.InferenceSession(helper.make_model(graph, opset_imports=opsets, ir_version=9).SerializeToString(), options)
+    return onnxruntime.InferenceSession(
+        helper.make_model(graph, opset_imports=opsets, ir_version=9).SerializeToString(), options
+    )
 
 
 class AgrumDiagram:
@@ -57,12 +59,26 @@ class AgrumDiagram:
             "fraudulent->bad->flagged<-*treatment[4];flagged->*after;treatment->after;treatment->leaves<-after;"
             "treatment->$loss<-after;bad->loss;bad->$margin<-leaves;treatment->$handling"
         )
-        self._fill("flagged", lambda bad, treatment, flagged: _yes((0.85 if bad else 0.05) * (treatment == 1), flagged))
+        self._fill(
+            "flagged",
+            lambda bad, treatment, flagged: _yes((0.85 if bad else 0.05) * (treatment == 1), flagged),
+        )
         self._fill("handling", lambda treatment, handling: [0, -120, -15, 0][treatment])
-        self._loss = self._fill("loss", lambda bad, treatment, after, loss: -bad * (0 if _blocked(treatment, after) else 0.7 if treatment == 2 else 1))
+        self._loss = self._fill(
+            "loss",
+            lambda bad, treatment, after, loss: (
+                -bad * (0 if _blocked(treatment, after) else 0.7 if treatment == 2 else 1)
+            ),
+        )
         self._margin = self._fill("margin", lambda bad, leaves, margin: not (bad or leaves))
         self._leaves = [
-            self._fill("leaves", lambda treatment, after, leaves, churn=churn: _yes(0.9 if _blocked(treatment, after) else churn + 0.05 * (1 - churn) * (treatment == 2), leaves))
+            self._fill(
+                "leaves",
+                lambda treatment, after, leaves, churn=churn: _yes(
+                    0.9 if _blocked(treatment, after) else churn + 0.05 * (1 - churn) * (treatment == 2),
+                    leaves,
+                ),
+            )
             for churn in (0, 1)
         ]
 

@@ -38,7 +38,10 @@ def rate(work: Callable[[], object], count: int) -> Callable[[], float]:
 
 def report(what: str, ours: float, peer_name: str, peer: float, goal: float | None = None) -> None:
     verdict = "" if goal is None else f"  goal {goal}x {'met' if ours / peer >= goal else 'MISSED'}"
-    print(f"{what:<38}{ours:>11,.0f}/s   {peer_name:<28}{peer:>9,.0f}/s {ours / peer:>7.2f}x{verdict}", flush=True)
+    print(
+        f"{what:<38}{ours:>11,.0f}/s   {peer_name:<28}{peer:>9,.0f}/s {ours / peer:>7.2f}x{verdict}",
+        flush=True,
+    )
 
 
 def sessions(policy: decision.Policy, threads: int) -> dict:
@@ -69,14 +72,19 @@ def single(policy: decision.Policy, folder: Path) -> None:
     models, diagram = sessions(policy, 1), peers.AgrumDiagram()
 
     def peer_decide(row: np.ndarray) -> tuple[str, float]:
-        return diagram.solve(row, **{name: model.run(None, {"x": row[None]})[0].item() for name, model in models.items()})
+        return diagram.solve(
+            row, **{name: model.run(None, {"x": row[None]})[0].item() for name, model in models.items()}
+        )
 
     for account, row in zip(accounts[:50], rows, strict=False):
         ours = policy.decide(account)
         if all(each.allowed for each in ours.alternatives):
             assert abs(peer_decide(row)[1] - ours.expected_value) < 0.01
     ours, peer = in_turn(
-        rate(lambda: [((d := policy.decide(each)).option, d.expected_value) for each in accounts], len(accounts)),
+        rate(
+            lambda: [((d := policy.decide(each)).option, d.expected_value) for each in accounts],
+            len(accounts),
+        ),
         rate(lambda: [peer_decide(row) for row in rows], len(rows)),
     )
     report("decide, one account", ours, "ONNX Runtime + pyAgrum", peer, 15)
@@ -89,7 +97,10 @@ def requests(count: int, seed: int) -> list[pb.DecideRequest]:
 
 def service(policy: decision.Policy, folder: Path) -> None:
     calls, batch_calls, size, store = 9600, 40, 500, folder / "journal.db"
-    unary, batches = requests(16, seed=4), [pb.DecideBatchRequest(requests=requests(size, seed)) for seed in (5, 6)]
+    unary, batches = (
+        requests(16, seed=4),
+        [pb.DecideBatchRequest(requests=requests(size, seed)) for seed in (5, 6)],
+    )
     with running_server([folder / "policy.yaml"], store) as server, load.echo_server() as echo:
         ours, limit, lone, lone_limit, batched = in_turn(
             lambda: load.drive(server.address, "Decide", unary, 64, calls, folder),
@@ -99,7 +110,9 @@ def service(policy: decision.Policy, folder: Path) -> None:
             lambda: size * load.drive(server.address, "DecideBatch", batches, 2, batch_calls, folder),
         )
     with closing(sqlite3.connect(store)) as journal:  # h2load cannot see a gRPC error, but the journal can
-        assert journal.execute("SELECT count(*) FROM decisions").fetchone()[0] == (ROUNDS + 1) * (calls + 1000 + size * batch_calls)
+        assert journal.execute("SELECT count(*) FROM decisions").fetchone()[0] == (ROUNDS + 1) * (
+            calls + 1000 + size * batch_calls
+        )
     report("Decide, durable, 64 callers", ours, "bare grpcio echo", limit, 0.5)
     report("Decide, durable, 1 caller", lone, "bare grpcio echo", lone_limit)
     report("DecideBatch of 500, durable", batched, "our Decide, 64 callers", ours)

@@ -32,7 +32,9 @@ def build(folder: Path) -> dict[str, HistGradientBoostingClassifier]:
     """Writes policy.yaml and its models. Categories are fitted as ordered codes, ONNX Runtime's fastest case."""
     _, matrix = accounts(50_000, seed=0)
     scaled, rng = (matrix - matrix.mean(0)) / matrix.std(0), np.random.default_rng(1)
-    features = [Feature(name, "number") for name in NUMBERS] + [Feature(name, "category", LEVELS) for name in CATEGORIES]
+    features = [Feature(name, "number") for name in NUMBERS] + [
+        Feature(name, "category", LEVELS) for name in CATEGORIES
+    ]
     estimators = {}
     for name, base in BASE_LOG_ODDS.items():
         pairs = scaled * scaled[:, rng.permutation(len(features))]
@@ -43,7 +45,9 @@ def build(folder: Path) -> dict[str, HistGradientBoostingClassifier]:
         Model(kind="boosted", features=features, predictor=predictor, link="logistic").save(folder / f"{name}.json")
     inputs = [f"  {name}: {{type: number}}" for name in NUMBERS]
     inputs += [f"  {name}: {{type: category, values: [{', '.join(LEVELS)}]}}" for name in CATEGORIES]
-    (folder / "policy.yaml").write_text("\n".join([Path(__file__).with_name("reference.yaml").read_text(), "inputs:", *inputs]))
+    (folder / "policy.yaml").write_text(
+        "\n".join([Path(__file__).with_name("reference.yaml").read_text(), "inputs:", *inputs])
+    )
     return estimators
 
 
@@ -52,4 +56,7 @@ def _with_level_sets(ensemble: Ensemble) -> Ensemble:
         on_categories = [node for node in tree.splits() if tree.feature[node] >= len(NUMBERS)]
         return {node: list(range(int(tree.value[node]) + 1)) for node in on_categories}
 
-    return Ensemble(ensemble.base, [msgspec.structs.replace(tree, levels_left=level_sets(tree)) for tree in ensemble.trees])
+    return Ensemble(
+        ensemble.base,
+        [msgspec.structs.replace(tree, levels_left=level_sets(tree)) for tree in ensemble.trees],
+    )

@@ -48,9 +48,7 @@ def backtest(book: Book) -> Backtest:
         policy=book.policy.policy,
         currency=book.policy.currency,
         decisions=book.decisions,
-        scores=[
-            _score_test(book, name, outcome.tests) for name, outcome in book.outcomes.items() if outcome.tests
-        ],
+        scores=[_score_test(book, name, outcome.tests) for name, outcome in book.outcomes.items() if outcome.tests],
         options=[_value(part["option"][0], part, reward) for part in by_option],
         overall=_value("all options", book.frame, reward),
     )

@@ -75,9 +75,6 @@ def load_book(journal: Journal, policy: str, now: int) -> Book:
     )
     frame = pl.DataFrame({name: columns[name] for name in schema}, schema).with_columns(
         weight=weight,
-        **{
-            f"mature:{name}": pl.col("as_of") + each.after_days * DAY <= now
-            for name, each in outcomes.items()
-        },
+        **{f"mature:{name}": pl.col("as_of") + each.after_days * DAY <= now for name, each in outcomes.items()},
     )
     return Book([*specs.values()][-1], outcomes, len(row_of), frame)

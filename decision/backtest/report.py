@@ -14,9 +14,7 @@ def sheets(result: Backtest) -> list[Sheet]:
     unit = f" in {result.currency}" if result.currency else ""
     value = Sheet(
         "Realised against expected value",
-        [
-            f"{result.decisions:,} decisions. Means a case{unit}, over the cases with a mature reward, with 95% intervals."
-        ],
+        [f"{result.decisions:,} decisions. Means a case{unit}, where the reward is mature, with 95% intervals."],
         ["Option", "Cases", "With outcome", "Expected", "Realised"],
         [
             [
@@ -43,10 +41,7 @@ def _score_sheet(test: ScoreTest) -> Sheet:
         f"'{test.score}' against '{test.outcome}'",
         notes,
         ["Group, by score", "Cases", "Predicted", "Actual"],
-        [
-            [str(name), f"{group.rows:,}", f"{group.predicted:,.4f}", f"{group.actual:,.4f}"]
-            for name, group in groups
-        ],
+        [[str(name), f"{group.rows:,}", f"{group.predicted:,.4f}", f"{group.actual:,.4f}"] for name, group in groups],
     )
 
 
@@ -57,10 +52,6 @@ def as_json(result: Backtest) -> str:
 def save(result: Backtest, path: Path) -> None:
     """As JSON if the name ends in .json, or else as one self-contained page."""
     page = Environment(loader=PackageLoader(__package__, "."), autoescape=True).get_template("report.html")
-    text = (
-        as_json(result)
-        if path.suffix == ".json"
-        else page.render(policy=result.policy, sheets=sheets(result))
-    )
+    text = as_json(result) if path.suffix == ".json" else page.render(policy=result.policy, sheets=sheets(result))
     with replacing(path) as draft:
         draft.write_text(text, encoding="utf-8")

@@ -70,7 +70,13 @@ class PackedForest:
         nodes_fit_a_byte = 2 * self.trees[:, 3].max(initial=0) + 1 <= 256
         header = [len(columns), columns_at, len(self.trees), trees_at, reals_at - nodes_at, nodes_fit_a_byte]
         trees = self.trees + np.array([nodes_at, 0, splits_at, 0])
-        ints = [header, columns.ravel(), trees.ravel(), self.splits, self.nodes + (nodes_at << 32)]
+        ints: list[Ints] = [
+            np.array(header),
+            columns.ravel(),
+            trees.ravel(),
+            self.splits,
+            self.nodes + (nodes_at << 32),
+        ]
         return np.concatenate(ints), np.concatenate([self.values, self.level_bits])
 
 

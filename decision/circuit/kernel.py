@@ -60,9 +60,7 @@ class Op(IntEnum):
     INPUT = auto()
     OUTPUT = auto()
     RANK = auto()  # how many of the c sorted edges at reals[b] lie below a
-    LOOKUP = (
-        auto()
-    )  # entry a of the c entries at reals[b]; then come one for any other a, and one for unknown
+    LOOKUP = auto()  # entry a of the c entries at reals[b]; then come one for any other a, and one for unknown
     FOREST = auto()  # the sum of the trees at ints[b], on the registers listed at ints[a]
 
 
@@ -288,7 +286,7 @@ def _sweep(r: Reals, out: Any, ints: Ints, reals: Reals, forest: int, columns: B
 def _walk(r: Reals, out: Any, ints: Ints, reals: Reals, forest: int, columns: Bytes, rows: Any) -> None:
     """Follow each row's own path, many paths in step so that their loads overlap. Leaves lead to themselves."""
     trees, table, to_leaf = ints[forest + 2], ints[forest + 3], ints[forest + 4]
-    together = max(1, _WALK_LANES // np.int64(rows))
+    together: Any = max(1, _WALK_LANES // np.int64(rows))
     place = np.empty(together * np.int64(rows), np.int64)
     row = np.empty_like(place)
     for lane in range(len(row)):

@@ -23,9 +23,7 @@ def train(
     exclude: Annotated[str, Option(metavar="A,B", help="Columns not to learn from.")] = "",
     categories: Annotated[str, Option(metavar="A,B", help="Columns of numbers that are really codes.")] = "",
     weight: Annotated[str | None, Option(help="A column of sample weights.")] = None,
-    population_rate: Annotated[
-        float | None, Option(help="The true event rate, if the data were sampled.")
-    ] = None,
+    population_rate: Annotated[float | None, Option(help="The true event rate, if the data were sampled.")] = None,
     seed: int = 0,
 ) -> None:
     """Fit a calibrated model to a table."""

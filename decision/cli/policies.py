@@ -10,9 +10,7 @@ from typer import Argument, Option
 
 from decision.errors import PolicyError
 
-PolicyPaths = Annotated[
-    list[Path], Argument(metavar="PATH...", help="Policy files, or folders to search for them.")
-]
+PolicyPaths = Annotated[list[Path], Argument(metavar="PATH...", help="Policy files, or folders to search for them.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
 

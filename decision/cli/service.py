@@ -13,9 +13,7 @@ DEFAULT_STORE = Path("decision.db")
 
 
 def demo(
-    directory: Annotated[
-        Path | None, Option(help="A new folder for its files. By default, a temporary one.")
-    ] = None,
+    directory: Annotated[Path | None, Option(help="A new folder for its files. By default, a temporary one.")] = None,
 ) -> None:
     """Train on real loans, serve, decide, record outcomes and backtest."""
     from decision.cli.terminal import show

@@ -22,9 +22,7 @@ def show(sheets: Iterable[Sheet]) -> None:
         if sheet.rows:
             table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
             for index, name in enumerate(sheet.header):
-                table.add_column(
-                    name, justify="left" if index < sheet.text_columns else "right", overflow="fold"
-                )
+                table.add_column(name, justify="left" if index < sheet.text_columns else "right", overflow="fold")
             for row in sheet.rows:
                 table.add_row(*row)
             console.print()

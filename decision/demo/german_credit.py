@@ -62,14 +62,10 @@ def run(directory: Path | None) -> Iterator[Sheet]:
     weights, profit = population_weights(bad, np.ones(len(bad)), POPULATION_RATE), _profit(policy, loans, bad)
     accounts = loans.filter(held_out).select(*policy.definition.inputs).to_dicts()
     with running_server([folder], store) as server, Client(server.address) as client:
-        decisions = [
-            client.decide(policy.name, each, subject_id=f"loan-{i}") for i, each in enumerate(accounts)
-        ]
+        decisions = [client.decide(policy.name, each, subject_id=f"loan-{i}") for i, each in enumerate(accounts)]
         approved = np.array([decision.action == "approve" for decision in decisions])
         # Every one of these loans was made, so even those that the policy declines have a known end.
-        facts = zip(
-            decisions, bad[held_out] == 1, profit[held_out] * approved, weights[held_out], strict=True
-        )
+        facts = zip(decisions, bad[held_out] == 1, profit[held_out] * approved, weights[held_out], strict=True)
         results = client.record_outcomes(
             {
                 "decision_id": decision.id,
@@ -112,16 +108,13 @@ def _profit(policy: Policy, loans: pl.DataFrame, bad: Reals) -> Reals:
     assumed = policy.definition.spec.parameters
     amount, months = loans["credit_amount"].to_numpy(), loans["duration_in_month"].to_numpy()
     funding, lending = (
-        (1 - (1 + rate) ** -months) / rate
-        for rate in (assumed["funding_rate"] / 12, assumed["lending_rate"] / 12)
+        (1 - (1 + rate) ** -months) / rate for rate in (assumed["funding_rate"] / 12, assumed["lending_rate"] / 12)
     )
     earned: Reals = amount * np.where(bad == 1, -assumed["loss_share"], funding / lending - 1)
     return earned - float(assumed["handling_cost"])
 
 
-def _comparison(
-    policy: Policy, approved: Any, rivals: dict[str, Any], profit: Reals, weights: Reals
-) -> Sheet:
+def _comparison(policy: Policy, approved: Any, rivals: dict[str, Any], profit: Reals, weights: Reals) -> Sheet:
     assumed = ", ".join(f"{name} {value}" for name, value in policy.definition.spec.parameters.items())
     return Sheet(
         "Realised value on the held-out loans, in DM an application, with 95% intervals",

@@ -11,6 +11,12 @@ from decision.policy.expression import Value
 from decision.policy.fields import LARGEST_INTEGER, Field
 
 _MOST_VIOLATIONS = 20
+_AS_THEY_ARE: dict[str, tuple[type, ...]] = {
+    "number": (float,),
+    "integer": (float,),
+    "boolean": (bool,),
+    "category": (),
+}
 
 
 class Case(NamedTuple):
@@ -26,7 +32,7 @@ class Encoder:
         self._definition, self._words = definition, words
         self._blank = [math.nan] * len(definition.inputs)
         self._inputs = {
-            name: (column, field, field.kind)
+            name: (column, field, _AS_THEY_ARE[field.kind])
             for column, (name, field) in enumerate(definition.inputs.items())
         }
 
@@ -36,14 +42,13 @@ class Encoder:
         violations: list[Violation] = []
         for name, value in inputs.items():
             try:
-                column, field, kind = self._inputs[name]
+                column, field, as_they_are = self._inputs[name]
                 # The usual values skip the general conversion, which would be most of the time taken.
-                if kind == "category":
-                    usual = type(value) is str and value and value in words
-                    row[column] = words[value] if usual else self.number(field.convert(value), new_words)
-                elif type(value) is bool if kind == "boolean" else type(value) is float:
+                if type(value) in as_they_are:
                     row[column] = value
-                elif type(value) is int and kind != "boolean" and abs(value) <= LARGEST_INTEGER:
+                elif type(value) is str and field.kind == "category" and value and value in words:
+                    row[column] = words[value]
+                elif type(value) is int and float in as_they_are and abs(value) <= LARGEST_INTEGER:
                     row[column] = value
                 else:
                     row[column] = self.number(field.convert(value), new_words)

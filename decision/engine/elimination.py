@@ -91,9 +91,7 @@ class _Elimination:
         choice = definition.choices[due]
         parts: dict[Part, list[Ref]] = defaultdict(lambda: [ZERO] * len(choice.options))
         for (part, _), factor in self._utilities.items():
-            parts[part] = [
-                self._graph.add(ref, factor.at(choice.name, i).ref) for i, ref in enumerate(parts[part])
-            ]
+            parts[part] = [self._graph.add(ref, factor.at(choice.name, i).ref) for i, ref in enumerate(parts[part])]
         evidence = self._graph.multiply(*(each.factor.at(choice.name, 0).ref for each in self._probabilities))
         return Solution(dict(parts), evidence)
 
@@ -115,19 +113,13 @@ class _Elimination:
         row = [self._lowering.factor(probability) for probability in chance.probabilities]
 
         def outside(*cells: Ref) -> Ref:
-            return graph.any(
-                side for cell in cells for side in (graph.less(cell, ZERO), graph.less(ONE, cell))
-            )
+            return graph.any(side for cell in cells for side in (graph.less(cell, ZERO), graph.less(ONE, cell)))
 
         def off_one(*cells: Ref) -> Ref:
-            return graph.less(
-                graph.constant(SUM_TOLERANCE), graph.abs(graph.subtract(graph.add(*cells), ONE)), 0
-            )
+            return graph.less(graph.constant(SUM_TOLERANCE), graph.abs(graph.subtract(graph.add(*cells), ONE)), 0)
 
         faults = {
-            Part("probability", chance.name): self._map(
-                lambda *cells: graph.missing(graph.add(*cells)), *row
-            ),
+            Part("probability", chance.name): self._map(lambda *cells: graph.missing(graph.add(*cells)), *row),
             Part("range", chance.name): self._map(outside, *row),
             Part("sum", chance.name): self._map(off_one, *row),
         }
@@ -138,9 +130,7 @@ class _Elimination:
             self._map(lambda *cells: graph.any(cells), *faults.values()),
             graph.constant(1 / len(row)),
         )
-        row = [
-            self._map(lambda bad, p: graph.pick(bad, even, graph.clip(p, ZERO, ONE)), faulty, p) for p in row
-        ]
+        row = [self._map(lambda bad, p: graph.pick(bad, even, graph.clip(p, ZERO, ONE)), faulty, p) for p in row]
         observed = chance.name in self._lowering.known
         heads = frozenset(() if observed else [chance.name])
         self._probabilities.append(_Probability(self._lowering.by_state(chance.name, row), heads, observed))
@@ -162,9 +152,7 @@ class _Elimination:
         involved = [each for each in self._probabilities if node in each.heads or node in each.factor.nodes]
         self._probabilities = [each for each in self._probabilities if each not in involved]
         weigh = partial(graph.apply, Op.WEIGH)
-        given_rest = self._map(
-            lambda *cells: graph.fold(Op.WEIGH, cells, ONE), *(each.factor for each in involved)
-        )
+        given_rest = self._map(lambda *cells: graph.fold(Op.WEIGH, cells, ONE), *(each.factor for each in involved))
         heads = frozenset().union(*(each.heads for each in involved)) - {node}
         observed = any(each.observed for each in involved)
         if heads or observed:
@@ -178,17 +166,14 @@ class _Elimination:
         graph, unstack = self._graph, partial(self._algebra.unstack, choice.name)
         when, rules = self._lowering.when(choice), permissions(self._lowering, choice)
         self._add_check(Part("when", choice.name), self._map(graph.missing, when))
-        self._add_check(
-            Part("dead end", choice.name), self._map(graph.pick, when, rules.dead_end, Factor.of(FALSE))
-        )
+        self._add_check(Part("dead end", choice.name), self._map(graph.pick, when, rules.dead_end, Factor.of(FALSE)))
         skip = [self._map(lambda cell: graph.pick(cell, FALSE, TRUE), when)] if choice.when else []
         usable = [self._map(graph.pick, when, each, Factor.of(FALSE)) for each in rules.usable] + skip
         possible = [when] * len(choice.options) + skip
 
         # All that it influences is gone by now, so no probability really varies with it.
         self._probabilities = [
-            _Probability(each.factor.at(choice.name, 0), each.heads, each.observed)
-            for each in self._probabilities
+            _Probability(each.factor.at(choice.name, 0), each.heads, each.observed) for each in self._probabilities
         ]
         utilities = self._take_utilities(choice.name)
         total = self._map(graph.add, *(factor for part, factor in utilities if not part.strict))

@@ -75,26 +75,18 @@ class Engine:
             found = np.flatnonzero(tests).tolist()
             found = [index for index in found if index < itemised.field_faults] or found[:1]
             values = self.values(stage, row.tolist(), new_words)
-            first_of_field = {
-                itemised.faults[index].field: itemised.faults[index] for index in reversed(found)
-            }
-            violations = [
-                Violation(field, fault.describe(values)) for field, fault in reversed(first_of_field.items())
-            ]
+            first_of_field = {itemised.faults[index].field: itemised.faults[index] for index in reversed(found)}
+            violations = [Violation(field, fault.describe(values)) for field, fault in reversed(first_of_field.items())]
             errors.append(
                 InputError(*violations or [Violation("inputs", "the expected value is too large to compute")])
             )
         return errors
 
-    def values(
-        self, stage: Stage, row: Sequence[float], new_words: Sequence[str]
-    ) -> Mapping[str, Value | None]:
+    def values(self, stage: Stage, row: Sequence[float], new_words: Sequence[str]) -> Mapping[str, Value | None]:
         fields = [*self.definition.inputs.values(), *(self.definition.nodes[name] for name in stage.observed)]
         return {
             # A bad integer must be shown as it came.
-            field.name: decode(
-                number, "number" if field.kind == "integer" else field.kind, self._word_list, new_words
-            )
+            field.name: decode(number, "number" if field.kind == "integer" else field.kind, self._word_list, new_words)
             for field, number in zip(fields, row, strict=True)
         }
 
@@ -104,9 +96,7 @@ class Engine:
         outputs = itemised.program.run(np.array([case.row], np.float64))[0, len(itemised.faults) :]
         by_option = outputs.reshape(len(names), len(stage.choice.options)).T.tolist()
         return {
-            option.name: {
-                name: value if value == value else None for name, value in zip(names, values, strict=True)
-            }
+            option.name: {name: value if value == value else None for name, value in zip(names, values, strict=True)}
             for option, values in zip(stage.choice.options, by_option, strict=True)
         }
 

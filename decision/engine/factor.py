@@ -46,9 +46,7 @@ class Factor:
         if node not in self.nodes:
             return self
         axis = self.nodes.index(node)
-        return Factor.trimmed(
-            self.nodes[:axis] + self.nodes[axis + 1 :], np.asarray(self.cells.take(state, axis))
-        )
+        return Factor.trimmed(self.nodes[:axis] + self.nodes[axis + 1 :], np.asarray(self.cells.take(state, axis)))
 
 
 class Algebra:

@@ -39,19 +39,13 @@ def history_faults(lowering: Lowering, observed: Sequence[str]) -> Iterator[Faul
         when, field = lowering.when(choice).ref, f"observed.{choice.name}"
         if index < lowering.due:
             skipped = graph.equal(lowering.known[choice.name], graph.word(SKIPPED), 0)
-            yield _plain(
-                graph.all([when, skipped]), field, f"observed needs the option taken at '{choice.name}'"
-            )
+            yield _plain(graph.all([when, skipped]), field, f"observed needs the option taken at '{choice.name}'")
             not_due = graph.negate(graph.any([when, skipped]))
-            yield _plain(
-                not_due, field, f"'{choice.name}' was skipped, so no option can have been taken there"
-            )
+            yield _plain(not_due, field, f"'{choice.name}' was skipped, so no option can have been taken there")
         yield _part_fault(definition, Part("when", choice.name), graph.missing(when))
 
 
-def due_faults(
-    lowering: Lowering, observed: Sequence[str], solution: Solution, rules: Permissions
-) -> Iterator[Fault]:
+def due_faults(lowering: Lowering, observed: Sequence[str], solution: Solution, rules: Permissions) -> Iterator[Fault]:
     """These count only where the decision is due."""
     definition, graph = lowering.definition, lowering.graph
     choice, so_far = definition.choices[lowering.due], definition.choices[: lowering.due + 1]
@@ -73,9 +67,7 @@ def due_faults(
     allowed = [each.ref for each in rules.allowed]
     for part, values in solution.parts.items():
         counts = [TRUE] * len(values) if part.strict else allowed
-        unknown = graph.any(
-            graph.all([a, graph.missing(value)]) for a, value in zip(counts, values, strict=True)
-        )
+        unknown = graph.any(graph.all([a, graph.missing(value)]) for a, value in zip(counts, values, strict=True))
         yield _part_fault(definition, part, unknown)
 
 

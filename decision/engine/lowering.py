@@ -66,9 +66,7 @@ class Lowering:
             return Factor.of(TRUE)
         return self.known_at(choice, choice.when, choice.place / "when", candidate=False)
 
-    def known_at(
-        self, choice: Choice, expression: Expression, place: Place | None, candidate: bool = True
-    ) -> Factor:
+    def known_at(self, choice: Choice, expression: Expression, place: Place | None, candidate: bool = True) -> Factor:
         """The expression as the one who makes this choice sees it.
 
         Where it hangs on something they cannot know, that is an error at `place`, or else unknown.
@@ -85,9 +83,7 @@ class Lowering:
         left_out = {node for each in choices[: self.due + 1] for node in each.observes}
         for node in factor.nodes:
             if node not in seen and place is not None:
-                raise place.error(
-                    f"this depends on '{node}', which is not known when '{choice.name}' is decided"
-                )
+                raise place.error(f"this depends on '{node}', which is not known when '{choice.name}' is decided")
             if node not in seen or node in left_out:
                 cases = self.algebra.unstack(node, factor)
                 factor = self.map(lambda *cells: cells[0] if len(set(cells)) == 1 else UNKNOWN, *cases)

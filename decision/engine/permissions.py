@@ -38,7 +38,5 @@ def permissions(lowering: Lowering, choice: Choice) -> Permissions:
     usable, none_allowed = list(allowed), none_of(allowed)
     if choice.fallback is not None:
         unforbidden = none_of([factor for rule, factor in removals[choice.fallback] if not rule.requires])
-        usable[choice.fallback] = lowering.map(
-            graph.pick, none_allowed, unforbidden, allowed[choice.fallback]
-        )
+        usable[choice.fallback] = lowering.map(graph.pick, none_allowed, unforbidden, allowed[choice.fallback])
     return Permissions(removals, allowed, usable, none_allowed, none_of(usable))

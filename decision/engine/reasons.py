@@ -18,8 +18,4 @@ def reasons(decision: Recommendation) -> list[Reason]:
     numbers, layout = decision.numbers, decision.layout
     kinder = [option for option in layout.options if numbers[option.adverse] == 0]
     broken = {rule for option in kinder for rule, slot in option.rules.items() if numbers[slot] == 1}
-    return [
-        Reason(name, rule.reason or name, rule.source)
-        for name, rule in layout.rules.items()
-        if name in broken
-    ]
+    return [Reason(name, rule.reason or name, rule.source) for name, rule in layout.rules.items() if name in broken]

@@ -28,9 +28,7 @@ class Itemised:
 
 
 class Stage:
-    def __init__(
-        self, definition: Definition, words: dict[str, int], observed: Sequence[str], due: int
-    ) -> None:
+    def __init__(self, definition: Definition, words: dict[str, int], observed: Sequence[str], due: int) -> None:
         self.definition, self.observed, self.due = definition, observed, due
         self.choice = definition.choices[due]
         self._words = words
@@ -62,9 +60,7 @@ class _Circuit:
             self.field_faults = len(self.faults)
             self.faults += history_faults(lowering, stage.observed)
         if self._choice is stage.definition.choices[-1]:
-            self.faults.append(
-                Fault(graph.negate(self._due), "observed", lambda row: "no decision is left to take")
-            )
+            self.faults.append(Fault(graph.negate(self._due), "observed", lambda row: "no decision is left to take"))
         for fault in due_faults(lowering, stage.observed, self.solution, self._rules):
             self.faults.append(Fault(graph.all([self._due, fault.test]), fault.field, fault.describe))
 
@@ -74,9 +70,7 @@ class _Circuit:
         best = best_option(graph, values, [each.ref for each in self._rules.usable])
         failed = graph.first([fault.test for fault in self.faults], [TRUE] * len(self.faults) + [FALSE])
         chosen = graph.first(best, [graph.constant(index) for index in range(len(values))])
-        chosen = graph.pick(
-            failed, graph.constant(FAILED), graph.pick(self._due, chosen, graph.constant(NOT_DUE))
-        )
+        chosen = graph.pick(failed, graph.constant(FAILED), graph.pick(self._due, chosen, graph.constant(NOT_DUE)))
         header = [chosen, graph.first(best, values), self._rules.none_allowed.ref, self.solution.evidence]
         slots: dict[Ref, int] = {}
 
@@ -88,13 +82,8 @@ class _Circuit:
             place = choice.place / "options" / option.family
             with blaming(option.name, place):
                 adverse = graph.coalesce(self._for_option(index, option.adverse, place / "adverse"), TRUE)
-                terms = {
-                    name: self._for_option(index, term, place / name) for name, term in option.terms.items()
-                }
-                scores = {
-                    name: self._for_option(index, score.expression)
-                    for name, score in definition.scores.items()
-                }
+                terms = {name: self._for_option(index, term, place / name) for name, term in option.terms.items()}
+                scores = {name: self._for_option(index, score.expression) for name, score in definition.scores.items()}
             options.append(
                 OptionLayout(
                     name=option.name,

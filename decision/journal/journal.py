@@ -32,6 +32,10 @@ def _record(row: Sequence[Any]) -> Record:
 class Journal:
     """For one thread at a time."""
 
+    _writer: str
+    _commits: int
+    _chain: bytes
+
     def __init__(self, path: Path, create: bool = True) -> None:
         self._store = SQLite(path, create)
         self.transaction, self.close = self._store.transaction, self._store.close
@@ -41,15 +45,11 @@ class Journal:
         digests = {name: _digest(text) for name, text in bundle.files.items()}
         manifest = json.dumps({"files": digests, "parameters": dict(bundle.parameters)})
         with self.transaction():
-            self._insert(
-                "files", [(digests[name], text) for name, text in bundle.files.items()], unless_there=True
-            )
+            self._insert("files", [(digests[name], text) for name, text in bundle.files.items()], unless_there=True)
             self._insert("versions", [(version, policy, now(), manifest)], unless_there=True)
 
     def bundle(self, version: str) -> Bundle:
-        [(policy, text)] = self._store.execute(
-            "SELECT policy, manifest FROM versions WHERE version = ?", [version]
-        )
+        [(policy, text)] = self._store.execute("SELECT policy, manifest FROM versions WHERE version = ?", [version])
         manifest = json.loads(text)
         contents = dict(
             self._select("SELECT digest, content FROM files WHERE digest", list(manifest["files"].values()))
@@ -78,9 +78,7 @@ class Journal:
         try:
             with self.transaction():
                 self._insert("commits", [(self._writer, number, len(records), link)])
-                self._insert(
-                    "decisions", [(*each.envelope, self._writer, number, *each[1:]) for each in records]
-                )
+                self._insert("decisions", [(*each.envelope, self._writer, number, *each[1:]) for each in records])
         except BaseException:
             self._start_chain()  # a commit that reports failure may still have reached the disk
             raise
@@ -91,9 +89,7 @@ class Journal:
         return {record.envelope.id: record for record in records}
 
     def by_request(self, keys: Sequence[bytes]) -> dict[bytes | None, Record]:
-        records = map(
-            _record, self._select(f"SELECT {_RECORD_COLUMNS} FROM decisions WHERE request_key", keys)
-        )
+        records = map(_record, self._select(f"SELECT {_RECORD_COLUMNS} FROM decisions WHERE request_key", keys))
         return {record.request_key: record for record in records}
 
     def decisions_of(self, policy: str) -> Iterator[Record]:
@@ -122,9 +118,7 @@ class Journal:
             some = rows[first : first + _ROWS_PER_STATEMENT]
             values = ", ".join([f"({', '.join('?' * len(some[0]))})"] * len(some))
             conflict = " ON CONFLICT DO NOTHING" if unless_there else ""
-            self._store.execute(
-                f"INSERT INTO {table} VALUES {values}{conflict}", list(chain.from_iterable(some))
-            )
+            self._store.execute(f"INSERT INTO {table} VALUES {values}{conflict}", list(chain.from_iterable(some)))
 
     def _select(self, query: str, keys: Sequence[Any]) -> Iterator[Any]:
         """`query` ends with the column that must be among the keys."""

@@ -34,9 +34,7 @@ class SQLite:
                 address, _BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
             )
         except (OSError, sqlite3.Error) as error:
-            raise JournalError(
-                f"cannot open the journal {path}: {getattr(error, 'strerror', error)}"
-            ) from None
+            raise JournalError(f"cannot open the journal {path}: {getattr(error, 'strerror', error)}") from None
         try:
             self._prepare(create)
         except JournalError:

@@ -30,7 +30,7 @@ class Model(Record, frozen=True, kw_only=True):
     slope: float = 1.0
     shift: float = 0.0
     reference: Distribution | None = None
-    training: dict[str, Any] = {}
+    training: dict[str, Any] = msgspec.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.predictor.check(self.features)

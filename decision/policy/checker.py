@@ -28,9 +28,7 @@ def check_policy(bundle: Bundle) -> Definition:
     names = Namespace(spec, root, bundle)
     chance = {name: _chance(name, spec, root / "chance" / name, names) for name in spec.chance}
     rules = _rules(spec, root, names)
-    choices = tuple(
-        _choice(name, spec, root / "decisions" / name, names, rules[name]) for name in spec.decisions
-    )
+    choices = tuple(_choice(name, spec, root / "decisions" / name, names, rules[name]) for name in spec.decisions)
     _check_outcomes(spec, root)
     return Definition(
         spec=spec,
@@ -60,9 +58,7 @@ def _chance(name: str, policy: PolicySpec, place: Place, names: Namespace) -> Ch
             raise at.error(f"a list of {states} probabilities is needed here, one for each state of '{name}'")
         plain = state == 0 and all(isinstance(entry, int | float) for entry in row)
         if plain and (min(row) < 0 or abs(sum(row) - 1) > SUM_TOLERANCE):
-            raise at.error(
-                f"the probabilities of '{name}' must be in 0..1 and sum to 1; these sum to {sum(row):.12g}"
-            )
+            raise at.error(f"the probabilities of '{name}' must be in 0..1 and sum to 1; these sum to {sum(row):.12g}")
         return names.amount(row[state], at / state, "a probability")
 
     columns = [names.table(spec.given, spec.table, place, partial(cell, state)) for state in range(states)]
@@ -86,14 +82,10 @@ def _choice(name: str, policy: PolicySpec, place: Place, names: Namespace, rules
     for option in options:
         for key, term in option.terms.items():
             if is_text.setdefault(key, term.type.kind == "category") != (term.type.kind == "category"):
-                raise (place / "options" / option.family / key).error(
-                    f"'{key}' is text for some options only"
-                )
+                raise (place / "options" / option.family / key).error(f"'{key}' is text for some options only")
     for index, node in enumerate(spec.observes):
         if node not in policy.chance:
-            raise (place / "observes" / index).error(
-                f"'{node}' is no chance node{suggest(node, policy.chance)}"
-            )
+            raise (place / "observes" / index).error(f"'{node}' is no chance node{suggest(node, policy.chance)}")
     fallback = None
     if spec.fallback is not None:
         listed = [option.name for option in options]
@@ -129,9 +121,7 @@ def _rules(policy: PolicySpec, root: Place, names: Namespace) -> dict[str, list[
         }
         bound = [decision for decision in matches if any(matches[decision])]
         for decision in bound:
-            when = names.expression(
-                spec.when, place / "when", condition, names.candidate_lookup(decision, bound)
-            )
+            when = names.expression(spec.when, place / "when", condition, names.candidate_lookup(decision, bound))
             never = literal(False)
             # An unknown requirement removes even the options that it names.
             if_unknown = applied(BOOLEAN, Graph.branch, when, never, never)
@@ -139,9 +129,7 @@ def _rules(policy: PolicySpec, root: Place, names: Namespace) -> dict[str, list[
             branches = [named if match else other for match in matches[decision]]
             skipped = [] if policy.decisions[decision].when is None else [never]
             removes = by_state(BOOLEAN, decision, branches + skipped)
-            by_decision[decision].append(
-                Rule(name, removes, bool(spec.require), spec.reason, spec.source, place)
-            )
+            by_decision[decision].append(Rule(name, removes, bool(spec.require), spec.reason, spec.source, place))
     return by_decision
 
 

@@ -1,6 +1,5 @@
 """What a policy declares before any expression is read: inputs, states and options."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -42,9 +41,7 @@ def input_field(name: str, spec: InputSpec, place: Place) -> Field:
 
 def chance_field(name: str, spec: ChanceSpec, place: Place) -> Field:
     has_table = spec.states is not None and spec.table is not None
-    if (spec.probability is None) != has_table or (
-        not has_table and (spec.states or spec.table or spec.given)
-    ):
+    if (spec.probability is None) != has_table or (not has_table and (spec.states or spec.table or spec.given)):
         raise place.key_error("a chance node has either `probability`, or `states` and `table`")
     if spec.states is None:
         return Field(name, "boolean")

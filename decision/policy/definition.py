@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from decision.models.model import Model
 from decision.policy.bundle import Bundle
 from decision.policy.document import Place
-from decision.policy.expression import Expression, Value
+from decision.policy.expression import Expression
 from decision.policy.fields import Field
 from decision.policy.schema import PolicySpec
 

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import pydantic
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
-from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from decision.errors import PolicyError, Position, shown
 
@@ -51,9 +51,7 @@ class Document:
         try:
             root = YAML(typ="safe", pure=True).compose(text)
         except MarkedYAMLError as error:
-            raise PolicyError(
-                _yaml_cause(error), self._at(error.problem_mark or error.context_mark)
-            ) from None
+            raise PolicyError(_yaml_cause(error), self._at(error.problem_mark or error.context_mark)) from None
         except (YAMLError, RecursionError) as error:
             raise PolicyError(f"not valid YAML: {str(error).splitlines()[0]}", start) from None
         if not isinstance(root, MappingNode):
@@ -70,7 +68,7 @@ class Document:
         while path not in self.values:
             path, offset = path[:-1], 0
         node = self.values[path]
-        if not isinstance(node.value, str) or not node.value.strip():
+        if not isinstance(node, ScalarNode) or not node.value.strip():
             return self._at(node.start_mark)
         # Quotes and folding change only white space, so count the other characters up to the offset.
         start = node.start_mark.index + (node.style in ("'", '"'))
@@ -78,9 +76,7 @@ class Document:
             start = self._text.index("\n", start)
         marks = [mark.start() for mark in re.compile(r"\S").finditer(self._text, start, node.end_mark.index)]
         index = marks[min(len(re.findall(r"\S", node.value[:offset])), len(marks) - 1)]
-        return Position(
-            self._file, self._text.count("\n", 0, index) + 1, index - self._text.rfind("\n", 0, index)
-        )
+        return Position(self._file, self._text.count("\n", 0, index) + 1, index - self._text.rfind("\n", 0, index))
 
     def key_position(self, path: Path) -> Position:
         return self._at(self._keys[path].start_mark) if path in self._keys else self.position(path)
@@ -91,9 +87,7 @@ class Document:
     def _plain(self, node: Node, path: Path) -> Any:
         self.values[path] = node
         if len(self.values) > MOST_ENTRIES or len(path) > MOST_DEPTH:
-            cause = (
-                f"a policy may hold {MOST_ENTRIES:,} entries, {MOST_DEPTH} deep, with its aliases expanded"
-            )
+            cause = f"a policy may hold {MOST_ENTRIES:,} entries, {MOST_DEPTH} deep, with its aliases expanded"
             raise PolicyError(cause, self._at(node.start_mark))
         if isinstance(node, SequenceNode):
             return [self._plain(item, (*path, index)) for index, item in enumerate(node.value)]
@@ -130,7 +124,7 @@ class Document:
         place = Place(self, tuple(step for step in error["loc"] if step != "[key]"))
         where = ".".join(map(str, place.path))
         if error["type"] == "unknown_key":
-            return (place / error["ctx"]["key"]).key_error(error["ctx"]["cause"])
+            return (Place(self, (*place.path, error["ctx"]["key"]))).key_error(error["ctx"]["cause"])
         if error["type"] == "missing":
             parent = ".".join(map(str, place.path[:-1])) or "the policy"
             return Place(self, place.path[:-1]).key_error(f"{parent} needs `{place.path[-1]}`")

@@ -90,7 +90,5 @@ def numeric(expression: Expression) -> Expression:
 
 def condition(expression: Expression) -> Expression:
     if expression.type.kind != "boolean":
-        raise ExpressionError(
-            f"true or false is needed here, not {expression.type}: compare it with something"
-        )
+        raise ExpressionError(f"true or false is needed here, not {expression.type}: compare it with something")
     return expression

@@ -34,9 +34,7 @@ def _ceil(graph: Graph, x: Ref) -> Ref:
 def _round(graph: Graph, x: Ref, digits: Ref = ZERO) -> Ref:
     """Halves go away from zero, as money is rounded."""
     scale = graph.apply(Op.POWER, graph.constant(10), digits)
-    size = graph.divide(
-        floor(graph, graph.add(graph.multiply(graph.abs(x), scale), graph.constant(0.5))), scale
-    )
+    size = graph.divide(floor(graph, graph.add(graph.multiply(graph.abs(x), scale), graph.constant(0.5))), scale)
     return graph.pick(graph.less(x, ZERO, 0), graph.subtract(ZERO, size), size)
 
 
@@ -70,9 +68,7 @@ def _basel_capital(graph: Graph, pd: Ref, lgd: Ref, asset_class: Ref | None = No
         correlation = graph.pick(graph.missing(asset_class), UNKNOWN, correlation)
     shock = graph.multiply(_sqrt(graph, correlation), graph.apply(Op.NORMAL_QUANTILE, graph.constant(0.999)))
     stressed = graph.add(graph.apply(Op.NORMAL_QUANTILE, pd), shock)
-    stressed = graph.apply(
-        Op.NORMAL_CDF, graph.divide(stressed, _sqrt(graph, graph.subtract(ONE, correlation)))
-    )
+    stressed = graph.apply(Op.NORMAL_CDF, graph.divide(stressed, _sqrt(graph, graph.subtract(ONE, correlation))))
     certain = graph.any([graph.equal(pd, ZERO), graph.equal(pd, ONE)])  # no loss is unexpected then
     return graph.multiply(lgd, graph.pick(certain, ZERO, graph.subtract(stressed, pd)))
 

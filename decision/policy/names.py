@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from decision.circuit.graph import TRUE, Graph, Ref
+from decision.circuit.graph import Graph, Ref
 from decision.errors import DecisionError, suggest
 from decision.models.features import TRUTH_WORDS, Feature
 from decision.models.model import Model, parse_model
@@ -19,7 +19,6 @@ from decision.policy.expression import (
     Expression,
     ExpressionError,
     Type,
-    Value,
     applied,
     by_state,
     common_type,
@@ -30,7 +29,7 @@ from decision.policy.expression import (
 )
 from decision.policy.fields import Field
 from decision.policy.parser import Lookup, Meaning, parse
-from decision.policy.schema import ACTIONS, CHANNELS, ChanceSpec, PolicySpec, as_text
+from decision.policy.schema import ACTIONS, CHANNELS, PolicySpec, as_text
 
 _SECTIONS = ("inputs", "parameters", "models", "values", "chance", "decisions", "utilities")
 _RESERVED = ("option", "true", "false")
@@ -44,12 +43,8 @@ class Namespace:
         self._meanings: dict[str, Meaning] = {}
         self._unfinished: list[str] = []
         self.options = {name: expand_options(spec, name, root) for name in spec.decisions}
-        self.inputs = {
-            name: input_field(name, each, root / "inputs" / name) for name, each in spec.inputs.items()
-        }
-        self.nodes = {
-            name: chance_field(name, each, root / "chance" / name) for name, each in spec.chance.items()
-        }
+        self.inputs = {name: input_field(name, each, root / "inputs" / name) for name, each in spec.inputs.items()}
+        self.nodes = {name: chance_field(name, each, root / "chance" / name) for name, each in spec.chance.items()}
         for name, drafts in self.options.items():
             skippable = [] if spec.decisions[name].when is None else [SKIPPED]
             self.nodes[name] = Field(name, "category", (*(draft.name for draft in drafts), *skippable))
@@ -59,9 +54,7 @@ class Namespace:
         for name in self._section:
             self.lookup(name, None)
 
-    def expression(
-        self, text: object, place: Place, check: Check, lookup: Lookup | None = None
-    ) -> Expression:
+    def expression(self, text: object, place: Place, check: Check, lookup: Lookup | None = None) -> Expression:
         text = as_text(text)
         if not isinstance(text, str):
             raise place.error("an expression is needed here")
@@ -82,16 +75,12 @@ class Namespace:
 
         return self.expression(cell, place, check)
 
-    def table(
-        self, given: list[str], rows: Any, place: Place, cell: Callable[[Any, Place], Expression]
-    ) -> Expression:
+    def table(self, given: list[str], rows: Any, place: Place, cell: Callable[[Any, Place], Expression]) -> Expression:
         """The cell that belongs to the states of the nodes in `given`. `place` holds both."""
         for index, node in enumerate(given):
             if node not in self.nodes or node in given[:index]:
                 cause = f"'{node}' is no chance node or decision{suggest(node, self.nodes)}"
-                raise (place / "given" / index).error(
-                    f"'{node}' appears twice" if node in self.nodes else cause
-                )
+                raise (place / "given" / index).error(f"'{node}' appears twice" if node in self.nodes else cause)
         return self._nested(given, rows, place / "table", cell)
 
     def lookup(self, name: str, attribute: str | None) -> Meaning:
@@ -200,10 +189,8 @@ class Namespace:
     def _parameter(self, name: str, place: Place) -> Meaning:
         declared = self._spec.parameters[name]
         value = self._bundle.parameters.get(name, declared)
-        items = value if isinstance(value, list) else [value]
-        if not all(
-            isinstance(item, str) or (isinstance(item, int | float) and abs(item) < 1e300) for item in items
-        ):
+        items: list[Any] = value if isinstance(value, list) else [value]
+        if not all(isinstance(item, str) or (isinstance(item, int | float) and abs(item) < 1e300) for item in items):
             raise place.error("a parameter is a finite number, true or false, a word, or a list of these")
         meanings = [literal(item) for item in items]
         return meanings if isinstance(value, list) else meanings[0]
@@ -242,9 +229,7 @@ class Namespace:
         for key in keys:
             if key not in rows:
                 raise place.key_error(f"the table has no row for {given[0]} = {key}")
-        return by_state(
-            NUMBER, given[0], [self._nested(given[1:], rows[key], place / key, cell) for key in keys]
-        )
+        return by_state(NUMBER, given[0], [self._nested(given[1:], rows[key], place / key, cell) for key in keys])
 
     def _score(self, name: str, place: Place) -> Expression:
         spec = self._spec.models[name]
@@ -254,9 +239,7 @@ class Namespace:
             raise (place / "file").error(str(error)) from None
         names = [feature.name for feature in model.features]
         for unused in spec.with_.keys() - names:
-            raise (place / "with" / unused).key_error(
-                f"the model has no feature '{unused}'{suggest(unused, names)}"
-            )
+            raise (place / "with" / unused).key_error(f"the model has no feature '{unused}'{suggest(unused, names)}")
         features = tuple(self._feature(name, feature, place) for feature in model.features)
         self.scores[name] = Score(model, features, _scored(model, features))
         return self.scores[name].expression
@@ -289,14 +272,10 @@ def _fit_feature(feature: Feature, expression: Expression) -> Expression:
     if feature.type == "category" and kind == "category":
         if words and not set(words) & set(feature.levels):
             known = ", ".join(feature.levels[:8])
-            raise ExpressionError(
-                f"the model knows none of the values of '{feature.name}'; it knows: {known}"
-            )
+            raise ExpressionError(f"the model knows none of the values of '{feature.name}'; it knows: {known}")
         return applied(INTEGER, feature.level_of, expression)
     if feature.type == "boolean" and words and all(word.casefold() in TRUTH_WORDS for word in words):
         return applied(BOOLEAN, partial(feature.truth_of, words=words), expression)
     if "category" in (feature.type, kind):
-        raise ExpressionError(
-            f"the model's feature '{feature.name}' is {Type(feature.type)}, not {expression.type}"
-        )
+        raise ExpressionError(f"the model's feature '{feature.name}' is {Type(feature.type)}, not {expression.type}")
     return expression

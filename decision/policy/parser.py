@@ -61,9 +61,9 @@ def parse(text: str, place: Place, lookup: Lookup, check: Callable[[Expression],
         check(expression)
     except SyntaxError as error:
         hint = "; use == to compare" if re.search(r"[^=!<>]=[^=]", line) else ""
-        raise place.error(
-            f"{error.msg} in '{line[:80]}'{hint}", indent + (error.offset or len(line)) - 1
-        ) from None
+        if "never closed" in error.msg:
+            hint = "; inside {...}, quote any text that holds a comma"
+        raise place.error(f"{error.msg} in '{line[:80]}'{hint}", indent + (error.offset or len(line)) - 1) from None
     except ExpressionError as error:
         raise place.error(str(error)) from None
     except (RecursionError, MemoryError):

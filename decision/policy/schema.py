@@ -107,9 +107,7 @@ class DecisionSpec(Section):
             return options
         for index, action in enumerate(options):
             if action not in ACTIONS or action in options[:index]:
-                fault = (
-                    "appears twice" if action in ACTIONS else f"is no action{suggest(str(action), ACTIONS)}"
-                )
+                fault = "appears twice" if action in ACTIONS else f"is no action{suggest(str(action), ACTIONS)}"
                 context = {"key": index, "cause": f"'{action}' {fault}"}
                 raise PydanticCustomError("unknown_key", "{cause}", context)
         return {action: {"action": action} for action in options}

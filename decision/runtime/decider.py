@@ -84,8 +84,7 @@ class Decider:
         journal = self.archive.journal
         keys = [request.key() for request in requests]
         earlier = {
-            key: self.archive.unpack(record)
-            for key, record in journal.by_request([key for key in keys if key]).items()
+            key: self.archive.unpack(record) for key, record in journal.by_request([key for key in keys if key]).items()
         }
         answers = self._evaluate(
             {index: request for index, request in enumerate(requests) if keys[index] not in earlier}

@@ -62,18 +62,13 @@ def _rules(decision: Decision) -> list[Sheet]:
         for name, rule in decision.layout.rules.items()
         if (removed := [each.option for each in decision.alternatives if name in each.rules])
     ]
-    return (
-        [Sheet("Rules that removed options", [], ["Rule", "Removed", "Why", "Source"], rows, 4)]
-        if rows
-        else []
-    )
+    return [Sheet("Rules that removed options", [], ["Rule", "Removed", "Why", "Source"], rows, 4)] if rows else []
 
 
 def _plan(decision: Decision) -> list[Sheet]:
     rows = [
         [
-            _pairs({name: state for name, state in step.observed.items() if name != decision.stage})
-            or "always",
+            _pairs({name: state for name, state in step.observed.items() if name != decision.stage}) or "always",
             step.option,
             f"{step.probability:.1%}",
             figure(step.expected_value),

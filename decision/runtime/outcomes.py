@@ -21,9 +21,7 @@ class Report(NamedTuple):
 
 def in_force(history: Iterable[Outcome]) -> dict[str, Outcome]:
     """For each name, the value observed last. Of two observed at one time, the one that arrived last."""
-    return {
-        outcome.name: outcome for outcome in sorted(history, key=lambda each: (each.observed_at, each.number))
-    }
+    return {outcome.name: outcome for outcome in sorted(history, key=lambda each: (each.observed_at, each.number))}
 
 
 def record_outcomes(decider: Decider, reports: Sequence[Report]) -> list[int | DecisionError]:
@@ -40,9 +38,7 @@ def record_outcomes(decider: Decider, reports: Sequence[Report]) -> list[int | D
             try:
                 if report.decision_id not in versions:
                     raise no_such_decision(report.decision_id)
-                fresh = _news(
-                    report, declared[versions[report.decision_id]], histories[report.decision_id], time
-                )
+                fresh = _news(report, declared[versions[report.decision_id]], histories[report.decision_id], time)
             except DecisionError as error:
                 results.append(error)
             else:
@@ -61,9 +57,7 @@ def _declared(decider: Decider, policy: str, version: str) -> dict[str, OutcomeS
     ).definition.spec.outcomes
 
 
-def _news(
-    report: Report, declared: dict[str, OutcomeSpec], history: list[Outcome], time: int
-) -> list[Outcome]:
+def _news(report: Report, declared: dict[str, OutcomeSpec], history: list[Outcome], time: int) -> list[Outcome]:
     if not report.values:
         raise InputError.on("values", "values is empty")
     fresh: list[Outcome] = []

@@ -50,18 +50,14 @@ class Policy:
         self.name = self.definition.spec.policy
         self.version = self.definition.version
 
-    def decide(
-        self, inputs: Mapping[str, Any] | None = None, observed: Mapping[str, Any] | None = None
-    ) -> Decision:
+    def decide(self, inputs: Mapping[str, Any] | None = None, observed: Mapping[str, Any] | None = None) -> Decision:
         case = self.engine.encoder.encode(inputs or {}, observed)
         (result,) = self.engine.run([case])
         if isinstance(result, InputError):
             raise result
         return Decision(self.engine, result[0], case, result[1])
 
-    def decide_table(
-        self, frame: Any, observed: Sequence[str] = (), threads: int | None = None
-    ) -> "pl.DataFrame":
+    def decide_table(self, frame: Any, observed: Sequence[str] = (), threads: int | None = None) -> "pl.DataFrame":
         """Decide each row of a Polars, Arrow or pandas table. `observed` names columns that hold nodes."""
         from decision.runtime.table import decide_table  # Polars is slow to import, and a server needs none
 

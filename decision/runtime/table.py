@@ -21,17 +21,14 @@ def decide_table(engine: Engine, frame: Any, observed: Sequence[str], threads: i
     definition, nodes = engine.definition, tuple(sorted(observed))
     for name in set(nodes) - definition.nodes.keys():
         raise InputError.on("observed", f"unknown node '{name}'{suggest(name, definition.nodes)}")
-    block = _Block(
-        engine, Table.of(frame), [*definition.inputs.values(), *(definition.nodes[name] for name in nodes)]
-    )
-    rows, matrix, parts = np.arange(len(block.matrix)), block.matrix, []
+    block = _Block(engine, Table.of(frame), [*definition.inputs.values(), *(definition.nodes[name] for name in nodes)])
+    rows, matrix = np.arange(len(block.matrix)), block.matrix
+    parts: list[tuple[Any, pl.DataFrame]] = []
     for stage in engine.stages(nodes):
         outputs = stage.program.run(matrix, "F", threads)
         if not parts:
             outputs[list(block.errors), CHOICE] = FAILED
-        failed = [
-            index for index in np.flatnonzero(outputs[:, CHOICE] == FAILED) if rows[index] not in block.errors
-        ]
+        failed = [index for index in np.flatnonzero(outputs[:, CHOICE] == FAILED) if rows[index] not in block.errors]
         if failed:
             errors = engine.diagnose(stage, matrix[failed], list(block.new_words))
             block.errors |= dict(zip(rows[failed].tolist(), map(str, errors), strict=True))
@@ -77,9 +74,7 @@ class _Block:
 
     def decode(self, values: pl.Series, kind: Kind) -> pl.Series:
         if kind != "category":
-            return values.cast(
-                {"number": pl.Float64, "integer": pl.Int64, "boolean": pl.Boolean}[kind], strict=False
-            )
+            return values.cast({"number": pl.Float64, "integer": pl.Int64, "boolean": pl.Boolean}[kind], strict=False)
         words = {code: word for word, code in (self._words | self.new_words).items()}
         return values.cast(pl.Int64).replace_strict(words, return_dtype=pl.String)
 

@@ -52,13 +52,9 @@ class Client:
             ).results
         ]
 
-    def record_outcome(
-        self, decision_id: str, values: Mapping[str, Any], observed_at: datetime | None = None
-    ) -> int:
+    def record_outcome(self, decision_id: str, values: Mapping[str, Any], observed_at: datetime | None = None) -> int:
         """Returns how many of the values were new."""
-        (result,) = self.record_outcomes(
-            [{"decision_id": decision_id, "values": values, "observed_at": observed_at}]
-        )
+        (result,) = self.record_outcomes([{"decision_id": decision_id, "values": values, "observed_at": observed_at}])
         if isinstance(result, DecisionError):
             raise result
         return result
@@ -79,9 +75,7 @@ class Client:
         return Reply(self._call(self._stub.GetDecision, pb.GetDecisionRequest(id=decision_id)).decision)
 
     def list_policies(self) -> list[Reply]:
-        return [
-            Reply(policy) for policy in self._call(self._stub.ListPolicies, pb.ListPoliciesRequest()).policies
-        ]
+        return [Reply(policy) for policy in self._call(self._stub.ListPolicies, pb.ListPoliciesRequest()).policies]
 
     def close(self) -> None:
         self._channel.close()
@@ -140,6 +134,4 @@ def _fill(struct: Struct, values: Mapping[str, Any], group: str) -> None:
         elif isinstance(value, Real | Decimal):
             struct[name] = float(value)
         else:
-            raise InputError.on(
-                f"{group}.{name}", f"{name} must be a number, text, true or false, not {shown(value)}"
-            )
+            raise InputError.on(f"{group}.{name}", f"{name} must be a number, text, true or false, not {shown(value)}")

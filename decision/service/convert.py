@@ -30,9 +30,7 @@ def to_request(message: pb.DecideRequest) -> Request:
 
 
 def to_report(message: pb.Outcome) -> Report:
-    observed_at = (
-        _microseconds(message.observed_at, "observed_at") if message.HasField("observed_at") else None
-    )
+    observed_at = _microseconds(message.observed_at, "observed_at") if message.HasField("observed_at") else None
     return Report(message.decision_id, to_dict(message.values), observed_at)
 
 
@@ -119,7 +117,7 @@ def describe(policy: Policy) -> pb.Policy:
         for name, field in definition.inputs.items()
     ]
     options = [
-        pb.Option(name=option.name, action=option.action, channel=option.channel, stage=choice.name)
+        pb.Option(name=option.name, action=option.action, channel=option.channel or "", stage=choice.name)
         for choice in definition.choices
         for option in choice.options
     ]

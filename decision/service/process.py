@@ -17,7 +17,18 @@ class Running(NamedTuple):
 
 @contextmanager
 def running_server(policies: Sequence[Path], store: Path, listen: str = "127.0.0.1:0") -> Iterator[Running]:
-    command = [sys.executable, "-P", "-m", "decision", "serve", *policies, "--store", store, "--listen", listen]
+    command = [
+        sys.executable,
+        "-P",
+        "-m",
+        "decision",
+        "serve",
+        *policies,
+        "--store",
+        store,
+        "--listen",
+        listen,
+    ]
     with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True) as process:
         try:
             assert process.stdout is not None

@@ -30,9 +30,7 @@ class Reply:
         return isinstance(other, Reply) and self.message == other.message
 
     def __repr__(self) -> str:
-        fields = ", ".join(
-            f"{field.name}={getattr(self, field.name)!r}" for field, _ in self.message.ListFields()
-        )
+        fields = ", ".join(f"{field.name}={getattr(self, field.name)!r}" for field, _ in self.message.ListFields())
         return f"{self.message.DESCRIPTOR.name}({fields})"
 
 

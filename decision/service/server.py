@@ -38,20 +38,16 @@ def serve(policies: Sequence[Policy], listen: str, store: Path, on_ready: Callab
     uvloop.run(_serve(policies, listen, store, on_ready))
 
 
-async def _serve(
-    policies: Sequence[Policy], listen: str, store: Path, on_ready: Callable[[str], None]
-) -> None:
+async def _serve(policies: Sequence[Policy], listen: str, store: Path, on_ready: Callable[[str], None]) -> None:
     server = grpc.aio.server(options=_OPTIONS)
     address = _bind(server, listen)
     with closing(Journal(store)) as journal:
         worker = Worker(Decider(policies, journal))
         _add_api(server, Api(worker))
-        checks = health.aio.HealthServicer()  # type: ignore[attr-defined]
+        checks = health.aio.HealthServicer()
         health_pb2_grpc.add_HealthServicer_to_server(checks, server)
         await checks.set(_SERVICE.full_name, health_pb2.HealthCheckResponse.SERVING)
-        reflection.enable_server_reflection(
-            [_SERVICE.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME], server
-        )
+        reflection.enable_server_reflection([_SERVICE.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
         stop = asyncio.Event()
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
@@ -101,6 +97,6 @@ def _with_status(method: Callable[[Any], Awaitable[Any]]) -> Callable[[Any, Any]
             return await method(request)
         except Exception as error:
             failure = status.to_status(error)
-        await context.abort_with_status(failure)
+        return await context.abort_with_status(failure)
 
     return handle

@@ -1,9 +1,9 @@
 """The one place that maps errors to status codes, and back."""
 
 import logging
+from typing import Any
 
 import grpc
-from google.protobuf.any_pb2 import Any
 from google.rpc import error_details_pb2, status_pb2
 from grpc_status import rpc_status
 
@@ -19,7 +19,7 @@ from decision.errors import (
 from decision.v1 import decision_pb2 as pb
 
 _log = logging.getLogger("decision.service")
-_CODES: dict[type[DecisionError], grpc.StatusCode] = {
+_CODES: dict[type[Any], grpc.StatusCode] = {
     InputError: grpc.StatusCode.INVALID_ARGUMENT,
     NotFoundError: grpc.StatusCode.NOT_FOUND,
     ConflictError: grpc.StatusCode.ALREADY_EXISTS,
@@ -35,19 +35,13 @@ def to_message(error: BaseException) -> pb.Error:
         return pb.Error(
             code=_CODES[type(error)].value[0],
             message=str(error),
-            field_violations=[
-                pb.FieldViolation(field=each.field, description=each.description) for each in violations
-            ],
+            field_violations=[pb.FieldViolation(field=each.field, description=each.description) for each in violations],
         )
     if isinstance(error, JournalError):
         _log.error("%s", error)
-        return pb.Error(
-            code=grpc.StatusCode.UNAVAILABLE.value[0], message="the journal is unavailable; try again"
-        )
+        return pb.Error(code=grpc.StatusCode.UNAVAILABLE.value[0], message="the journal is unavailable; try again")
     _log.error("internal error", exc_info=error)
-    return pb.Error(
-        code=grpc.StatusCode.INTERNAL.value[0], message="internal error; the server's log has the cause"
-    )
+    return pb.Error(code=grpc.StatusCode.INTERNAL.value[0], message="internal error; the server's log has the cause")
 
 
 def to_status(error: BaseException) -> grpc.Status:
@@ -58,8 +52,7 @@ def to_status(error: BaseException) -> grpc.Status:
         if bad_request.ByteSize() + each.ByteSize() < _MOST_DETAIL_BYTES:
             bad_request.field_violations.add(field=each.field, description=each.description)
     if bad_request.field_violations:
-        detail: Any = status.details.add()
-        detail.Pack(bad_request)
+        status.details.add().Pack(bad_request)
     return rpc_status.to_status(status)
 
 
@@ -73,7 +66,7 @@ def from_message(message: pb.Error) -> DecisionError:
 
 
 def from_call(call: grpc.RpcError) -> DecisionError:
-    message = pb.Error(code=call.code().value[0], message=call.details())
+    message = pb.Error(code=call.code().value[0], message=call.details() or "")
     status = rpc_status.from_call(call)  # type: ignore[arg-type]
     for detail in status.details if status else ():
         bad_request = error_details_pb2.BadRequest()

@@ -1,6 +1,7 @@
 """The one thread that decides and commits. Requests that wait together share a kernel call and a commit."""
 
 import asyncio
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -9,12 +10,17 @@ from decision.errors import JournalError
 from decision.runtime.decider import Answer, Decider, Request
 
 _BLOCK_REQUESTS = 2000  # a block takes no further calls once it has this many
+_LULL_SECONDS = 0.0003
+_MOST_GATHERING_SECONDS = 0.005
 _Result = TypeVar("_Result")
 _Waiting = tuple[Sequence[Request], "asyncio.Future[list[Answer]]"]
 
 
 class Worker:
-    """No timer holds back a lone request: a block is whatever arrived while the last one was written."""
+    """A lone request starts at once. While calls overlap, a block gathers until there is a lull.
+
+    gRPC hands over one call at a time, so without gathering a busy server would pay for many small commits.
+    """
 
     def __init__(self, decider: Decider) -> None:
         self.decider = decider
@@ -22,14 +28,17 @@ class Worker:
         self._thread = ThreadPoolExecutor(1, "decide")
         self._waiting: list[_Waiting] = []
         self._busy = False
+        self._crowded = False
+        self._last_arrival = 0.0
 
     def decide(self, requests: Sequence[Request]) -> "asyncio.Future[list[Answer]]":
         """A caller who gives up does not stop a commit that has begun."""
         future = self._loop.create_future()
         self._waiting.append((requests, future))
+        self._last_arrival = time.perf_counter()
         if not self._busy:
             self._busy = True
-            self._loop.call_soon(self._next_block)
+            self._gather(self._last_arrival)
         return future
 
     async def call(self, work: Callable[[], _Result]) -> _Result:
@@ -40,6 +49,13 @@ class Worker:
         while self._busy:
             await self.call(lambda: None)
         self._thread.shutdown()
+
+    def _gather(self, since: float) -> None:
+        now = time.perf_counter()
+        if self._crowded and now - self._last_arrival < _LULL_SECONDS and now - since < _MOST_GATHERING_SECONDS:
+            self._loop.call_soon(self._gather, since)  # the loop's timers are too coarse for this
+        else:
+            self._next_block()
 
     def _next_block(self) -> None:
         waiting = [each for each in self._waiting if not each[1].cancelled()]
@@ -71,4 +87,8 @@ class Worker:
                 future.set_exception(result)
             else:
                 future.set_result(result)
-        self._next_block()
+        self._crowded = len(block) + len(self._waiting) > 1
+        self._busy = bool(self._waiting)
+        if self._busy:
+            self._last_arrival = time.perf_counter()
+            self._loop.call_soon(self._gather, self._last_arrival)

@@ -19,9 +19,7 @@ def quantile_edges(values: Reals, groups: int, weights: Reals | None = None) -> 
     """Values that cut the rows into groups of about equal weight. A value on an edge falls below it."""
     if not len(values):
         return np.empty(0)
-    edges = np.unique(
-        np.quantile(values, np.arange(1, groups) / groups, method="inverted_cdf", weights=weights)
-    )
+    edges = np.unique(np.quantile(values, np.arange(1, groups) / groups, method="inverted_cdf", weights=weights))
     return np.asarray(edges[edges < values.max()])
 
 

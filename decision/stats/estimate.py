@@ -17,9 +17,7 @@ class Estimate:
     high: float | None
 
     @classmethod
-    def normal(
-        cls, value: float, variance: float, least: float = -math.inf, most: float = math.inf
-    ) -> "Estimate":
+    def normal(cls, value: float, variance: float, least: float = -math.inf, most: float = math.inf) -> "Estimate":
         if math.isnan(variance):
             return cls(value, None, None)
         margin = Z_95 * math.sqrt(variance)
@@ -39,6 +37,4 @@ def variance_of_mean(values: Reals, weights: Reals) -> float:
 
 
 def mean(values: Reals, weights: Reals, least: float = -math.inf, most: float = math.inf) -> Estimate:
-    return Estimate.normal(
-        float(np.average(values, weights=weights)), variance_of_mean(values, weights), least, most
-    )
+    return Estimate.normal(float(np.average(values, weights=weights)), variance_of_mean(values, weights), least, most)

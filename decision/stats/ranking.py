@@ -16,11 +16,11 @@ def auc(events: Reals, scores: Reals, weights: Reals) -> Estimate:
 def _placements(events: Reals, scores: Reals, weights: Reals) -> Reals:
     """For each row, the share of the other class that it is ranked rightly against. A tie counts half."""
     _, rank = np.unique(scores, return_inverse=True)
-    below = []
+    below: list[Reals] = []
     for mass in (weights * (1 - events), weights * events):
         at_rank = np.bincount(rank, mass)
         below.append(((at_rank.cumsum() - at_rank / 2) / at_rank.sum())[rank])
-    return np.where(events == 1, below[0], 1 - below[1])
+    return np.asarray(np.where(events == 1, below[0], 1 - below[1]))
 
 
 def _delong_variance(events: Reals, placements: Reals, weights: Reals) -> float:

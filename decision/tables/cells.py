@@ -34,19 +34,13 @@ class Cells:
 
 def read(column: pl.Series, kind: str, decimal_mark: DecimalMark | None) -> Cells:
     return (
-        words(column)
-        if kind == "category"
-        else truths(column)
-        if kind == "boolean"
-        else numbers(column, decimal_mark)
+        words(column) if kind == "category" else truths(column) if kind == "boolean" else numbers(column, decimal_mark)
     )
 
 
 def coded(text: pl.Series, codes: Mapping[str, int], other: float = math.nan) -> NDArray[np.float64]:
     """Each word's code, `other` for a word without one, and NaN for none."""
-    indices = (
-        text.cast(pl.Enum(list(codes)), strict=False).to_physical().cast(pl.UInt32).fill_null(len(codes))
-    )
+    indices = text.cast(pl.Enum(list(codes)), strict=False).to_physical().cast(pl.UInt32).fill_null(len(codes))
     numbers = np.array([*codes.values(), other], np.float64)[indices.to_numpy()]
     return np.where(text.is_null().to_numpy(), np.nan, numbers) if text.has_nulls() else numbers
 
@@ -55,10 +49,7 @@ def numbers(column: pl.Series, decimal_mark: DecimalMark | None) -> Cells:
     if column.dtype.is_numeric() or column.dtype == pl.Null:
         return Cells(column.cast(pl.Float64))
     text = _text(column, "numbers")
-    if (
-        decimal_mark == "."
-        and (plain := text.cast(pl.Float64, strict=False)).null_count() == text.null_count()
-    ):
+    if decimal_mark == "." and (plain := text.cast(pl.Float64, strict=False)).null_count() == text.null_count():
         return Cells(plain)
     text = _without_blanks(text)
     digits = _digits(text)
@@ -75,9 +66,7 @@ def truths(column: pl.Series) -> Cells:
     if column.dtype == pl.Boolean:
         return Cells(column)
     text = _without_blanks(
-        _text(
-            column.cast(pl.Float64).fill_nan(None) if column.dtype.is_numeric() else column, "true or false"
-        )
+        _text(column.cast(pl.Float64).fill_nan(None) if column.dtype.is_numeric() else column, "true or false")
     )
     values = text.str.to_lowercase().replace_strict(TRUTH_WORDS, default=None, return_dtype=pl.Boolean)
     return _checked(text, values, "true or false")
@@ -94,9 +83,7 @@ def words(column: pl.Series) -> Cells:
 def shown_mark(text: pl.Series) -> DecimalMark | None:
     """The decimal mark that more cells need."""
     digits = _digits(text)
-    lead = (
-        digits.str.contains(_NUMBER["."]).cast(pl.Int8) - digits.str.contains(_NUMBER[","]).cast(pl.Int8)
-    ).sum()
+    lead = (digits.str.contains(_NUMBER["."]).cast(pl.Int8) - digits.str.contains(_NUMBER[","]).cast(pl.Int8)).sum()
     return None if lead == 0 else "." if lead > 0 else ","
 
 

@@ -95,6 +95,4 @@ def _check_widths(body: str, separator: str, width: int, first_line: int, path: 
     reader = csv.reader(io.StringIO(body), delimiter=separator, strict=True)
     for row in reader:
         if len(row) != width and "".join(row if len(row) < width else row[width:]).strip():
-            raise DataError(
-                f"{path}, line {first_line + reader.line_num}: {len(row)} cells under a header of {width}"
-            )
+            raise DataError(f"{path}, line {first_line + reader.line_num}: {len(row)} cells under a header of {width}")

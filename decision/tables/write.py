@@ -13,6 +13,9 @@ _SIGNED_NUMBER = r"^[-+][\d.,]+(?:[eE][-+]?\d+)?%?$"
 
 
 def write_table(frame: pl.DataFrame, path: Path) -> None:
+    nested = [column.name for column in frame if column.dtype.is_nested()]
+    if nested and path.suffix.lower() in (".csv", ".gz"):
+        raise DataError(f"cannot write {path}: CSV cannot hold the nested column '{nested[0]}'")
     with replacing(path) as draft:
         match path.suffix.lower():
             case ".parquet":
@@ -24,9 +27,7 @@ def write_table(frame: pl.DataFrame, path: Path) -> None:
             case ".gz":
                 draft.write_bytes(gzip.compress(_without_formulas(frame).write_csv().encode()))
             case _:
-                raise DataError(
-                    f"cannot write {path}: its name must end in .csv, .csv.gz, .parquet or .jsonl"
-                )
+                raise DataError(f"cannot write {path}: its name must end in .csv, .csv.gz, .parquet or .jsonl")
 
 
 def _without_formulas(frame: pl.DataFrame) -> pl.DataFrame:

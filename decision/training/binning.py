@@ -1,6 +1,7 @@
 """Cuts a feature into bins whose event rates really differ, and move one way where the data allow."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from scipy.optimize import isotonic_regression
@@ -40,20 +41,22 @@ def fit_bins(feature: Feature, values: Reals, target: Reals, weights: Reals) -> 
         return _category_bins(feature, values.astype(np.int64), target, weights, least)
     edges = _fine_edges(values)
     slots = np.searchsorted(edges, values)
-    rows, events = (
-        np.bincount(slots, weights, len(edges) + 1),
-        np.bincount(slots, weights * target, len(edges) + 1),
-    )
+    rows, events = tally(slots, len(edges) + 1, target, weights)
     starts = _merge(rows, events, _shape(rows, events, _merge_small(rows, events, least)))
     kept = edges[starts[1:] - 1].tolist()
     labels = ["false", "true"] if feature.type == "boolean" and kept else interval_labels(kept)
     return Bins(Binning(kept, list(range(len(starts))), len(starts), len(starts)), [*labels, "missing"])
 
 
+def tally(index: Ints, size: int, target: Reals, weights: Reals) -> tuple[Reals, Reals]:
+    """The weight of the rows, and of the events, at each index."""
+    return np.bincount(index, weights, size).astype(float), np.bincount(index, weights * target, size).astype(float)
+
+
 def interval_labels(edges: list[float]) -> list[str]:
     if not edges:
         return ["any value"]
-    between = [f"over {low:.12g} to {high:.12g}" for low, high in zip(edges, edges[1:], strict=False)]
+    between = [f"over {low:.12g} to {high:.12g}" for low, high in pairwise(edges)]
     return [f"up to {edges[0]:.12g}", *between, f"over {edges[-1]:.12g}"]
 
 
@@ -64,7 +67,7 @@ def _fine_edges(values: Reals) -> Reals:
 
 def _category_bins(feature: Feature, levels: Ints, target: Reals, weights: Reals, least: float) -> Bins:
     count = len(feature.levels)
-    rows, events = (np.bincount(levels, each, count + 1) for each in (weights, weights * target))
+    rows, events = tally(levels, count + 1, target, weights)
     # Sorting rare levels by their own rates would only sort noise, so they share the bin of unseen words.
     common = np.flatnonzero(rows[:count] >= min(least, 100))
     common = common[np.argsort(events[common] / rows[common], kind="stable")]
@@ -125,10 +128,7 @@ def _shape(rows: Reals, events: Reals, starts: Ints) -> Ints:
         return np.asarray(blocks[:-1] + (part.start or 0))
 
     def merit(shape: tuple[Ints, float]) -> float:
-        return (
-            float(_likelihood(np.add.reduceat(rows, shape[0]), np.add.reduceat(events, shape[0])).sum())
-            - shape[1]
-        )
+        return float(_likelihood(np.add.reduceat(rows, shape[0]), np.add.reduceat(events, shape[0])).sum()) - shape[1]
 
     shapes = [(pooled(slice(None), rising), 0.0) for rising in (True, False)]
     shapes += [

@@ -11,18 +11,14 @@ _SLOPES = (0.01, 3.0)  # it must keep the ranking, and stay finite where the cla
 
 
 def platt_slope(log_odds: Reals, events: Reals, weights: Reals) -> float:
-    fit = LogisticRegression(solver="newton-cholesky").fit(
-        log_odds[:, None], events, weights / weights.mean()
-    )
+    fit = LogisticRegression(solver="newton-cholesky").fit(log_odds[:, None], events, weights / weights.mean())
     return float(np.clip(fit.coef_.item(), *_SLOPES))
 
 
 def shift_to(rate: float, log_odds: Reals, weights: Reals) -> float:
     """What to add to the log-odds for their mean probability to be `rate`."""
     reach = float(np.abs(log_odds).max()) + 50
-    return float(
-        brentq(lambda shift: np.average(expit(log_odds + shift), weights=weights) - rate, -reach, reach)
-    )
+    return float(brentq(lambda shift: np.average(expit(log_odds + shift), weights=weights) - rate, -reach, reach))
 
 
 def population_weights(events: Reals, weights: Reals, population_rate: float) -> Reals:

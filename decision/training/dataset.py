@@ -47,9 +47,7 @@ class Dataset:
         return ((self[fold != index], fold == index) for index in range(count))
 
 
-def infer_features(
-    table: Table, names: Sequence[str], categories: Sequence[str], notes: list[str]
-) -> list[Feature]:
+def infer_features(table: Table, names: Sequence[str], categories: Sequence[str], notes: list[str]) -> list[Feature]:
     """A feature for each column that has something to teach. `notes` gains a line for each that has not."""
     features = []
     for name in names:
@@ -97,10 +95,8 @@ def event_column(table: Table, name: str, positive: str | None) -> pl.Series:
     if not truths.problems:
         wanted = cells.truths(pl.Series([str(positive or "true")])).values[0]
         if wanted is None:
-            raise DataError(
-                f"'{name}' holds true and false, or 1 and 0, so --positive cannot be {shown(positive)}"
-            )
-        return (truths.values == wanted).cast(pl.Float64)
+            raise DataError(f"'{name}' holds true and false, or 1 and 0, so --positive cannot be {shown(positive)}")
+        return truths.values.eq(bool(wanted)).cast(pl.Float64)
     words = cells.words(column).values
     seen = words.drop_nulls().unique().sort().to_list()
     if positive is None:
@@ -117,9 +113,7 @@ def event_column(table: Table, name: str, positive: str | None) -> pl.Series:
 def require_both_classes(target: Reals, name: str, rows: str = "rows") -> None:
     events = int(target.sum())
     if min(events, len(target) - events) < LEAST_PER_CLASS:
-        one_class = (
-            "has a single class: " if events in (0, len(target)) and len(target) else "has too few rows: "
-        )
+        one_class = "has a single class: " if events in (0, len(target)) and len(target) else "has too few rows: "
         raise DataError(
             f"'{name}' {one_class}{events} events and {len(target) - events} others among the {rows}; "
             f"at least {LEAST_PER_CLASS} of each are needed"

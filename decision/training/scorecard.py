@@ -5,7 +5,7 @@ from sklearn.linear_model import LogisticRegression
 
 from decision.circuit.kernel import Reals
 from decision.models.scorecard import Bin, Characteristic, Scorecard
-from decision.training.binning import fit_bins
+from decision.training.binning import fit_bins, tally
 from decision.training.dataset import Dataset
 from decision.training.settings import Fit, Settings
 
@@ -29,13 +29,9 @@ def _fit(data: Dataset) -> Scorecard:
     for feature, values in zip(data.features, data.matrix.T, strict=True):
         bins = fit_bins(feature, values, data.target, weights)
         index = bins.index(feature, values)
-        rows, events = (
-            np.bincount(index, each, len(bins.labels)) for each in (weights, weights * data.target)
-        )
+        rows, events = tally(index, len(bins.labels), data.target, weights)
         smoothed = (events + prior_rows * rate) / (rows + prior_rows)
-        evidence = np.log((1 - smoothed) / smoothed * rate / (1 - rate)) * (
-            rows > 0
-        )  # good:bad, against the book's
+        evidence = np.log((1 - smoothed) / smoothed * rate / (1 - rate)) * (rows > 0)  # good:bad, against the book's
         tables.append((bins, evidence, rows, events))
         columns.append(evidence[index])
     intercept, coefficients = _regress(np.column_stack(columns), data.target, weights, rate)

@@ -80,9 +80,7 @@ def _prepare(table: Table, settings: Settings, notes: list[str]) -> Dataset:
         notes.append(f"{unknown:,} rows without '{settings.target}' were left out")
     usable = ~np.isnan(target) & (weights > 0)
     require_both_classes(target[usable], settings.target)
-    unused = {
-        table.column(name).name for name in (settings.target, settings.weight, *settings.exclude) if name
-    }
+    unused = {table.column(name).name for name in (settings.target, settings.weight, *settings.exclude) if name}
     names = [name for name in table.frame.columns if name not in unused]
     features = infer_features(table, names, [table.column(name).name for name in settings.categories], notes)
     return Dataset(features, feature_matrix(features, table), target, weights)[usable]

@@ -1,0 +1,63 @@
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+from scipy.special import expit
+
+import decision
+
+
+@pytest.fixture(scope="session")
+def conformance():
+    return Path(__file__).parent / "conformance"
+
+
+@pytest.fixture
+def policy(tmp_path):
+    """Loads a policy from its text, which gets a name on line 1."""
+
+    def load(text, **options):
+        (tmp_path / "policy.yaml").write_text("policy: test\n" + textwrap.dedent(text).lstrip("\n"))
+        return decision.load(tmp_path / "policy.yaml", **options)
+
+    return load
+
+
+@pytest.fixture(scope="session")
+def cli():
+    def run(*arguments, stdin=None, status=0):
+        command = [sys.executable, "-m", "decision", *map(str, arguments)]
+        done = subprocess.run(command, input=stdin, capture_output=True, text=True, timeout=300, check=False)
+        assert done.returncode == status, done.stdout + done.stderr
+        assert "Traceback" not in done.stderr
+        return done.stdout + (done.stderr if status else "")
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def simulated_loans():
+    """Simulated loans with missing values and a category. `truth` is each one's real probability."""
+
+    def draw(count, seed):
+        rng = np.random.default_rng(seed)
+        debt, tenure, region = rng.normal(size=count), rng.integers(0, 30, count), rng.integers(0, 4, count)
+        owner, hidden = rng.random(count) < 0.4, rng.random(count) < 0.1
+        truth = expit(-1.5 + 0.9 * debt - 0.04 * tenure + np.array([0, 0.8, -0.6, 0])[region] - 0.5 * owner + hidden)
+        return pl.DataFrame(
+            {
+                "debt": pl.Series(np.where(hidden, np.nan, debt), nan_to_null=True),
+                "tenure": tenure,
+                "region": np.array(["north", "south", "east", "west"])[region],
+                "owner": owner,
+                "noise": rng.normal(size=count),
+                "bad": (rng.random(count) < truth).astype(int),
+                "truth": truth,
+            }
+        )
+
+    return draw
