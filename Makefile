@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 PROTO_OUT ?= .
 
-.PHONY: demo test lint bench proto
+.PHONY: demo test lint bench bench-models proto
 
 demo: .venv/installed
 	$(BIN)/decision demo
@@ -20,9 +20,20 @@ lint: .venv/installed-dev
 bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks.speed
 
+bench-models: .venv/installed-dev .venv/optbinning/installed
+	$(BIN)/python -m benchmarks.models
+
+# OptBinning needs an older protobuf than the service, so it gets an environment of its own.
+.venv/optbinning/installed:
+	$(PYTHON) -m venv .venv/optbinning
+	.venv/optbinning/bin/pip install --quiet optbinning==1.0.0 'ortools<10' pyarrow
+	touch $@
+
 proto: .venv/installed-dev
 	PATH="$(BIN):$$PATH" python -m grpc_tools.protoc -Iproto --python_out=$(PROTO_OUT) --grpc_python_out=$(PROTO_OUT) \
 		--mypy_out=quiet:$(PROTO_OUT) --mypy_grpc_out=quiet:$(PROTO_OUT) proto/decision/v1/decision.proto
+	PATH="$(BIN):$$PATH" python -m grpc_tools.protoc -Iproto --python_out=$(PROTO_OUT) --mypy_out=quiet:$(PROTO_OUT) \
+		proto/decision/inference/v1/inference.proto
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=...")'

@@ -20,6 +20,9 @@ if TYPE_CHECKING:
     from decision.runtime.policy import Decision, Policy, load
     from decision.runtime.scoring import score
     from decision.service.client import Client
+    from decision.training.compare import compare
+    from decision.training.importers.dispatch import import_model
+    from decision.training.to_pgmpy import query, to_pgmpy
     from decision.training.train import train
 
 # Imported on first use, so that a client loads no compiler and a server no scikit-learn.
@@ -30,6 +33,10 @@ _HOMES = {
     "load": "runtime.policy",
     "load_model": "models.model",
     "score": "runtime.scoring",
+    "compare": "training.compare",
+    "import_model": "training.importers.dispatch",
+    "query": "training.to_pgmpy",
+    "to_pgmpy": "training.to_pgmpy",
     "train": "training.train",
 }
 __all__ = [
@@ -45,9 +52,13 @@ __all__ = [
     "Policy",
     "PolicyError",
     "ServiceError",
+    "compare",
+    "import_model",
     "load",
     "load_model",
+    "query",
     "score",
+    "to_pgmpy",
     "train",
 ]
 

@@ -74,7 +74,7 @@ class JournalError(DecisionError):
 
 
 class ServiceError(DecisionError):
-    """A server cannot start, or cannot be reached."""
+    """A server, ours or a remote model's, cannot start or cannot be reached."""
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

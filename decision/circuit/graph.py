@@ -1,7 +1,7 @@
 """Builds circuits. Equal subexpressions are stored once, and what is constant is worked out at once."""
 
 import math
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -92,6 +92,10 @@ class Graph:
             operands[feature] = self.rank(features[feature], edges)
         return self._node(Op.FOREST, tuple(operands), forest)
 
+    def external(self, source: Hashable, features: Sequence[Ref]) -> Ref:
+        """A score that `source` works out from a matrix of features, outside the kernel."""
+        return self._node(Op.EXTERNAL, tuple(features), source)
+
     def add(self, *terms: Ref) -> Ref:
         return self.fold(Op.ADD, terms, ZERO)
 
@@ -153,12 +157,13 @@ class Graph:
     def fold(self, op: Op, operands: Iterable[Ref], start: Ref) -> Ref:
         return reduce(lambda a, b: self.apply(op, a, b), operands, start)
 
-    def needed_for(self, outputs: Iterable[Ref]) -> list[Ref]:
+    def needed_for(self, outputs: Iterable[Ref], given: Container[Ref] = ()) -> list[Ref]:
         """The nodes that the outputs depend on, in an order fit to run."""
         needed = set(outputs)
         pending = list(needed)
         while pending:
-            fresh = set(self.nodes[pending.pop()].operands) - needed
+            ref = pending.pop()
+            fresh = set(() if ref in given else self.nodes[ref].operands) - needed
             needed |= fresh
             pending += fresh
         return sorted(needed)

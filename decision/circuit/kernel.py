@@ -62,6 +62,7 @@ class Op(IntEnum):
     RANK = auto()  # how many of the c sorted edges at reals[b] lie below a
     LOOKUP = auto()  # entry a of the c entries at reals[b]; then come one for any other a, and one for unknown
     FOREST = auto()  # the sum of the trees at ints[b], on the registers listed at ints[a]
+    EXTERNAL = auto()  # a score from outside. It never reaches the kernel, which reads it as one more input
 
 
 def _jit(signature: str | None = None) -> Callable[[_Function], _Function]:

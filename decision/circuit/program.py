@@ -1,20 +1,44 @@
 """Turns the part of a graph that some outputs need into instructions for the kernel."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from decision.circuit import kernel
 from decision.circuit.forest import PackedForest
-from decision.circuit.graph import Graph, Ref
+from decision.circuit.graph import FALSE, Graph, Node, Ref
 from decision.circuit.kernel import Ints, Op, Reals
 
 _ROWS_PER_TASK = 16 * kernel.BLOCK
+
+
+# Scores features for a source. The last argument says which row of the inputs each row of features is for.
+Ask = Callable[[Any, Reals, Ints], Reals]
+
+
+def ask_directly(source: Any, features: Reals, rows: Ints) -> Reals:
+    return np.asarray(source(features))
+
+
+@dataclass(frozen=True)
+class _Call:
+    """All that one source is asked at once. `features` gives whether to skip the row, then each question."""
+
+    source: Hashable
+    features: "Program"
+    questions: int
+
+    def answers(self, inputs: Reals, ask: Ask) -> Reals:
+        outputs, answers = self.features.run(inputs), np.full((len(inputs), self.questions), np.nan)
+        if len(rows := np.flatnonzero(outputs[:, 0] != 1)):
+            features = outputs[rows, 1:].reshape(len(rows) * self.questions, -1)
+            answers[rows] = ask(self.source, features, rows.repeat(self.questions)).reshape(len(rows), -1)
+        return answers
 
 
 @dataclass(frozen=True)
@@ -24,9 +48,14 @@ class Program:
     reals: Reals
     registers: int
     width: int
+    calls: tuple[_Call, ...] = ()
 
-    def run(self, inputs: Reals, order: Literal["C", "F"] = "C", threads: int | None = 1) -> Reals:
+    def run(
+        self, inputs: Reals, order: Literal["C", "F"] = "C", threads: int | None = 1, ask: Ask = ask_directly
+    ) -> Reals:
         """One row of outputs for each row of inputs. `threads=None` uses every core."""
+        for call in self.calls:
+            inputs = np.hstack([inputs, call.answers(inputs, ask)])
         outputs = np.empty((len(inputs), self.width), order=order)
         if threads == 1 or len(inputs) <= _ROWS_PER_TASK:
             kernel.run(self.code, self.ints, self.reals, self.registers, inputs, outputs)
@@ -41,9 +70,31 @@ class Program:
         return outputs
 
 
-def assemble(graph: Graph, outputs: Sequence[Ref]) -> Program:
-    order = graph.needed_for(outputs)
-    last_use = {operand: ref for ref in order for operand in graph.nodes[ref].operands}
+def assemble(graph: Graph, outputs: Sequence[Ref], inputs: int, skip: Ref = FALSE) -> Program:
+    """Rows have `inputs` columns. Where `skip` is true, nothing outside is asked and its scores are unknown."""
+    pending = [ref for ref in graph.needed_for(outputs) if graph.nodes[ref].op == Op.EXTERNAL]
+    given: dict[Ref, int] = {}
+    calls = []
+    while pending:
+        source, waiting = graph.nodes[pending[0]].data, set(pending)
+        ready = [
+            ref
+            for ref in pending
+            if graph.nodes[ref].data == source and waiting.isdisjoint(graph.needed_for(graph.nodes[ref].operands))
+        ]
+        features = [operand for ref in ready for operand in graph.nodes[ref].operands]
+        calls.append(_Call(source, _emit(graph, [skip, *features], given), len(ready)))
+        given |= {ref: inputs + len(given) + index for index, ref in enumerate(ready)}
+        pending = [ref for ref in pending if ref not in given]
+    return replace(_emit(graph, outputs, given), calls=tuple(calls))
+
+
+def _emit(graph: Graph, outputs: Sequence[Ref], given: Mapping[Ref, int]) -> Program:
+    order = {
+        ref: Node(Op.INPUT, (), given[ref]) if ref in given else graph.nodes[ref]
+        for ref in graph.needed_for(outputs, given)
+    }
+    last_use = {operand: ref for ref, node in order.items() for operand in node.operands}
     columns: dict[Ref, list[int]] = {}
     for column, ref in enumerate(outputs):
         columns.setdefault(ref, []).append(column)
@@ -53,8 +104,7 @@ def assemble(graph: Graph, outputs: Sequence[Ref]) -> Program:
     register: dict[Ref, int] = {}
     free: list[int] = []  # reusing registers keeps a block of rows in the cache
     fresh = count()
-    for ref in order:
-        op, operands, data = graph.nodes[ref]
+    for ref, (op, operands, data) in order.items():
         result = register[ref] = free.pop() if free else next(fresh)
         sources = [register[operand] for operand in operands]
         # An unused operand repeats the first: were it the result, the loop would not vectorise.

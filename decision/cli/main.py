@@ -19,11 +19,14 @@ for command in (
     policies.check,
     policies.decide,
     models.train,
+    models.compare,
+    models.import_,
+    models.card,
     models.score,
     service.serve,
     service.backtest,
 ):
-    app.command()(command)
+    app.command(command.__name__.rstrip("_"))(command)
 
 
 def main() -> None:

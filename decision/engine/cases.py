@@ -25,6 +25,7 @@ class Case(NamedTuple):
     row: list[float]  # the inputs, then the observed nodes
     observed: tuple[str, ...]
     new_words: list[str]
+    remote_scores: dict[bytes, float]  # by a hash of the question. Filled as they are asked for
 
 
 class Encoder:
@@ -58,7 +59,7 @@ class Encoder:
                     break
         if violations:
             raise InputError(*violations)
-        case = Case(row, (), new_words)
+        case = Case(row, (), new_words, {})
         return self.observe(case, observed) if observed else case
 
     def observe(self, case: Case, observed: Mapping[str, Any]) -> Case:
@@ -74,7 +75,7 @@ class Encoder:
             if state is not None and (state != SKIPPED or name in self._definition.chance):
                 numbers[name] = self.number(state, new_words)
         names = tuple(sorted(numbers))
-        return Case(case.row[:count] + [numbers[name] for name in names], names, new_words)
+        return Case(case.row[:count] + [numbers[name] for name in names], names, new_words, case.remote_scores)
 
     def number(self, value: Value | None, new_words: list[str]) -> float:
         if not isinstance(value, str):

@@ -1,25 +1,32 @@
 """Runs a compiled policy on blocks of accounts."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from functools import lru_cache
+import hashlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import lru_cache, partial
+from typing import Any
 
 import numpy as np
 
-from decision.circuit.kernel import Reals
+from decision.circuit.kernel import Ints, Reals
+from decision.circuit.program import Ask, Program, ask_directly
 from decision.engine.cases import Case, Encoder
+from decision.engine.faults import REMOTE_FIELD
 from decision.engine.layout import CHOICE, FAILED, NOT_DUE
 from decision.engine.recommendation import decode
 from decision.engine.stage import Stage
-from decision.errors import InputError, PolicyError, Violation
+from decision.errors import DecisionError, InputError, PolicyError, ServiceError, Violation
+from decision.policy.binding import Remote
 from decision.policy.definition import Definition
 from decision.policy.expression import Value
+from decision.policy.schema import RemoteSpec
 
 Result = tuple[Stage, list[float]]
 
 
 class Engine:
-    def __init__(self, definition: Definition) -> None:
+    def __init__(self, definition: Definition, call_remote: Callable[[RemoteSpec, Reals], Reals]) -> None:
         self.definition = definition
+        self._call_remote = call_remote
         self.words: dict[str, int] = {}
         self.encoder = Encoder(definition, self.words)
         self.stage = lru_cache(256)(self._compile)
@@ -43,21 +50,20 @@ class Engine:
             except PolicyError as error:
                 raise InputError.on("observed", f"with only these nodes observed, {error.cause}") from None
 
-    def run(self, cases: Sequence[Case]) -> list[Result | InputError]:
+    def run(self, cases: Sequence[Case]) -> list[Result | DecisionError]:
         """Cases that have observed the same nodes share one call of the kernel."""
-        results: dict[int, Result | InputError] = {}
+        results: dict[int, Result | DecisionError] = {}
         groups: dict[tuple[str, ...], list[int]] = {}
         for index, case in enumerate(cases):
             groups.setdefault(case.observed, []).append(index)
         for observed, pending in groups.items():
             try:
                 for stage in self.stages(observed):
-                    rows = stage.program.run(np.array([cases[index].row for index in pending], np.float64))
+                    rows = self.outputs(stage.program, [cases[index] for index in pending])
                     for index, numbers in zip(pending, rows.tolist(), strict=True):
                         if numbers[CHOICE] == FAILED:
-                            results[index] = self.diagnose(
-                                stage, np.array([cases[index].row], np.float64), cases[index].new_words
-                            )[0]
+                            case, ask = cases[index], partial(self.ask, cases=[cases[index]])
+                            (results[index],) = self.diagnose(stage, np.array([case.row], float), case.new_words, ask)
                         elif numbers[CHOICE] != NOT_DUE:
                             results[index] = stage, numbers
                     pending = [index for index in pending if index not in results]
@@ -67,19 +73,38 @@ class Engine:
                 results |= dict.fromkeys(pending, error)
         return [results[index] for index in range(len(cases))]
 
-    def diagnose(self, stage: Stage, rows: Reals, new_words: Sequence[str]) -> list[InputError]:
+    def outputs(self, program: Program, cases: Sequence[Case]) -> Reals:
+        ask = partial(self.ask, cases=cases) if program.calls else ask_directly
+        return program.run(np.array([case.row for case in cases], np.float64), ask=ask)
+
+    def ask(self, source: Any, features: Reals, rows: Ints, cases: Sequence[Case] = ()) -> Reals:
+        """A case asks a remote model each question once, so its plan, its log and a replay all agree."""
+        if not isinstance(source, Remote):
+            return ask_directly(source, features, rows)
+        if not cases:
+            return self._call_remote(source.spec, features)
+        canonical = np.where(np.isnan(features), np.nan, features + 0.0)
+        questions = [
+            (cases[row].remote_scores, hashlib.sha256(source.name.encode() + values.tobytes()).digest()[:8])
+            for row, values in zip(rows.tolist(), canonical, strict=True)
+        ]
+        fresh = [index for index, (answers, key) in enumerate(questions) if key not in answers]
+        for index, score in zip(fresh, self._call_remote(source.spec, features[fresh]).tolist(), strict=True):
+            questions[index][0][questions[index][1]] = score
+        return np.array([answers[key] for answers, key in questions])
+
+    def diagnose(self, stage: Stage, rows: Reals, new_words: Sequence[str], ask: Ask) -> list[DecisionError]:
         """Why each of these rows failed: all that is wrong with its fields, or else the first cause."""
         itemised = stage.itemised
-        errors = []
-        for row, tests in zip(rows, itemised.program.run(rows)[:, : len(itemised.faults)] == 1, strict=True):
+        errors: list[DecisionError] = []
+        for row, tests in zip(rows, itemised.program.run(rows, ask=ask)[:, : len(itemised.faults)] == 1, strict=True):
             found = np.flatnonzero(tests).tolist()
             found = [index for index in found if index < itemised.field_faults] or found[:1]
             values = self.values(stage, row.tolist(), new_words)
             first_of_field = {itemised.faults[index].field: itemised.faults[index] for index in reversed(found)}
             violations = [Violation(field, fault.describe(values)) for field, fault in reversed(first_of_field.items())]
-            errors.append(
-                InputError(*violations or [Violation("inputs", "the expected value is too large to compute")])
-            )
+            error = InputError(*violations or [Violation("inputs", "the expected value is too large to compute")])
+            errors.append(ServiceError(str(error)) if REMOTE_FIELD in first_of_field else error)
         return errors
 
     def values(self, stage: Stage, row: Sequence[float], new_words: Sequence[str]) -> Mapping[str, Value | None]:
@@ -93,7 +118,7 @@ class Engine:
     def utilities(self, stage: Stage, case: Case) -> dict[str, dict[str, float | None]]:
         """What each utility adds to the value of each option."""
         itemised, names = stage.itemised, self.definition.utilities
-        outputs = itemised.program.run(np.array([case.row], np.float64))[0, len(itemised.faults) :]
+        outputs = self.outputs(itemised.program, [case])[0, len(itemised.faults) :]
         by_option = outputs.reshape(len(names), len(stage.choice.options)).T.tolist()
         return {
             option.name: {name: value if value == value else None for name, value in zip(names, values, strict=True)}

@@ -13,6 +13,7 @@ from decision.policy.definition import SKIPPED, Definition
 from decision.policy.expression import Expression, Value
 from decision.policy.fields import Complaint
 
+REMOTE_FIELD = "models"  # a fault here is not the caller's
 Row = Mapping[str, Value | None]
 
 
@@ -45,7 +46,9 @@ def history_faults(lowering: Lowering, observed: Sequence[str]) -> Iterator[Faul
         yield _part_fault(definition, Part("when", choice.name), graph.missing(when))
 
 
-def due_faults(lowering: Lowering, observed: Sequence[str], solution: Solution, rules: Permissions) -> Iterator[Fault]:
+def due_faults(
+    lowering: Lowering, observed: Sequence[str], solution: Solution, rules: Permissions, unanswered: Mapping[str, Ref]
+) -> Iterator[Fault]:
     """These count only where the decision is due."""
     definition, graph = lowering.definition, lowering.graph
     choice, so_far = definition.choices[lowering.due], definition.choices[: lowering.due + 1]
@@ -63,6 +66,9 @@ def due_faults(lowering: Lowering, observed: Sequence[str], solution: Solution, 
         return f"the observation {seen} is impossible: the policy gives it probability 0"
 
     yield Fault(graph.equal(solution.evidence, ZERO, 0), "observed", impossible)
+    for name, failed in unanswered.items():
+        cause = f"the remote model '{name}' gave no score, and '{choice.name}' has no fallback that it may take"
+        yield _plain(graph.all([failed, rules.dead_end.ref]), REMOTE_FIELD, cause)
     yield _part_fault(definition, Part("dead end", choice.name), rules.dead_end.ref)
     allowed = [each.ref for each in rules.allowed]
     for part, values in solution.parts.items():

@@ -5,7 +5,7 @@ import msgspec
 from decision.policy.expression import Kind
 
 # Every row of outputs starts with these.
-CHOICE, EXPECTED_VALUE, FALLBACK, EVIDENCE = range(4)
+CHOICE, EXPECTED_VALUE, FALLBACK, EVIDENCE, DEGRADED = range(5)
 # What CHOICE holds in place of an option's index.
 NOT_DUE, FAILED = -1, -2
 # Codes from here on are words that the policy does not know, counted within one row or table.

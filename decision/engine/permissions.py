@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from decision.circuit.graph import FALSE
+from decision.circuit.graph import FALSE, Ref
 from decision.engine.factor import Factor
 from decision.engine.lowering import Lowering, blaming
 from decision.policy.definition import Choice, Rule
@@ -20,7 +20,8 @@ class Permissions:
     dead_end: Factor
 
 
-def permissions(lowering: Lowering, choice: Choice) -> Permissions:
+def permissions(lowering: Lowering, choice: Choice, closed: Ref = FALSE) -> Permissions:
+    """Where `closed` is true, no option is allowed."""
     graph = lowering.graph
     removals: list[list[tuple[Rule, Factor]]] = [[] for _ in choice.options]
     for rule in choice.rules:
@@ -34,7 +35,7 @@ def permissions(lowering: Lowering, choice: Choice) -> Permissions:
     def none_of(conditions: list[Factor]) -> Factor:
         return lowering.map(lambda *cells: graph.coalesce(graph.negate(graph.any(cells)), FALSE), *conditions)
 
-    allowed = [none_of([factor for _, factor in each]) for each in removals]
+    allowed = [none_of([Factor.of(closed), *(factor for _, factor in each)]) for each in removals]
     usable, none_allowed = list(allowed), none_of(allowed)
     if choice.fallback is not None:
         unforbidden = none_of([factor for rule, factor in removals[choice.fallback] if not rule.requires])

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from itertools import product
 
 import msgspec
-import numpy as np
 
 from decision.engine.cases import Case
 from decision.engine.engine import Engine
@@ -53,7 +52,7 @@ def plans(engine: Engine, stage: Stage, decided: Sequence[tuple[Case, Sequence[f
             later = engine.stage(cases[0].observed, due)
         except PolicyError:
             break
-        outputs = later.program.run(np.array([case.row for case in cases], np.float64)).tolist()
+        outputs = engine.outputs(later.program, cases).tolist()
         frontier = []
         for (index, observed), case, numbers in zip(branches, cases, outputs, strict=True):
             if numbers[CHOICE] == NOT_DUE:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from decision.engine.layout import CHOICE, EXPECTED_VALUE, FALLBACK, FIRST_NEW_WORD, Layout, OptionLayout
+from decision.engine.layout import CHOICE, DEGRADED, EXPECTED_VALUE, FALLBACK, FIRST_NEW_WORD, Layout, OptionLayout
 from decision.policy.expression import Kind, Value
 
 
@@ -69,6 +69,11 @@ class Recommendation:
     @property
     def fallback(self) -> bool:
         return self.numbers[FALLBACK] == 1
+
+    @property
+    def degraded(self) -> bool:
+        """A remote model gave no score, so this is the fallback."""
+        return self.numbers[DEGRADED] == 1
 
     @property
     def adverse(self) -> bool:

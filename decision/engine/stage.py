@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from decision.circuit.graph import FALSE, TRUE, UNKNOWN, ZERO, Graph, Ref
 from decision.circuit.program import Program, assemble
@@ -13,6 +14,7 @@ from decision.engine.faults import Fault, due_faults, field_faults, history_faul
 from decision.engine.layout import FAILED, NOT_DUE, Layout, OptionLayout, RuleText
 from decision.engine.lowering import Lowering, blaming
 from decision.engine.permissions import permissions
+from decision.policy.binding import Remote
 from decision.policy.definition import Definition
 from decision.policy.document import Place
 from decision.policy.expression import Expression
@@ -34,7 +36,7 @@ class Stage:
         self._words = words
         circuit = _Circuit(self, Graph(words), itemised=False)
         self.layout, outputs = circuit.lay_out()
-        self.program = assemble(circuit.graph, outputs)
+        self.program = circuit.assemble(outputs)
         self.leads_on = circuit.leads_on()
 
     @cached_property
@@ -43,7 +45,15 @@ class Stage:
         outputs = [fault.test for fault in circuit.faults]
         for name in self.definition.utilities:
             outputs += circuit.solution.parts.get(Part("utility", name), [ZERO] * len(self.choice.options))
-        return Itemised(assemble(circuit.graph, outputs), circuit.faults, circuit.field_faults)
+        return Itemised(circuit.assemble(outputs), circuit.faults, circuit.field_faults)
+
+
+class _Outputs(NamedTuple):
+    """What an option returns beside its value."""
+
+    adverse: Ref
+    terms: dict[str, Ref]
+    scores: dict[str, Ref]
 
 
 class _Circuit:
@@ -54,15 +64,22 @@ class _Circuit:
         self._lowering = lowering = Lowering(stage.definition, graph, stage.observed, stage.due, budget)
         self.solution = solve(lowering, itemised)
         with blaming(self._choice.name, self._choice.place):
-            self._rules = permissions(lowering, self._choice)
             self._due = lowering.when(self._choice).ref
+            self._options = [self._outputs(index) for index in range(len(self._choice.options))]
+            self._unanswered = self._remote_failures()
+            self._degraded = graph.any(self._unanswered.values())
+            self._rules = permissions(lowering, self._choice, closed=self._degraded)
             self.faults = list(field_faults(lowering, stage.observed))
             self.field_faults = len(self.faults)
             self.faults += history_faults(lowering, stage.observed)
         if self._choice is stage.definition.choices[-1]:
             self.faults.append(Fault(graph.negate(self._due), "observed", lambda row: "no decision is left to take"))
-        for fault in due_faults(lowering, stage.observed, self.solution, self._rules):
+        for fault in due_faults(lowering, stage.observed, self.solution, self._rules, self._unanswered):
             self.faults.append(Fault(graph.all([self._due, fault.test]), fault.field, fault.describe))
+
+    def assemble(self, outputs: Sequence[Ref]) -> Program:
+        malformed = self.graph.any(fault.test for fault in self.faults[: self.field_faults])
+        return assemble(self.graph, outputs, len(self._stage.definition.inputs) + len(self._stage.observed), malformed)
 
     def lay_out(self) -> tuple[Layout, list[Ref]]:
         graph, choice, definition = self.graph, self._choice, self._stage.definition
@@ -71,7 +88,13 @@ class _Circuit:
         failed = graph.first([fault.test for fault in self.faults], [TRUE] * len(self.faults) + [FALSE])
         chosen = graph.first(best, [graph.constant(index) for index in range(len(values))])
         chosen = graph.pick(failed, graph.constant(FAILED), graph.pick(self._due, chosen, graph.constant(NOT_DUE)))
-        header = [chosen, graph.first(best, values), self._rules.none_allowed.ref, self.solution.evidence]
+        header = [
+            chosen,
+            graph.first(best, values),
+            self._rules.none_allowed.ref,
+            self.solution.evidence,
+            self._degraded,
+        ]
         slots: dict[Ref, int] = {}
 
         def slot(ref: Ref) -> int:
@@ -79,11 +102,7 @@ class _Circuit:
 
         options = []
         for index, option in enumerate(choice.options):
-            place = choice.place / "options" / option.family
-            with blaming(option.name, place):
-                adverse = graph.coalesce(self._for_option(index, option.adverse, place / "adverse"), TRUE)
-                terms = {name: self._for_option(index, term, place / name) for name, term in option.terms.items()}
-                scores = {name: self._for_option(index, score.expression) for name, score in definition.scores.items()}
+            adverse, terms, scores = self._options[index]
             options.append(
                 OptionLayout(
                     name=option.name,
@@ -119,6 +138,26 @@ class _Circuit:
             any((when.at(self._choice.name, index).cells != FALSE).any() for when in later)
             for index in range(len(self._choice.options))
         ]
+
+    def _outputs(self, index: int) -> _Outputs:
+        option, scores = self._choice.options[index], self._stage.definition.scores
+        place = self._choice.place / "options" / option.family
+        return _Outputs(
+            self.graph.coalesce(self._for_option(index, option.adverse, place / "adverse"), TRUE),
+            {name: self._for_option(index, term, place / name) for name, term in option.terms.items()},
+            {name: self._for_option(index, score.expression) for name, score in scores.items()},
+        )
+
+    def _remote_failures(self) -> dict[str, Ref]:
+        """For each remote model, whether any score that this decision asks of it is missing."""
+        used = [self._due, *(ref for refs in self.solution.parts.values() for ref in refs)]
+        used += [each.ref for each in permissions(self._lowering, self._choice).allowed]
+        used += [ref for each in self._options for ref in (each.adverse, *each.terms.values(), *each.scores.values())]
+        failures: dict[str, Ref] = {}
+        for ref in self.graph.needed_for(used):
+            if isinstance(remote := self.graph.nodes[ref].data, Remote):
+                failures[remote.name] = self.graph.any([failures.get(remote.name, FALSE), self.graph.missing(ref)])
+        return failures
 
     def _for_option(self, index: int, expression: Expression, place: Place | None = None) -> Ref:
         return self._lowering.known_at(self._choice, expression, place).at(self._choice.name, index).ref

@@ -64,6 +64,16 @@ class Feature(Record, frozen=True):
     levels: list[str] = []
     reference: Distribution | None = None
 
+    @classmethod
+    def of_values(cls, name: str, values: Sequence[object]) -> "Feature":
+        """A category, from the values that another library holds for it."""
+        words = [str(int(each)) if isinstance(each, float) and each.is_integer() else str(each) for each in values]
+        return cls(
+            name,
+            "category",
+            [word.lower() if isinstance(each, bool) else word for word, each in zip(words, values, strict=True)],
+        )
+
     def level_of(self, graph: Graph, word: Ref) -> Ref:
         """The index of a word among the levels. An unseen word gets the index after the last."""
         return graph.translate(word, {level: i for i, level in enumerate(self.levels)}, len(self.levels))

@@ -1,23 +1,44 @@
 """A fitted model, and its file: versioned JSON, never a pickle."""
 
+import math
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
 
 from decision.circuit.graph import Graph, Ref
+from decision.circuit.kernel import Op
 from decision.errors import ModelError
 from decision.files import read_text, replacing
+from decision.models.bayesnet import BayesNet
+from decision.models.card import Card, Grade
 from decision.models.ensemble import Ensemble
 from decision.models.features import Distribution, Feature, Record
+from decision.models.linear import Linear
+from decision.models.onnx import Onnx
 from decision.models.scorecard import Scorecard
 
 FORMAT = "decision-model"
 FORMAT_VERSION = 1
 
-Predictor = Ensemble | Scorecard
+Predictor = Ensemble | Scorecard | Linear | BayesNet | Onnx
+Link = Literal["logistic", "identity", "exp"]
+
+
+class Window(Record, frozen=True):
+    """The feature `x_prev2` is the column `x` of the same account, two records earlier."""
+
+    account: str
+    time: str
+    size: int
+
+
+class Arms(Record, frozen=True):
+    """An uplift model's last feature is the arm. Under any other arm than its levels, the score is unknown."""
+
+    control: str
 
 
 class Model(Record, frozen=True, kw_only=True):
@@ -26,11 +47,14 @@ class Model(Record, frozen=True, kw_only=True):
     kind: str
     features: list[Feature]
     predictor: Predictor
-    link: Literal["logistic", "identity"]
+    link: Link
     slope: float = 1.0
     shift: float = 0.0
     reference: Distribution | None = None
-    training: dict[str, Any] = msgspec.field(default_factory=dict)
+    window: Window | None = None
+    arms: Arms | None = None
+    grades: list[Grade] = []
+    card: Card = Card()
 
     def __post_init__(self) -> None:
         self.predictor.check(self.features)
@@ -39,7 +63,13 @@ class Model(Record, frozen=True, kw_only=True):
         """The score, from one value a feature. A category comes as the index of its level."""
         raw = self.predictor.build(graph, self.features, values)
         scaled = graph.add(graph.multiply(graph.constant(self.slope), raw), graph.constant(self.shift))
-        return graph.logistic(scaled) if self.link == "logistic" else scaled
+        if self.arms:
+            scaled = graph.add(
+                scaled, graph.lookup(values[-1], [0.0] * len(self.features[-1].levels), math.nan, math.nan)
+            )
+        if self.link == "identity":
+            return scaled
+        return graph.logistic(scaled) if self.link == "logistic" else graph.apply(Op.EXP, scaled)
 
     def save(self, path: str | PathLike[str]) -> None:
         with replacing(Path(path)) as draft:

@@ -13,7 +13,7 @@ POINTS_OFFSET = 600 - POINTS_FACTOR * math.log(50)
 
 class Bin(Record, frozen=True):
     label: str
-    log_odds: float  # what it adds to the log-odds of the event
+    log_odds: float | None  # what it adds to the log-odds of the event. None makes the score unknown
     weight_of_evidence: float = 0.0
     rows: float = 0.0
     events: float = 0.0
@@ -38,7 +38,9 @@ class Scorecard(Record, frozen=True, tag="scorecard"):
 
     def build(self, graph: Graph, features: Sequence[Feature], values: Sequence[Ref]) -> Ref:
         parts = [
-            each.binning.select(graph, feature, value, [one.log_odds for one in each.bins])
+            each.binning.select(
+                graph, feature, value, [math.nan if one.log_odds is None else one.log_odds for one in each.bins]
+            )
             for each, feature, value in zip(self.characteristics, features, values, strict=True)
         ]
         return graph.add(graph.constant(self.intercept), *parts)

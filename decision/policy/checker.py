@@ -16,7 +16,7 @@ from decision.policy.names import Namespace
 from decision.policy.schema import PolicySpec
 
 SUM_TOLERANCE = 1e-9
-_RESULT_COLUMNS = ("action", "expected_value", "adverse", "fallback", "error")
+_RESULT_COLUMNS = ("action", "expected_value", "adverse", "fallback", "degraded", "error")
 
 
 def check_policy(bundle: Bundle) -> Definition:

@@ -60,7 +60,7 @@ class Choice:
 
 @dataclass(frozen=True)
 class Score:
-    model: Model
+    model: Model | None  # None if it is remote
     features: tuple[Expression, ...]
     expression: Expression
 

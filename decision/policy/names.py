@@ -5,21 +5,17 @@ from functools import partial
 from typing import Any
 
 from decision.circuit.graph import Graph, Ref
-from decision.errors import DecisionError, suggest
-from decision.models.features import TRUTH_WORDS, Feature
-from decision.models.model import Model, parse_model
+from decision.errors import suggest
+from decision.policy.binding import bind_model
 from decision.policy.bundle import Bundle
 from decision.policy.declarations import Draft, chance_field, expand_options, input_field
 from decision.policy.definition import SKIPPED, Score
 from decision.policy.document import Place
 from decision.policy.expression import (
-    BOOLEAN,
-    INTEGER,
     NUMBER,
     Expression,
     ExpressionError,
     Type,
-    applied,
     by_state,
     common_type,
     condition,
@@ -166,7 +162,8 @@ class Namespace:
             case "parameters":
                 return self._parameter(name, place)
             case "models":
-                return self._score(name, place)
+                self.scores[name] = bind_model(name, self._spec.models[name], place, self._bundle, self._feature)
+                return self.scores[name].expression
             case "values":
                 return self.expression(self._spec.values[name], place, lambda expression: None)
             case "utilities":
@@ -231,51 +228,19 @@ class Namespace:
                 raise place.key_error(f"the table has no row for {given[0]} = {key}")
         return by_state(NUMBER, given[0], [self._nested(given[1:], rows[key], place / key, cell) for key in keys])
 
-    def _score(self, name: str, place: Place) -> Expression:
-        spec = self._spec.models[name]
-        try:
-            model = parse_model(self._bundle.read(spec.file), spec.file)
-        except DecisionError as error:
-            raise (place / "file").error(str(error)) from None
-        names = [feature.name for feature in model.features]
-        for unused in spec.with_.keys() - names:
-            raise (place / "with" / unused).key_error(f"the model has no feature '{unused}'{suggest(unused, names)}")
-        features = tuple(self._feature(name, feature, place) for feature in model.features)
-        self.scores[name] = Score(model, features, _scored(model, features))
-        return self.scores[name].expression
+    def _feature(self, model: str, name: str, place: Place, fit: Callable[[Expression], Expression]) -> Expression:
+        def checked(expression: Expression) -> Expression:
+            return fit(self.unprotected(expression, f"the model '{model}'"))
 
-    def _feature(self, model: str, feature: Feature, place: Place) -> Expression:
-        def fit(expression: Expression) -> Expression:
-            return _fit_feature(feature, self.unprotected(expression, f"the model '{model}'"))
-
-        text = self._spec.models[model].with_.get(feature.name)
+        text = self._spec.models[model].with_.get(name)
         if text is not None:
-            return fit(self.expression(text, place / "with" / feature.name, fit))
-        if feature.name not in self._section:
+            return checked(self.expression(text, place / "with" / name, checked))
+        if name not in self._section:
             raise place.key_error(
-                f"the model '{model}' needs '{feature.name}' ({feature.type}): declare it as an input or a "
-                f"value, or give it under `with`{suggest(feature.name, self.inputs)}"
+                f"the model '{model}' needs '{name}': declare it as an input or a value, or give it under `with`"
+                + suggest(name, self.inputs)
             )
         try:
-            return fit(self.single(feature.name))
+            return checked(self.single(name))
         except ExpressionError as error:
             raise place.key_error(str(error)) from None
-
-
-def _scored(model: Model, features: tuple[Expression, ...]) -> Expression:
-    return applied(NUMBER, lambda graph, *values: model.build(graph, values), *features)
-
-
-def _fit_feature(feature: Feature, expression: Expression) -> Expression:
-    """The value in the form that the model reads."""
-    kind, words = expression.type.kind, expression.type.words
-    if feature.type == "category" and kind == "category":
-        if words and not set(words) & set(feature.levels):
-            known = ", ".join(feature.levels[:8])
-            raise ExpressionError(f"the model knows none of the values of '{feature.name}'; it knows: {known}")
-        return applied(INTEGER, feature.level_of, expression)
-    if feature.type == "boolean" and words and all(word.casefold() in TRUTH_WORDS for word in words):
-        return applied(BOOLEAN, partial(feature.truth_of, words=words), expression)
-    if "category" in (feature.type, kind):
-        raise ExpressionError(f"the model's feature '{feature.name}' is {Type(feature.type)}, not {expression.type}")
-    return expression

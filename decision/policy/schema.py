@@ -67,8 +67,27 @@ class InputSpec(Section):
     """What a customer is told when this input counts against them."""
 
 
+class RemoteSpec(Section):
+    """A model behind the Open Inference Protocol's gRPC API. It is sent one matrix, with a row an account."""
+
+    address: str
+    model: str
+    version: Text = ""
+    features: list[str] = Field(min_length=1)
+    levels: dict[str, list[Text]] = {}
+    """A category is sent as the index of its value in this list."""
+    input: str = "input-0"
+    datatype: Literal["FP32", "FP64"] = "FP64"
+    output: str
+    column: int | None = Field(None, ge=0)
+    """Which column of the output is the score, if it has several."""
+    deadline_ms: Number = Field(250, gt=0, le=60_000)
+    tls: bool = False
+
+
 class ModelSpec(Section):
-    file: str
+    file: str | None = None
+    remote: RemoteSpec | None = None
     with_: dict[str, Text] = Field({}, alias="with")
     """Expressions for features that have no input or value of the same name."""
 

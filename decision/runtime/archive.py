@@ -31,6 +31,7 @@ class Payload(msgspec.Struct, frozen=True, array_like=True):
     new_words: list[str]
     plan: list[Step]
     reasons: list[Reason]
+    remote_scores: dict[bytes, float]
 
 
 class Logged(NamedTuple):

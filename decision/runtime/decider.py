@@ -118,7 +118,7 @@ class Decider:
             for (index, request, case), result in zip(
                 group, policy.engine.run([each[2] for each in group]), strict=True
             ):
-                if isinstance(result, InputError):
+                if isinstance(result, DecisionError):
                     answers[index] = result
                 else:
                     by_stage[policy, result[0]].append((index, request, case, result[1]))
@@ -144,6 +144,7 @@ class Decider:
                     new_words=case.new_words,
                     plan=plan,
                     reasons=reasons(decision),
+                    remote_scores=case.remote_scores,
                 )
                 as_of = time if request.as_of is None else request.as_of
                 answers[index] = Logged("" if request.dry_run else ids[index], time, as_of, decision, payload)

@@ -8,7 +8,7 @@ from decision.runtime.policy import Decision
 from decision.sheets import Sheet, figure
 
 _FIELDS = (
-    *("policy", "policy_version", "stage", "option", "action", "channel", "adverse", "fallback"),
+    *("policy", "policy_version", "stage", "option", "action", "channel", "adverse", "fallback", "degraded"),
     *("expected_value", "terms", "scores", "unchecked"),
 )
 
@@ -32,7 +32,8 @@ def as_sheets(decision: Decision) -> list[Sheet]:
     ]
     notes += [f"Reason {rank}: {reason.text}" for rank, reason in enumerate(decision.reasons, 1)]
     if decision.fallback:
-        notes.append("The rules left no option, so this is the fallback.")
+        cause = "A remote model gave no score" if decision.degraded else "The rules left no option"
+        notes.append(f"{cause}, so this is the fallback.")
     action = "" if decision.action == decision.option else f" ({decision.action})"
     values = Sheet(
         f"{decision.policy}: {decision.option}{action}",

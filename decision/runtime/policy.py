@@ -6,15 +6,17 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from decision.circuit.kernel import Reals
 from decision.engine.cases import Case
 from decision.engine.engine import Engine
 from decision.engine.plan import Step, plans
 from decision.engine.reasons import Reason, reasons
 from decision.engine.recommendation import Recommendation
 from decision.engine.stage import Stage
-from decision.errors import InputError, PolicyError
+from decision.errors import DecisionError, PolicyError
 from decision.policy.bundle import Bundle
 from decision.policy.checker import check_policy
+from decision.policy.schema import RemoteSpec
 
 if TYPE_CHECKING:
     import polars as pl
@@ -41,19 +43,25 @@ class Decision(Recommendation):
         return self._engine.utilities(self._stage, self._case)
 
 
+def _call_remote(spec: RemoteSpec, features: Reals) -> Reals:
+    from decision.runtime.remote import call_remote  # most policies need no gRPC
+
+    return call_remote(spec, features)
+
+
 class Policy:
     """A compiled policy. It is safe to share between threads."""
 
     def __init__(self, bundle: Bundle) -> None:
         self.definition = check_policy(bundle)
-        self.engine = Engine(self.definition)
+        self.engine = Engine(self.definition, _call_remote)
         self.name = self.definition.spec.policy
         self.version = self.definition.version
 
     def decide(self, inputs: Mapping[str, Any] | None = None, observed: Mapping[str, Any] | None = None) -> Decision:
         case = self.engine.encoder.encode(inputs or {}, observed)
         (result,) = self.engine.run([case])
-        if isinstance(result, InputError):
+        if isinstance(result, DecisionError):
             raise result
         return Decision(self.engine, result[0], case, result[1])
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from decision.errors import InputError, PolicyError, Position, shown, suggest
+from decision.errors import InputError, PolicyError, Position, ServiceError, shown, suggest
 from decision.policy.schema import TestSpec
 from decision.runtime.policy import Policy, load
 
@@ -44,7 +44,7 @@ def _differences(policy: Policy, test: TestSpec) -> Iterator[str]:
         yield "it expects nothing"
     try:
         decision = policy.decide(test.inputs, test.observed)
-    except InputError as error:
+    except (InputError, ServiceError) as error:
         if expect.error is None or expect.error.casefold() not in str(error).casefold():
             yield f"the account failed: {error}"
         return

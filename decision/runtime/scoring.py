@@ -1,6 +1,8 @@
 """Scores a table with one model, on the same kernel that decides."""
 
+import re
 from collections.abc import Sequence
+from dataclasses import replace
 from os import PathLike
 from typing import Any
 
@@ -12,22 +14,51 @@ from decision.circuit.kernel import Reals
 from decision.circuit.program import Program, assemble
 from decision.errors import DataError
 from decision.models.features import Feature
-from decision.models.model import Model, load_model
+from decision.models.model import Model, Window, load_model
+from decision.models.scorecard import POINTS_FACTOR, POINTS_OFFSET
 from decision.tables import cells
 from decision.tables.read import as_table
 from decision.tables.table import Table
 
 
 def score(model: Model | str | PathLike[str], data: Any, threads: int | None = None) -> Reals:
-    """One score for each row of a file, or of a Polars, Arrow or pandas table."""
+    """One score for each row of a file, or of a Polars, Arrow or pandas table. NaN where it is unknown."""
     model = model if isinstance(model, Model) else load_model(model)
-    return scorer(model).run(feature_matrix(model.features, as_table(data)), threads=threads)[:, 0]
+    return scorer(model).run(_matrix(model, as_table(data)), threads=threads)[:, 0]
+
+
+def score_columns(model: Model, table: Table, grades: bool = False) -> tuple[pl.DataFrame, list[str]]:
+    """`score`, with an uplift model's other arms and perhaps points and grades; and what the user should know."""
+    matrix, program = _matrix(model, table), scorer(model)
+    columns = {"score": pl.Series(program.run(matrix, threads=None)[:, 0], nan_to_null=True)}
+    notes = [
+        f"{count:,} rows have a '{feature.name}' that the model has not seen"
+        for feature, values in zip(model.features, matrix.T, strict=True)
+        if feature.type == "category" and (count := int((values == len(feature.levels)).sum()))
+    ]
+    if unknown := columns["score"].null_count():
+        notes.append(f"{unknown:,} rows have no score: the model cannot take a missing or unseen value in them")
+    if model.arms:
+        arms = model.features[-1].levels
+        for index, arm in enumerate(arms):
+            matrix[:, -1] = index
+            columns[f"score_{arm}"] = pl.Series(program.run(matrix, threads=None)[:, 0])
+        control = columns[f"score_{model.arms.control}"]
+        columns |= {f"uplift_{arm}": columns[f"score_{arm}"] - control for arm in arms if arm != model.arms.control}
+    if grades:
+        if not model.grades:
+            raise DataError("this model has no rating grades; a trained scorecard has")
+        scores = columns["score"]
+        columns["points"] = POINTS_OFFSET + POINTS_FACTOR * ((1 - scores) / scores).log()
+        bands = np.searchsorted([grade.up_to for grade in model.grades[:-1]], scores.to_numpy())
+        columns["grade"] = pl.Series([grade.name for grade in model.grades]).gather(bands)
+    return pl.DataFrame(columns), notes
 
 
 def scorer(model: Model) -> Program:
     """The circuit from a `feature_matrix` to the score."""
-    graph = Graph()
-    return assemble(graph, [model.build(graph, [graph.input(index) for index in range(len(model.features))])])
+    graph, count = Graph(), len(model.features)
+    return assemble(graph, [model.build(graph, [graph.input(index) for index in range(count)])], count)
 
 
 def feature_matrix(features: Sequence[Feature], table: Table) -> Reals:
@@ -38,11 +69,44 @@ def feature_matrix(features: Sequence[Feature], table: Table) -> Reals:
         kind = "boolean" if feature.type == "number" and column.dtype == pl.Boolean else feature.type
         values = cells.read(column, kind, table.decimal_mark).or_raise(table)
         if feature.type == "category":
-            matrix[:, index] = cells.coded(
-                values, {level: i for i, level in enumerate(feature.levels)}, len(feature.levels)
-            )
+            codes = {level: code for code, level in enumerate(feature.levels)}
+            matrix[:, index] = cells.coded(values, codes, len(codes))
         else:
             matrix[:, index] = values.cast(float).to_numpy()
         for row in np.flatnonzero(np.isinf(matrix[:, index]))[:1]:
             raise DataError(f"{table.name}, data row {row + 1}: {feature.name} must be finite")
     return matrix
+
+
+def with_window(table: Table, window: Window, names: Sequence[str]) -> Table:
+    """Adds each named column such as `x_prev2`: the `x` of the same account, two records earlier."""
+    account = cells.words(table.column(window.account).cast(pl.String)).values
+    time = cells.moments(table.column(window.time), table.decimal_mark).or_raise(table)
+    for column, name in ((account, window.account), (time, window.time)):
+        for row in column.is_null().arg_true()[:1]:
+            raise DataError(f"{table.name}, data row {row + 1}: a moving window needs its '{name}'")
+    keys = pl.DataFrame({"account": account, "time": time}).with_row_index("row").sort("account", "time", "row")
+    earlier = [
+        keys.select(
+            pl.when(pl.col("account").shift(lag) == pl.col("account")).then(pl.col("row").shift(lag)).sort_by("row")
+        ).to_series()
+        for lag in range(window.size + 1)
+    ]
+    parts = (re.fullmatch(r"(.+)_prev(\d+)", name) for name in names)
+    lagged = {
+        part[0]: table.column(part[1]).gather(earlier[int(part[2])])
+        for part in parts
+        if part and int(part[2]) <= window.size
+    }
+    return replace(table, frame=table.frame.with_columns(**lagged))
+
+
+def _matrix(model: Model, table: Table) -> Reals:
+    absent = [feature.name for feature in model.features if table.find(feature.name) is None]
+    if model.window and any("_prev" in name for name in absent):
+        table = with_window(table, model.window, absent)
+    if model.arms and model.features[-1].name in absent:
+        table = replace(
+            table, frame=table.frame.with_columns(pl.lit(model.arms.control).alias(model.features[-1].name))
+        )
+    return feature_matrix(model.features, table)

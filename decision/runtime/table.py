@@ -8,7 +8,7 @@ import polars as pl
 
 from decision.circuit.kernel import Reals
 from decision.engine.engine import Engine
-from decision.engine.layout import CHOICE, EXPECTED_VALUE, FAILED, FALLBACK, FIRST_NEW_WORD, NOT_DUE
+from decision.engine.layout import CHOICE, DEGRADED, EXPECTED_VALUE, FAILED, FALLBACK, FIRST_NEW_WORD, NOT_DUE
 from decision.engine.stage import Stage
 from decision.errors import InputError, suggest
 from decision.policy.expression import Kind
@@ -25,12 +25,12 @@ def decide_table(engine: Engine, frame: Any, observed: Sequence[str], threads: i
     rows, matrix = np.arange(len(block.matrix)), block.matrix
     parts: list[tuple[Any, pl.DataFrame]] = []
     for stage in engine.stages(nodes):
-        outputs = stage.program.run(matrix, "F", threads)
+        outputs = stage.program.run(matrix, "F", threads, engine.ask)
         if not parts:
             outputs[list(block.errors), CHOICE] = FAILED
         failed = [index for index in np.flatnonzero(outputs[:, CHOICE] == FAILED) if rows[index] not in block.errors]
         if failed:
-            errors = engine.diagnose(stage, matrix[failed], list(block.new_words))
+            errors = engine.diagnose(stage, matrix[failed], list(block.new_words), engine.ask)
             block.errors |= dict(zip(rows[failed].tolist(), map(str, errors), strict=True))
         later = outputs[:, CHOICE] == NOT_DUE
         parts.append((rows[~later], _results(stage, outputs[~later] if later.any() else outputs, block)))
@@ -107,4 +107,5 @@ def _results(stage: Stage, outputs: Reals, block: _Block) -> pl.DataFrame:
         results[f"term_{name}"] = block.decode(values, kinds.pop() if len(kinds) == 1 else "number")
     results["adverse"] = column([option.adverse for option in options]).cast(pl.Boolean)
     results["fallback"] = column([FALLBACK]).cast(pl.Boolean)
+    results["degraded"] = column([DEGRADED]).cast(pl.Boolean)
     return pl.DataFrame(results)

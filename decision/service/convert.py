@@ -44,6 +44,7 @@ def fill_decision(message: pb.Decision, logged: Logged) -> None:
         decision.adverse,
         decision.fallback,
     )
+    message.degraded = decision.degraded
     _fill_time(message.as_of, logged.as_of)
     if (expected_value := decision.expected_value) is not None:
         message.expected_value = expected_value

@@ -23,6 +23,7 @@ _CODES: dict[type[Any], grpc.StatusCode] = {
     InputError: grpc.StatusCode.INVALID_ARGUMENT,
     NotFoundError: grpc.StatusCode.NOT_FOUND,
     ConflictError: grpc.StatusCode.ALREADY_EXISTS,
+    ServiceError: grpc.StatusCode.UNAVAILABLE,
 }
 _BY_NUMBER = {code.value[0]: code for code in grpc.StatusCode}
 _MOST_DETAIL_BYTES = 3000  # a status travels in headers, and clients refuse more than 8 KB of those
@@ -61,7 +62,7 @@ def from_message(message: pb.Error) -> DecisionError:
     if code == grpc.StatusCode.INVALID_ARGUMENT:
         violations = [Violation(each.field, each.description) for each in message.field_violations]
         return InputError(*violations or [Violation("", message.message)])
-    kinds = {each: kind for kind, each in _CODES.items()}
+    kinds = {each: kind for kind, each in _CODES.items() if kind is not ServiceError}
     return kinds[code](message.message) if code in kinds else ServiceError(f"{code.name}: {message.message}")
 
 

@@ -1,6 +1,7 @@
 """A figure with its 95% interval."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -38,3 +39,14 @@ def variance_of_mean(values: Reals, weights: Reals) -> float:
 
 def mean(values: Reals, weights: Reals, least: float = -math.inf, most: float = math.inf) -> Estimate:
     return Estimate.normal(float(np.average(values, weights=weights)), variance_of_mean(values, weights), least, most)
+
+
+def bootstrap(statistic: Callable[..., float], *columns: Reals, rounds: int = 200, most: int = 50_000) -> Estimate:
+    """From the spread over resamples. Beyond `most` rows they are smaller, and the spread is scaled to match."""
+    rng, rows = np.random.default_rng(0), len(columns[0])
+    size = min(rows, most)
+    draws = [
+        statistic(*(column[drawn] for column in columns))
+        for drawn in (rng.integers(rows, size=size) for _ in range(rounds))
+    ]
+    return Estimate.normal(float(statistic(*columns)), float(np.var(draws, ddof=1)) * size / rows)

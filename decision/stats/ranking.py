@@ -1,5 +1,7 @@
 """How well a score puts events above the rest."""
 
+import math
+
 import numpy as np
 
 from decision.circuit.kernel import Reals
@@ -11,6 +13,23 @@ def auc(events: Reals, scores: Reals, weights: Reals) -> Estimate:
     wins = _placements(events, scores, weights)
     value = float(np.average(wins[events == 1], weights=weights[events == 1]))
     return Estimate.normal(value, _delong_variance(events, wins, weights), 0, 1)
+
+
+def auc_difference(events: Reals, first: Reals, second: Reals, weights: Reals) -> tuple[Estimate, float]:
+    """DeLong's paired test: the first score's lead in AUC on the same rows, and the two-sided p-value."""
+    lead = _placements(events, first, weights) - _placements(events, second, weights)
+    value, variance = (
+        float(np.average(lead[events == 1], weights=weights[events == 1])),
+        _delong_variance(events, lead, weights),
+    )
+    p_value = math.erfc(abs(value) / math.sqrt(2 * variance)) if variance > 0 else float(value == 0)
+    return Estimate.normal(value, variance), p_value
+
+
+def kolmogorov_smirnov(events: Reals, scores: Reals, weights: Reals) -> float:
+    _, rank = np.unique(scores, return_inverse=True)
+    shares = [np.bincount(rank, mass).cumsum() / mass.sum() for mass in (weights * events, weights * (1 - events))]
+    return float(np.abs(shares[0] - shares[1]).max())
 
 
 def _placements(events: Reals, scores: Reals, weights: Reals) -> Reals:

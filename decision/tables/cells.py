@@ -80,6 +80,22 @@ def words(column: pl.Series) -> Cells:
     return Cells(_text(column, "text").replace("", None))
 
 
+def moments(column: pl.Series, decimal_mark: DecimalMark | None) -> Cells:
+    """Numbers that put rows in order of time, from dates, ISO 8601 text or plain numbers such as years."""
+    if column.dtype.is_temporal():
+        return Cells(column.cast(pl.Datetime("us")).dt.epoch("us").cast(pl.Float64))
+    if not (plain := numbers(column, decimal_mark)).problems:
+        return plain
+    text = _without_blanks(_text(column, "dates"))
+    iso = text.str.replace(r"^(\d{4})[-/](\d\d)$", "${1}-${2}-01").str.replace_all("/", "-").str.replace(" ", "T")
+    forms = ("%Y-%m-%d", "%Y-%m-%dT%H:%M", "%Y-%m-%dT%H:%M:%S%.f", "%+")
+    parsed = pl.select(
+        pl.coalesce(iso.str.to_datetime(form, time_unit="us", strict=False).dt.epoch("us") for form in forms)
+    )
+    values = parsed.to_series().cast(pl.Float64).set(~iso.str.contains(r"^\d{4}-").fill_null(False), None)
+    return _checked(text, values, "a date written year first, such as 2026-01-31")
+
+
 def shown_mark(text: pl.Series) -> DecimalMark | None:
     """The decimal mark that more cells need."""
     digits = _digits(text)

@@ -27,7 +27,7 @@ class Table:
         if isinstance(frame, pl.LazyFrame):
             return cls(frame.collect())
         try:
-            return cls(frame if isinstance(frame, pl.DataFrame) else pl.DataFrame(frame))
+            return cls(frame if isinstance(frame, pl.DataFrame) else pl.DataFrame(frame, strict=False))
         except (TypeError, ValueError, pl.exceptions.PolarsError) as error:
             raise DataError(f"cannot read this {type(frame).__name__} as a table: {error}") from None
 

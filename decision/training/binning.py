@@ -1,5 +1,7 @@
 """Cuts a feature into bins whose event rates really differ, and move one way where the data allow."""
 
+from bisect import bisect_left
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -13,9 +15,9 @@ from decision.stats.calibration import quantile_edges
 
 _FINE_BINS = 50
 _MOST_BINS = 12
-_LEAST_SHARE, _LEAST_ROWS = 0.01, 20
-_LEAST_GAIN = 1.0  # in log-likelihood, to keep two neighbouring bins apart
-_GAIN_FOR_A_TURN = 6.0  # what a peak or a valley must gain over one direction
+_LEAST_SHARE, _LEAST_ROWS = 0.01, 50
+_LEAST_GAIN = 0.25  # in log-likelihood, to keep two neighbouring bins apart
+_GAIN_FOR_A_TURN = 10.0  # what a peak or a valley must gain over one direction
 
 
 @dataclass(frozen=True)
@@ -33,19 +35,63 @@ class Bins:
         return np.where(np.isnan(values), self.binning.missing_bin, bins)
 
 
-def fit_bins(feature: Feature, values: Reals, target: Reals, weights: Reals) -> Bins:
-    present = ~np.isnan(values)
-    values, target, weights = values[present], target[present], weights[present]
-    least = max(_LEAST_SHARE * len(present), min(_LEAST_ROWS, len(present) / 5))
+def fit_bins(
+    feature: Feature,
+    values: Reals,
+    target: Reals,
+    weights: Reals,
+    direction: int = 0,
+    special: Sequence[float] = (),
+    least_share: float = _LEAST_SHARE,
+) -> Bins:
+    """`direction` forces the event rate to rise (1) or fall (-1). Each special value gets a bin of its own."""
+    least = max(least_share * len(values), min(_LEAST_ROWS, len(values) / 5))
+    special = [value for value in sorted(set(special)) if feature.type == "number" and (values == value).any()]
+    plain = ~np.isnan(values) & ~np.isin(values, special)
+    values, target, weights = values[plain], target[plain], weights[plain]
     if feature.type == "category":
         return _category_bins(feature, values.astype(np.int64), target, weights, least)
-    edges = _fine_edges(values)
-    slots = np.searchsorted(edges, values)
-    rows, events = tally(slots, len(edges) + 1, target, weights)
-    starts = _merge(rows, events, _shape(rows, events, _merge_small(rows, events, least)))
-    kept = edges[starts[1:] - 1].tolist()
-    labels = ["false", "true"] if feature.type == "boolean" and kept else interval_labels(kept)
-    return Bins(Binning(kept, list(range(len(starts))), len(starts), len(starts)), [*labels, "missing"])
+    edges = _fine_edges(values, _FINE_BINS)
+    rows, events = tally(np.searchsorted(edges, values), len(edges) + 1, target, weights)
+    starts = _merge(rows, events, _shape(rows, events, _merge_small(rows, events, least), direction))
+    return _number_bins(feature, edges[starts[1:] - 1].tolist(), special)
+
+
+def entropy_bins(feature: Feature, values: Reals, target: Reals, weights: Reals) -> Bins:
+    """Cuts where the class entropy falls most, for as long as a cut pays for describing it."""
+    present = ~np.isnan(values)
+    edges = _fine_edges(values[present], 4 * _FINE_BINS)
+    rows, events = tally(np.searchsorted(edges, values[present]), len(edges) + 1, target[present], weights[present])
+    cuts, pending = [], [(0, len(rows))]
+    for first, end in pending:
+        if end - first > 1:
+            left = rows[first:end].cumsum(), events[first:end].cumsum()
+            right = left[0][-1] - left[0], left[1][-1] - left[1]
+            gains = (_likelihood(*left) + _likelihood(*right) - _likelihood(*left)[-1])[:-1]
+            if gains.max() > np.log(end - first - 1) + np.log(left[0][-1] + 1) / 2:
+                cuts.append(first + 1 + int(gains.argmax()))
+                pending += [(first, cuts[-1]), (cuts[-1], end)]
+    return _number_bins(feature, sorted(float(edges[cut - 1]) for cut in cuts), [])
+
+
+def _number_bins(feature: Feature, cuts: list[float], special: Sequence[float]) -> Bins:
+    labels = [
+        f"({_text(low)}, {_text(high)}{']' if high < np.inf else ')'}"
+        for low, high in pairwise([-np.inf, *cuts, np.inf])
+    ]
+    if feature.type == "boolean" and cuts:
+        labels = ["false", "true"]
+    # A special value is a slot one float wide.
+    edges = sorted({*cuts, *special, *np.nextafter(special, -np.inf).tolist()})
+    bin_of_slot = [
+        len(labels) + special.index(edge) if edge in special else bisect_left(cuts, edge) for edge in [*edges, np.inf]
+    ]
+    labels += [*map(_text, special), "missing"]
+    return Bins(Binning(edges, bin_of_slot, len(labels) - 1, len(labels) - 1), labels)
+
+
+def _text(number: float) -> str:
+    return repr(float(number)).removesuffix(".0")
 
 
 def tally(index: Ints, size: int, target: Reals, weights: Reals) -> tuple[Reals, Reals]:
@@ -53,16 +99,9 @@ def tally(index: Ints, size: int, target: Reals, weights: Reals) -> tuple[Reals,
     return np.bincount(index, weights, size).astype(float), np.bincount(index, weights * target, size).astype(float)
 
 
-def interval_labels(edges: list[float]) -> list[str]:
-    if not edges:
-        return ["any value"]
-    between = [f"over {low:.12g} to {high:.12g}" for low, high in pairwise(edges)]
-    return [f"up to {edges[0]:.12g}", *between, f"over {edges[-1]:.12g}"]
-
-
-def _fine_edges(values: Reals) -> Reals:
+def _fine_edges(values: Reals, count: int) -> Reals:
     distinct = np.unique(values)
-    return distinct[:-1] if len(distinct) <= _FINE_BINS else quantile_edges(values, _FINE_BINS)
+    return distinct[:-1] if len(distinct) <= count else quantile_edges(values, count)
 
 
 def _category_bins(feature: Feature, levels: Ints, target: Reals, weights: Reals, least: float) -> Bins:
@@ -79,7 +118,7 @@ def _category_bins(feature: Feature, levels: Ints, target: Reals, weights: Reals
     labels = [" | ".join(sorted(feature.levels[level] for level in group)) for group in groups]
     return Bins(
         Binning([], bin_of_level.tolist(), len(groups), len(groups) + 1),
-        [*labels, "rare or unseen", "missing"],
+        [*labels, "other", "missing"],
     )
 
 
@@ -117,7 +156,7 @@ def _merge(rows: Reals, events: Reals, starts: Ints) -> Ints:
     return starts
 
 
-def _shape(rows: Reals, events: Reals, starts: Ints) -> Ints:
+def _shape(rows: Reals, events: Reals, starts: Ints, direction: int) -> Ints:
     """Pools bins until the rate only rises, only falls, or turns once."""
     if len(starts) == 1:
         return starts
@@ -130,6 +169,8 @@ def _shape(rows: Reals, events: Reals, starts: Ints) -> Ints:
     def merit(shape: tuple[Ints, float]) -> float:
         return float(_likelihood(np.add.reduceat(rows, shape[0]), np.add.reduceat(events, shape[0])).sum()) - shape[1]
 
+    if direction:
+        return starts[pooled(slice(None), direction > 0)]
     shapes = [(pooled(slice(None), rising), 0.0) for rising in (True, False)]
     shapes += [
         (

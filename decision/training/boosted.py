@@ -1,60 +1,52 @@
 """Gradient-boosted trees whose depth and number are chosen by cross-validation."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
-from decision.circuit.kernel import Reals
-from decision.training.dataset import Dataset
-from decision.training.settings import Fit, Settings
+from decision.models.ensemble import Ensemble
+from decision.training.dataset import Dataset, Fit
+from decision.training.settings import Settings
 from decision.training.sklearn_trees import from_histogram_boosting
 
 _DEPTHS = (2, 4, 6)
+_LEARNING_RATE = 0.05
 _MOST_TREES = 1000
 _PATIENCE = 30
 _MOST_LEVELS = 254  # scikit-learn's limit, less one for all the rarer levels together
 
 
-def fit_boosted(data: Dataset, settings: Settings) -> Fit:
-    matrix = _with_rare_levels_pooled(data)
-    data = Dataset(data.features, matrix, data.target, data.weights / data.weights.mean())
-    folds = list(data.folds(5 if len(data) < 50_000 else 3, settings.seed))
-    best: tuple[float, int, int, Reals] | None = None
-    for attempt, depth in enumerate(_DEPTHS):
-        held_out, sizes, loss = np.empty(len(data)), [], 0.0
-        for index, (fitted_on, rows) in enumerate(folds):
-            estimator = _estimator(data, settings, depth, _MOST_TREES).set_params(early_stopping=True)
-            test = data[rows]
-            estimator.fit(
-                fitted_on.matrix,
-                fitted_on.target,
-                fitted_on.weights,
-                X_val=test.matrix,
-                y_val=test.target,
-                sample_weight_val=test.weights,
-            )
-            sizes.append(max(1, int(np.argmax(estimator.validation_score_))))
-            loss -= estimator.validation_score_.max()
-            del estimator._predictors[sizes[-1] :]
-            held_out[rows] = estimator.decision_function(test.matrix)
-            settings.progress((attempt * len(folds) + index + 1) / (len(_DEPTHS) * len(folds) + 1))
-        if best is not None and loss >= best[0]:
+def fit_boosted(data: Dataset, settings: Settings, depths: tuple[int, ...] = _DEPTHS) -> Fit:
+    """Goes deeper only while that predicts held-out rows better."""
+    folds, best_loss, best = data.folds(settings.seed), np.inf, None
+    for attempt, depth in enumerate(depths):
+        held_out, sizes, loss = np.full(len(data), np.nan), [], 0.0
+        for index, rows in enumerate(folds):
+            ensemble, losses = _grow(data[~rows], settings, depth, _MOST_TREES, data[rows])
+            sizes.append(int(losses.argmin()))
+            loss += losses.min()
+            held_out[rows] = data[rows].output_of(Ensemble(ensemble.base, ensemble.trees[: sizes[-1]]))
+            settings.progress((attempt * len(folds) + index + 1) / (len(depths) * len(folds) + 1))
+        if best is not None and loss >= best_loss:
             break
-        best = loss, depth, round(np.mean(sizes) * len(folds) / (len(folds) - 1)), held_out
+        # All the rows can bear more trees than a fold's share of them.
+        best_loss, best = loss, (depth, round(np.mean(sizes) / (1 - folds[0].mean())), held_out)
     assert best is not None
-    estimator = _estimator(data, settings, best[1], best[2]).fit(data.matrix, data.target, data.weights)
-    level_values = {
-        index: np.minimum(np.arange(len(feature.levels) + 1), _MOST_LEVELS).tolist()
-        for index, feature in enumerate(data.features)
-    }
-    return Fit(from_histogram_boosting(estimator, level_values), best[3])
+    return Fit(_grow(data, settings, best[0], max(best[1], 1))[0], best[2])
 
 
-def _estimator(data: Dataset, settings: Settings, depth: int, trees: int) -> Any:
+def _grow(
+    data: Dataset, settings: Settings, depth: int, trees: int, test: Dataset | None = None
+) -> tuple[Ensemble, Any]:
+    """With rows to test on, it stops early, and also returns their loss before the first tree and after each."""
     categorical = [feature.type == "category" for feature in data.features]
-    return HistGradientBoostingClassifier(
-        learning_rate=0.05,
+    kind: Callable[..., Any] = (
+        HistGradientBoostingRegressor if data.outcome == "amount" else HistGradientBoostingClassifier
+    )
+    estimator = kind(
+        learning_rate=_LEARNING_RATE,
         max_iter=trees,
         max_depth=depth,
         max_leaf_nodes=None,
@@ -62,13 +54,26 @@ def _estimator(data: Dataset, settings: Settings, depth: int, trees: int) -> Any
         l2_regularization=10.0,
         max_features=0.4,
         categorical_features=categorical if any(categorical) else None,
-        early_stopping=False,
+        monotonic_cst=[settings.monotone.get(feature.name, 0) for feature in data.features]
+        if settings.monotone
+        else None,
+        early_stopping=test is not None,
         n_iter_no_change=_PATIENCE,
+        tol=0,
         random_state=settings.seed,
     )
+    caps = np.where(categorical, _MOST_LEVELS, np.inf)  # levels come in order of frequency
 
+    def arrays(rows: Dataset) -> tuple[Any, ...]:
+        rows = rows.as_events()
+        return np.minimum(rows.matrix, caps), rows.target, None if (rows.weights == 1).all() else rows.weights
 
-def _with_rare_levels_pooled(data: Dataset) -> Reals:
-    """Levels come in order of frequency."""
-    caps = [_MOST_LEVELS if feature.type == "category" else np.inf for feature in data.features]
-    return np.minimum(data.matrix, caps)
+    matrix, target, weights = arrays(data)
+    matrix[0, np.isnan(matrix).all(axis=0)] = 0  # scikit-learn cannot bin a column that is empty in this fold
+    validation = dict(zip(("X_val", "y_val", "sample_weight_val"), arrays(test), strict=True)) if test else {}
+    estimator.fit(matrix, target, weights, **validation)
+    level_values = {
+        index: np.minimum(range(len(each.levels) + 1), _MOST_LEVELS).tolist()
+        for index, each in enumerate(data.features)
+    }
+    return from_histogram_boosting(estimator, level_values), -estimator.validation_score_

@@ -1,27 +1,58 @@
 """Sets a model's level from rows that it was not fitted on."""
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy.optimize import brentq
-from scipy.special import expit
+from scipy.special import expit, logit
 from sklearn.linear_model import LogisticRegression
 
 from decision.circuit.kernel import Reals
+from decision.models.model import Link
+from decision.training.dataset import Dataset
 
-_SLOPES = (0.01, 3.0)  # it must keep the ranking, and stay finite where the classes are separable
-
-
-def platt_slope(log_odds: Reals, events: Reals, weights: Reals) -> float:
-    fit = LogisticRegression(solver="newton-cholesky").fit(log_odds[:, None], events, weights / weights.mean())
-    return float(np.clip(fit.coef_.item(), *_SLOPES))
+_LEAST_SLOPE = 0.01  # calibration must keep the ranking
 
 
-def shift_to(rate: float, log_odds: Reals, weights: Reals) -> float:
-    """What to add to the log-odds for their mean probability to be `rate`."""
-    reach = float(np.abs(log_odds).max()) + 50
-    return float(brentq(lambda shift: np.average(expit(log_odds + shift), weights=weights) - rate, -reach, reach))
+class Scale(NamedTuple):
+    link: Link
+    slope: float
+    shift: float
+
+    def __call__(self, raw: Reals) -> Reals:
+        scaled = self.slope * raw + self.shift
+        return np.asarray({"logistic": expit, "exp": np.exp, "identity": np.positive}[self.link](scaled))
 
 
-def population_weights(events: Reals, weights: Reals, population_rate: float) -> Reals:
+def calibrate(raw: Reals, data: Dataset, population_rate: float | None, free_slope: bool = True) -> Scale:
+    """`raw` holds held-out outputs, and NaN for the other rows."""
+    if data.outcome == "none":
+        return Scale("exp", 1.0, 0.0)
+    rows = Dataset([], raw[:, None], data.target, data.weights, data.outcome)[~np.isnan(raw)]
+    level, raw = float(np.average(rows.target, weights=rows.weights)), rows.matrix[:, 0]
+    slope = max(_slope(rows), _LEAST_SLOPE) if free_slope else 1.0
+    if data.outcome == "amount":
+        return Scale("identity", slope, level - slope * float(np.average(raw, weights=rows.weights)))
+    reach = slope * float(np.abs(raw).max()) + 50
+    shift = brentq(lambda shift: np.average(expit(slope * raw + shift), weights=rows.weights) - level, -reach, reach)
+    return Scale("logistic", slope, float(shift + (logit(population_rate) - logit(level) if population_rate else 0)))
+
+
+def _slope(rows: Dataset) -> float:
+    if rows.outcome == "amount":
+        (variance, covariance), _ = np.cov(rows.matrix[:, 0], rows.target, aweights=rows.weights)
+        return min(float(covariance / variance), 1.5) if variance > 0 else 1.0
+    # Its penalty keeps the slope finite where the classes are separable. Scaling makes it alike for every model.
+    rows, spread = rows.as_events(), float(rows.matrix.std()) or 1.0
+    centred = (rows.matrix - rows.matrix.mean()) / spread
+    return float(
+        LogisticRegression(solver="newton-cholesky").fit(centred, rows.target, rows.weights).coef_.item() / spread
+    )
+
+
+def population_weights(events: Reals, weights: Reals, population_rate: float | None) -> Reals:
     """Weights under which the sample has the population's event rate."""
+    if population_rate is None:
+        return weights
     rate = np.average(events, weights=weights)
     return weights * np.where(events == 1, population_rate / rate, (1 - population_rate) / (1 - rate))

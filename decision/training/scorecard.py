@@ -1,33 +1,30 @@
 """Logistic regression on the weight of evidence of binned features."""
 
+from functools import partial
+
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
 from decision.circuit.kernel import Reals
 from decision.models.scorecard import Bin, Characteristic, Scorecard
 from decision.training.binning import fit_bins, tally
-from decision.training.dataset import Dataset
-from decision.training.settings import Fit, Settings
+from decision.training.dataset import Dataset, Fit, cross_fitted
+from decision.training.settings import Settings
 
-_FOLDS = 5
-_PRIOR_EVENTS = 1.0  # each bin starts with this many of the rarer class, at the overall rate
+_PRIOR_EVENTS = 5.0  # each bin starts with this many of the rarer class, at the overall rate
 
 
 def fit_scorecard(data: Dataset, settings: Settings) -> Fit:
-    held_out = np.empty(len(data))
-    for index, (fitted_on, rows) in enumerate(data.folds(_FOLDS, settings.seed)):
-        held_out[rows] = data[rows].output_of(_fit(fitted_on))
-        settings.progress((index + 1) / (_FOLDS + 1))
-    return Fit(_fit(data), held_out)
+    return cross_fitted(partial(_fit, settings=settings), data, settings)
 
 
-def _fit(data: Dataset) -> Scorecard:
-    weights = data.weights / data.weights.mean()
+def _fit(data: Dataset, settings: Settings) -> Scorecard:
+    weights = data.weights
     rate = float(np.average(data.target, weights=weights))
     prior_rows = _PRIOR_EVENTS / min(rate, 1 - rate)
     tables, columns = [], []
     for feature, values in zip(data.features, data.matrix.T, strict=True):
-        bins = fit_bins(feature, values, data.target, weights)
+        bins = fit_bins(feature, values, data.target, weights, settings.monotone.get(feature.name, 0), settings.special)
         index = bins.index(feature, values)
         rows, events = tally(index, len(bins.labels), data.target, weights)
         smoothed = (events + prior_rows * rate) / (rows + prior_rows)

@@ -1,4 +1,4 @@
-"""Reads the trees of scikit-learn's histogram gradient boosting."""
+"""Reads scikit-learn's trees."""
 
 import sys
 from collections.abc import Mapping, Sequence
@@ -46,3 +46,35 @@ def _tree(predictor: Any, order: Any, codes: Mapping[int, list[int | None]]) -> 
         cover=nodes["count"].astype(float).tolist(),
         levels_left=levels_left,
     )
+
+
+def from_tree(estimator: Any, outputs: Any, columns: Any = None) -> Tree:
+    """One of scikit-learn's classic trees, with the given output at each node. It compares in float32."""
+    tree = estimator.tree_
+    is_leaf = tree.children_left < 0
+    features = tree.feature.clip(0) if columns is None else columns[tree.feature.clip(0)]
+    return Tree(
+        feature=np.where(is_leaf, LEAF, features).tolist(),
+        value=np.where(is_leaf, outputs, np.minimum(tree.threshold, sys.float_info.max)).tolist(),
+        left=tree.children_left.clip(0).tolist(),
+        right=tree.children_right.clip(0).tolist(),
+        missing_left=(tree.missing_go_to_left == 1).tolist(),
+        cover=tree.weighted_n_node_samples.tolist(),
+    )
+
+
+def from_isolation_forest(forest: Any) -> Ensemble:
+    """The exponential of its sum is the anomaly score in 0..1, which is minus `score_samples`."""
+
+    def further_depth(rows: Any) -> Any:
+        """The mean depth of a search among this many rows (Liu, Ting and Zhou, 2008)."""
+        return np.where(
+            rows <= 2, rows - 1.0, 2 * (np.log(np.maximum(rows - 1, 1)) + np.euler_gamma) - 2 * (rows - 1) / rows
+        )
+
+    scale = -np.log(2) / len(forest.estimators_) / further_depth(np.array(forest.max_samples_))
+    trees = []
+    for estimator, columns in zip(forest.estimators_, forest.estimators_features_, strict=True):
+        depths = estimator.tree_.compute_node_depths() - 1 + further_depth(estimator.tree_.n_node_samples)
+        trees.append(from_tree(estimator, scale * depths, columns if len(columns) < forest.n_features_in_ else None))
+    return Ensemble(0.0, trees)

@@ -1,106 +1,123 @@
-"""From a table to a calibrated model."""
+"""From a table to a calibrated, documented model."""
 
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
-from scipy.special import expit, logit
 
 from decision.circuit.kernel import Reals
-from decision.errors import DataError, suggest
-from decision.models.features import Distribution, Feature
-from decision.models.model import Model
-from decision.runtime.scoring import feature_matrix
-from decision.stats import calibration, ranking
-from decision.tables import cells
+from decision.models.card import Card
+from decision.models.model import Arms, Model
+from decision.runtime.scoring import scorer
 from decision.tables.read import as_table
-from decision.tables.table import Table
+from decision.training import assess
+from decision.training.anomaly import fit_anomaly
+from decision.training.bayesnet import fit_bayesnet
 from decision.training.boosted import fit_boosted
-from decision.training.calibrate import platt_slope, population_weights, shift_to
-from decision.training.dataset import Dataset, event_column, infer_features, require_both_classes
+from decision.training.calibrate import Scale, calibrate, population_weights
+from decision.training.dataset import Dataset, Fit
+from decision.training.prepare import Prepared, prepare
 from decision.training.scorecard import fit_scorecard
-from decision.training.settings import Fit, Settings
+from decision.training.screening import SUSPICIOUS_AUC, screen
+from decision.training.settings import Settings
+from decision.training.uplift import fit_uplift
 
-LEARNERS: dict[str, Callable[[Dataset, Settings], Fit]] = {"scorecard": fit_scorecard, "boosted": fit_boosted}
+Learner = Callable[[Dataset, Settings], Fit]
+LEARNERS: dict[str, Learner] = {
+    "scorecard": fit_scorecard,
+    "boosted": fit_boosted,
+    "bayesnet": fit_bayesnet,
+    "lgd": fit_boosted,
+    "ccf": fit_boosted,
+    "regression": fit_boosted,
+    "uplift": fit_uplift,
+    "anomaly": fit_anomaly,
+}
+_ROWS_FOR_REFERENCE = 200_000
 
 
-def train(data: Any, target: str, kind: str = "boosted", **options: Any) -> Model:
+def train(data: Any, target: str | None = None, kind: str = "boosted", **options: Any) -> Model:
     """Fit a model to a file, or a Polars, Arrow or pandas table. `options` are the fields of `Settings`."""
     settings = Settings(target=target, kind=kind, **options)
-    if kind not in LEARNERS:
-        raise DataError(f"unknown kind '{kind}'{suggest(kind, LEARNERS)}")
-    if settings.population_rate is not None and not 0 < settings.population_rate < 1:
-        raise DataError("the population rate must lie between 0 and 1, such as 0.05")
-    notes: list[str] = []
-    rows = _prepare(as_table(data), settings, notes)
-    predictor, held_out = LEARNERS[kind](rows, settings)
+    table = as_table(data, compact=True)
+    name, prepared = Path(table.name).name, prepare(table, settings)
+    del table  # it may be as large as all that follows
+    return finish(
+        LEARNERS[kind](prepared.train, replace(settings, control=prepared.control)), prepared, settings, kind, name
+    )
 
-    rate = float(np.average(rows.target, weights=rows.weights))
-    slope, weights = platt_slope(held_out, rows.target, rows.weights), rows.weights
-    shift = shift_to(rate, slope * held_out, weights)
-    if settings.population_rate is not None:
-        shift += float(logit(settings.population_rate) - logit(rate))
-        weights = population_weights(rows.target, weights, settings.population_rate)
-    scores = expit(slope * held_out + shift)
+
+def finish(fit: Fit, prepared: Prepared, settings: Settings, kind: str, data_name: str) -> Model:
+    """Calibrates a fit and writes its card."""
+    rows, rate = prepared.train, settings.population_rate
+    # Shrinking an uplift model's scores would also shrink each arm's effect, which is already unbiased.
+    scale = calibrate(fit.held_out, rows, rate, free_slope=kind != "uplift")
+    columns = list(range(len(rows.features))) if fit.columns is None else fit.columns
+    sample = _as_population(rows.sample(_ROWS_FOR_REFERENCE), rate).keeping(columns)
+    features = [
+        msgspec.structs.replace(feature, reference=assess.distribution(values, sample.weights, len(feature.levels)))
+        for feature, values in zip(sample.features, sample.matrix.T, strict=True)
+    ]
+    arms = None if prepared.control is None else Arms(prepared.control)
+    model = Model(
+        kind=kind, features=features, predictor=fit.predictor, window=prepared.window, arms=arms, **scale._asdict()
+    )
+    judged, scores, by_arm = _judged(model, fit, scale, prepared, columns)
+    judged = _as_population(judged, rate)
+    metrics = assess.metrics(judged, scores)
+    if prepared.control is not None and by_arm is not None:
+        metrics |= assess.uplift_metrics(judged, by_arm, prepared.control)
+    warnings = [*prepared.warnings, *screen(rows, arms is not None)]
+    if "AUC" in metrics and metrics["AUC"].value > SUSPICIOUS_AUC:
+        warnings.append(f"an AUC above {SUSPICIOUS_AUC} suggests leakage")
+    card = Card(
+        data=data_name,
+        target=settings.target or "",
+        rows=len(rows),
+        split=prepared.split,
+        settings=settings.described(),
+        metrics=metrics,
+        calibration=assess.calibration_table(judged, scores),
+        warnings=warnings,
+        limits=[*fit.limits, *_limits(prepared)],
+    )
     settings.progress(1.0)
-    return Model(
-        kind=kind,
-        features=[
-            msgspec.structs.replace(feature, reference=_distribution(values, weights, feature))
-            for feature, values in zip(rows.features, rows.matrix.T, strict=True)
-        ],
-        predictor=predictor,
-        link="logistic",
-        slope=slope,
-        shift=shift,
-        reference=_distribution(scores, weights),
-        training={
-            "target": target,
-            "positive": settings.positive,
-            "rows": len(rows),
-            "events": int(rows.target.sum()),
-            "population_rate": settings.population_rate,
-            "seed": settings.seed,
-            "auc": asdict(ranking.auc(rows.target, scores, weights)),
-            "notes": notes,
-        },
+    return msgspec.structs.replace(
+        model,
+        card=card,
+        reference=assess.distribution(scorer(model).run(sample.matrix)[:, 0], sample.weights),
+        grades=assess.grades(judged, scores) if kind == "scorecard" else [],
     )
 
 
-def _prepare(table: Table, settings: Settings, notes: list[str]) -> Dataset:
-    target = event_column(table, settings.target, settings.positive).to_numpy()
-    weights = np.ones(len(target))
-    if settings.weight is not None:
-        weights = cells.numbers(table.column(settings.weight), table.decimal_mark).or_raise(table).to_numpy()
-        for row in np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))[:1]:
-            raise DataError(f"{table.name}, data row {row + 1}: the weight must be 0 or more")
-    if unknown := int(np.isnan(target).sum()):
-        notes.append(f"{unknown:,} rows without '{settings.target}' were left out")
-    usable = ~np.isnan(target) & (weights > 0)
-    require_both_classes(target[usable], settings.target)
-    unused = {table.column(name).name for name in (settings.target, settings.weight, *settings.exclude) if name}
-    names = [name for name in table.frame.columns if name not in unused]
-    features = infer_features(table, names, [table.column(name).name for name in settings.categories], notes)
-    return Dataset(features, feature_matrix(features, table), target, weights)[usable]
+def _as_population(rows: Dataset, rate: float | None) -> Dataset:
+    return replace(rows, weights=population_weights(rows.target, rows.weights, rate))
 
 
-def _distribution(values: Reals, weights: Reals, feature: Feature | None = None) -> Distribution:
-    present = ~np.isnan(values)
-    known, mass = values[present], weights[present]
-    missing = [float(weights[~present].sum() / weights.sum())]
-    if feature and feature.type == "category":
-        shares = np.bincount(known.astype(np.int64), mass, len(feature.levels) + 1) / weights.sum()
-        return Distribution([], shares.tolist() + missing)
-    if not len(known):
-        return Distribution([], [0.0, *missing])
-    edges = calibration.quantile_edges(known, 10, mass)
-    shares = np.bincount(np.searchsorted(edges, known), mass, len(edges) + 1) / weights.sum()
-    mean = float(np.average(known, weights=mass))
-    return Distribution(
-        edges.tolist(),
-        shares.tolist() + missing,
-        mean,
-        float(np.average((known - mean) ** 2, weights=mass) ** 0.5),
-    )
+def _judged(
+    model: Model, fit: Fit, scale: Scale, prepared: Prepared, columns: list[int]
+) -> tuple[Dataset, Reals, Reals | None]:
+    """Rows not fitted on, with their scores, and for an uplift model their scores under each arm."""
+    if prepared.test is None:
+        rows, train = ~np.isnan(fit.held_out), prepared.train
+        by_arm = None if fit.held_out_by_arm is None else scale(fit.held_out_by_arm[rows])
+        return train.keeping([len(train.features) - 1])[rows], scale(fit.held_out[rows]), by_arm
+    test, program = prepared.test.keeping(columns), scorer(model)
+    arms = range(len(test.features[-1].levels) if model.arms else 0)
+    under = [program.run(np.column_stack([test.matrix[:, :-1], np.full(len(test), arm)])) for arm in arms]
+    return test, program.run(test.matrix, threads=None)[:, 0], np.hstack(under) if under else None
+
+
+def _limits(prepared: Prepared) -> list[str]:
+    rows = prepared.train
+    limits = ["It holds for accounts like these. If declined accounts are not in the data, it has not seen their like."]
+    if prepared.test is None:
+        limits.append("It was not tested on a later period, so its figures may flatter it. Use --time for that.")
+    if rows.outcome == "none":
+        limits.append("The score ranks how unusual a row is. It is no probability; --target would make it one.")
+    if rows.outcome == "event" and (events := int(min(rows.target.sum(), len(rows) - rows.target.sum()))) < 100:
+        limits.append(f"It rests on only {events} rows of the rarer class.")
+    return limits

@@ -255,6 +255,7 @@ class Decision(_message.Message):
     CHANNEL_FIELD_NUMBER: _builtins.int
     STAGE_FIELD_NUMBER: _builtins.int
     AS_OF_FIELD_NUMBER: _builtins.int
+    DEGRADED_FIELD_NUMBER: _builtins.int
     DECIDED_AT_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     SUBJECT_ID_FIELD_NUMBER: _builtins.int
@@ -279,6 +280,8 @@ class Decision(_message.Message):
     """call, text, email or letter, if the option has one."""
     stage: _builtins.str
     """Which of the policy's decisions was taken."""
+    degraded: _builtins.bool
+    """A remote model gave no score, so this is the fallback."""
     request_id: _builtins.str
     subject_id: _builtins.str
     account_id: _builtins.str
@@ -341,6 +344,7 @@ class Decision(_message.Message):
         channel: _builtins.str = ...,
         stage: _builtins.str = ...,
         as_of: _timestamp_pb2.Timestamp | None = ...,
+        degraded: _builtins.bool = ...,
         decided_at: _timestamp_pb2.Timestamp | None = ...,
         request_id: _builtins.str = ...,
         subject_id: _builtins.str = ...,
@@ -353,7 +357,7 @@ class Decision(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_expected_value", b"_expected_value", "as_of", b"as_of", "decided_at", b"decided_at", "expected_value", b"expected_value", "inputs", b"inputs", "observed", b"observed", "outcomes", b"outcomes", "terms", b"terms"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_expected_value", b"_expected_value", "account_id", b"account_id", "action", b"action", "adverse", b"adverse", "alternatives", b"alternatives", "as_of", b"as_of", "channel", b"channel", "decided_at", b"decided_at", "expected_value", b"expected_value", "fallback", b"fallback", "id", b"id", "inputs", b"inputs", "observed", b"observed", "option", b"option", "outcome_history", b"outcome_history", "outcomes", b"outcomes", "plan", b"plan", "policy", b"policy", "policy_version", b"policy_version", "previous_decision_id", b"previous_decision_id", "reasons", b"reasons", "request_id", b"request_id", "scores", b"scores", "stage", b"stage", "subject_id", b"subject_id", "terms", b"terms", "unchecked", b"unchecked"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_expected_value", b"_expected_value", "account_id", b"account_id", "action", b"action", "adverse", b"adverse", "alternatives", b"alternatives", "as_of", b"as_of", "channel", b"channel", "decided_at", b"decided_at", "degraded", b"degraded", "expected_value", b"expected_value", "fallback", b"fallback", "id", b"id", "inputs", b"inputs", "observed", b"observed", "option", b"option", "outcome_history", b"outcome_history", "outcomes", b"outcomes", "plan", b"plan", "policy", b"policy", "policy_version", b"policy_version", "previous_decision_id", b"previous_decision_id", "reasons", b"reasons", "request_id", b"request_id", "scores", b"scores", "stage", b"stage", "subject_id", b"subject_id", "terms", b"terms", "unchecked", b"unchecked"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__expected_value: _TypeAlias = _typing.Literal["expected_value"]  # noqa: Y015
     _WhichOneofArgType__expected_value: _TypeAlias = _typing.Literal["_expected_value", b"_expected_value"]  # noqa: Y015

@@ -48,7 +48,7 @@ def test_more_thresholds_than_one_byte_can_rank():
         Tree([0, LEAF, LEAF], [edge, 0, 1], [1, 0, 0], [2, 0, 0], [edge % 2 == 0] * 3, [1] * 3) for edge in range(600)
     ]
     graph = Graph()
-    program = assemble(graph, [graph.forest(pack_forest(stumps, [0]), [graph.input(0)])])
+    program = assemble(graph, [graph.forest(pack_forest(stumps, [0]), [graph.input(0)])], 1)
     values = np.arange(-1, 601, 0.5)
     assert (program.run(values[:, None])[:, 0] == np.clip(np.ceil(values), 0, 600)).all()
     assert program.run(np.array([[np.nan]])).item() == 300

@@ -1,0 +1,1 @@
+"""Code generated from proto/decision/inference/v1 by `make proto`."""

@@ -1,0 +1,224 @@
+"""Fits every candidate on one split, and judges them on the same rows."""
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from decision.circuit.kernel import Reals
+from decision.errors import DataError, DecisionError, suggest
+from decision.models.model import Model
+from decision.models.onnx import Onnx
+from decision.runtime.scoring import scorer
+from decision.sheets import Sheet, figure
+from decision.stats import ranking
+from decision.stats.costs import Costs
+from decision.stats.estimate import Estimate
+from decision.tables.read import as_table
+from decision.tables.table import Table
+from decision.training.calibrate import population_weights
+from decision.training.candidates import CANDIDATES
+from decision.training.dataset import Dataset, Rows
+from decision.training.prepare import LEAST_PER_CLASS, Prepared, number_column, prepare
+from decision.training.settings import Settings
+from decision.training.train import LEARNERS, Learner, finish
+
+_OUR_KINDS = {"scorecard": "points", "boosted": "Shapley values", "bayesnet": "tables"}
+_CURVE_SHARES = (0.125, 0.25, 0.5)
+_FLAGGED_SHARES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5)
+
+
+@dataclass(frozen=True)
+class Threshold:
+    """A line of APRI's table."""
+
+    score: float
+    good_flagged: float  # F
+    bad_caught: float  # C
+    false_per_correct: float | None  # V
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    auc: Estimate
+    behind_best: Estimate
+    p_value: float
+    brier: float
+    savings: float | None
+    rows_per_second: float
+    runs_on: str
+    explained_by: str
+    learning_curve: dict[int, float]  # AUC by the number of rows
+    thresholds: list[Threshold]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    split: str
+    entries: list[Entry]  # best AUC first
+    notes: list[str]
+
+
+def compare(
+    data: Any, target: str, candidates: Sequence[str] = (), costs: Sequence[str | float] = (), **options: Any
+) -> tuple[Comparison, dict[str, Model]]:
+    """`costs` are those of a false alarm, a miss and perhaps a catch: each a column or a number."""
+    table, learners = as_table(data, compact=True), {name: LEARNERS[name] for name in _OUR_KINDS} | CANDIDATES
+    for name in set(candidates) - learners.keys():
+        raise DataError(f"no candidate '{name}'{suggest(name, learners)}")
+    cost_columns = [each for each in costs if isinstance(each, str) and table.find(each) is not None]
+    options["exclude"] = [*options.get("exclude", ()), *cost_columns]
+    settings = Settings(target=target, **options)
+    prepared, quiet = (
+        _with_test_rows(prepare(table, settings), settings.seed),
+        replace(settings, progress=lambda done: None),
+    )
+    assert prepared.test is not None
+    test = replace(
+        prepared.test, weights=population_weights(prepared.test.target, prepared.test.weights, settings.population_rate)
+    )
+    account_costs = _costs(table, costs, prepared.test_rows) if costs else None
+
+    models, curves, notes = (
+        {},
+        {},
+        [f"'{name}' is a cost, so it is not a feature" for name in dict.fromkeys(cost_columns)],
+    )
+    for index, name in enumerate(candidates or learners):
+        try:
+            models[name] = finish(learners[name](prepared.train, quiet), prepared, quiet, name, Path(table.name).name)
+            curves[name] = _learning_curve(learners[name], prepared.train, test, quiet)
+        except (DecisionError, ValueError, np.linalg.LinAlgError) as error:
+            notes.append(f"{name} was left out: {str(error).splitlines()[0]}")
+        settings.progress((index + 1) / len(candidates or learners))
+    if not models:
+        raise DataError("; ".join(notes))
+    scored = {name: _timed_scores(model, test) for name, model in models.items()}
+    aucs = {name: ranking.auc(test.target, scores, test.weights) for name, (scores, _) in scored.items()}
+    order, entries = sorted(aucs, key=lambda name: -aucs[name].value), []
+    for name in order:
+        scores, speed = scored[name]
+        behind, p_value = ranking.auc_difference(test.target, scored[order[0]][0], scores, test.weights)
+        entries.append(
+            Entry(
+                name=name,
+                auc=aucs[name],
+                behind_best=behind,
+                p_value=p_value,
+                brier=float(np.average((scores - test.target) ** 2, weights=test.weights)),
+                savings=account_costs.savings(test.target, account_costs.worth_flagging(scores), test.weights)
+                if account_costs
+                else None,
+                rows_per_second=speed,
+                runs_on="ONNX" if isinstance(models[name].predictor, Onnx) else "native",
+                explained_by=_OUR_KINDS.get(name) or CANDIDATES[name].explained_by,
+                learning_curve=curves.get(name, {}) | {len(prepared.train): aucs[name].value},
+                thresholds=_thresholds(test, scores),
+            )
+        )
+    return Comparison(prepared.split, entries, [*models[order[0]].card.warnings, *notes]), models
+
+
+def _with_test_rows(prepared: Prepared, seed: int) -> Prepared:
+    if prepared.test is not None:
+        return prepared
+    rows, held_out = prepared.train, prepared.train.folds(seed + 1, 4)[0]
+    split = f"fitted on a random three quarters of the rows, and tested on the other {held_out.sum():,}"
+    return replace(
+        prepared, train=rows[~held_out], test=rows[held_out], test_rows=prepared.train_rows[held_out], split=split
+    )
+
+
+def _costs(table: Table, given: Sequence[str | float], rows: Rows) -> Costs:
+    if len(given) not in (2, 3):
+        raise DataError("--costs takes two or three values: a false alarm, a miss and perhaps a catch")
+
+    def column(cost: str | float) -> Reals:
+        try:
+            values = np.full(len(rows), float(cost))
+        except ValueError:
+            values = number_column(table, str(cost))[rows]
+        if not np.isfinite(values).all():
+            raise DataError(f"the cost '{cost}' is missing for some rows")
+        return values
+
+    return Costs(*map(column, [*given, 0][:3]))
+
+
+def _learning_curve(learner: Learner, train: Dataset, test: Dataset, settings: Settings) -> dict[int, float]:
+    curve = {}
+    for share in _CURVE_SHARES:
+        rows = train.sample(round(share * len(train)), settings.seed)
+        if min(rows.target.sum(), (1 - rows.target).sum()) >= 2 * LEAST_PER_CLASS:
+            with suppress(DataError, ValueError, np.linalg.LinAlgError):  # too few rows for this one
+                fit = learner(rows, settings)
+                outputs = (test if fit.columns is None else test.keeping(fit.columns)).output_of(fit.predictor)
+                curve[len(rows)] = ranking.auc(test.target, outputs, test.weights).value
+    return curve
+
+
+def _timed_scores(model: Model, test: Dataset) -> tuple[Reals, float]:
+    names, program = [feature.name for feature in test.features], scorer(model)
+    matrix = test.matrix[:, [names.index(feature.name) for feature in model.features]]
+    start = time.perf_counter()
+    scores = program.run(matrix)[:, 0]
+    return scores, len(scores) / (time.perf_counter() - start)
+
+
+def _thresholds(test: Dataset, scores: Reals) -> list[Threshold]:
+    cuts = np.quantile(scores, 1 - np.array(_FLAGGED_SHARES), method="inverted_cdf", weights=test.weights)
+    bad, good = test.weights * test.target, test.weights * (1 - test.target)
+    counts = [(cut, good @ (scores >= cut), bad @ (scores >= cut)) for cut in np.unique(cuts)[::-1].tolist()]
+    return [
+        Threshold(
+            cut, float(false / good.sum()), float(correct / bad.sum()), float(false / correct) if correct else None
+        )
+        for cut, false, correct in counts
+    ]
+
+
+def sheets(comparison: Comparison) -> list[Sheet]:
+    entries, best = comparison.entries, comparison.entries[0]
+    sizes = sorted({rows for entry in entries for rows in entry.learning_curve})
+    return [
+        Sheet(
+            "Candidates",
+            [f"Each was {comparison.split}. p is DeLong's paired test against the first.", *comparison.notes],
+            ["Model", "Runs on", "Explained by", "AUC (95% interval)", "Behind", "p", "Brier", "Savings", "Rows/s"],
+            [
+                [
+                    *(each.name, each.runs_on, each.explained_by, f"{each.auc:.3f}"),
+                    *(("", "") if each is best else (f"{each.behind_best.value:.4f}", f"{each.p_value:.3f}")),
+                    *(f"{each.brier:.4f}", figure(each.savings, ".3f"), f"{each.rows_per_second:,.0f}"),
+                ]
+                for each in entries
+            ],
+            text_columns=3,
+        ),
+        Sheet(
+            "Learning curve: AUC by rows fitted on",
+            [],
+            ["Model", *(f"{rows:,}" for rows in sizes)],
+            [[each.name, *(figure(each.learning_curve.get(rows), ".3f") for rows in sizes)] for each in entries],
+        ),
+        Sheet(
+            f"Flagging with {best.name}, against doing nothing",
+            [],
+            ["Score from", "F: good flagged", "C: bad caught", "V: false per correct"],
+            [["no flags", "0.0%", "0.0%", "-"]]
+            + [
+                [
+                    f"{each.score:.4f}",
+                    f"{each.good_flagged:.1%}",
+                    f"{each.bad_caught:.1%}",
+                    figure(each.false_per_correct),
+                ]
+                for each in best.thresholds
+            ],
+        ),
+    ]

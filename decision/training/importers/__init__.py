@@ -1,0 +1,1 @@
+"""Brings models from other libraries onto the kernel, and checks each against its source."""

@@ -1,0 +1,83 @@
+"""Hands a fitted Bayesian network to pgmpy, for export and for queries with partial evidence."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.special import expit, logit
+
+from decision.errors import DataError, ModelError, suggest
+from decision.extras import need
+from decision.files import replacing
+from decision.models.bayesnet import BayesNet
+from decision.models.model import Model
+from decision.runtime.scoring import feature_matrix
+from decision.tables.table import Table
+from decision.training.binning import Bins
+
+CLASS = "class"
+
+
+def to_pgmpy(model: Model) -> Any:
+    """A `DiscreteBayesianNetwork`, before calibration. Its node `class` has the states `other` and `event`."""
+    network, (names, states) = _network(model), _names(model)
+    table = need("pgmpy.factors.discrete", "pgmpy").TabularCPD
+    result = need("pgmpy.models", "pgmpy").DiscreteBayesianNetwork()
+    labels = {CLASS: ["other", "event"], **dict(zip(names, states, strict=True))}
+    result.add_nodes_from(labels)
+    result.add_cpds(table(CLASS, 2, [[1 - network.prior], [network.prior]], state_names={CLASS: labels[CLASS]}))
+    for name, field in zip(names, network.fields, strict=True):
+        given = [CLASS, *(names[parent] for parent in field.parents)]
+        values = np.array([field.given_other, field.given_event]).reshape(-1, len(field.states)).T
+        result.add_edges_from((parent, name) for parent in given)
+        named = {each: labels[each] for each in (name, *given)}
+        result.add_cpds(table(name, len(field.states), values, given, [len(labels[each]) for each in given], named))
+    return result
+
+
+def save_bif(model: Model, path: Path) -> None:
+    text = str(need("pgmpy.readwrite", "pgmpy").BIFWriter(to_pgmpy(model)))
+    with replacing(path) as draft:
+        draft.write_text(text, encoding="utf-8")
+
+
+def query(model: Model, evidence: Mapping[str, Any]) -> float:
+    """The calibrated probability of the event, averaged over the fields that `evidence` leaves out."""
+    network, (names, states) = _network(model), _names(model)
+    column_of = {feature.name: column for column, feature in enumerate(model.features)}
+    known = {}
+    for name, value in evidence.items():
+        if name not in column_of:
+            raise DataError(f"the network has no field '{name}'{suggest(name, column_of)}")
+        column = column_of[name]
+        feature, binning = model.features[column], network.fields[column].binning
+        values = feature_matrix([feature], Table.of({name: [value]}))[:, 0]
+        known[names[column]] = states[column][Bins(binning, []).index(feature, values)[0]]
+    # A new network each time: pgmpy's are not safe to share between threads.
+    inference = need("pgmpy.inference", "pgmpy").VariableElimination(to_pgmpy(model))
+    posterior = inference.query([CLASS], known, show_progress=False).values[1]
+    return float(expit(model.slope * logit(posterior) + model.shift))
+
+
+def _network(model: Model) -> BayesNet:
+    if not isinstance(model.predictor, BayesNet):
+        raise ModelError(f"this is a {model.kind} model, not a Bayesian network")
+    return model.predictor
+
+
+def _names(model: Model) -> tuple[list[str], list[list[str]]]:
+    names = _words([CLASS, *(feature.name for feature in model.features)])[1:]
+    return names, [_words(field.states) for field in _network(model).fields]
+
+
+def _words(labels: Sequence[str]) -> list[str]:
+    """BIF allows only plain words as names."""
+    words: dict[str, None] = {}
+    for label in labels:
+        word = re.sub(r"[^\w.-]+", "_", label, flags=re.ASCII).strip("_") or "_"
+        while word in words:
+            word += "_"
+        words[word] = None
+    return list(words)
