@@ -24,7 +24,7 @@ def read(name: str) -> pl.DataFrame:
     path = Path(os.environ.get("DATA", "data")) / f"{name}.csv.gz"
     if not path.exists():
         sys.exit(f"{path} is missing: set DATA to the folder that holds it")
-    return pl.read_csv(path, infer_schema_length=None)
+    return pl.read_csv(path, infer_schema_length=None, null_values="NA")
 
 
 def every_fourth(frame: pl.DataFrame, target: str) -> Split:

@@ -58,7 +58,8 @@ def accuracy(folder: Path) -> None:
             print(
                 f"{name:<20} {kind:<9} AUC {roc_auc_score(events, ours):.4f}, {peer} {roc_auc_score(events, theirs):.4f}, "
                 f"lead {lead:.4f}; predicted {ours.mean():.4f}, actual {calibration.rate(events, ones):.4f}, "
-                f"deciles inside their interval {inside}/{len(groups)}"
+                f"deciles inside their interval {inside}/{len(groups)}, "
+                f"worst gap {max(abs(group.predicted - group.actual.value) for group in groups):.3f}"
             )
 
 
@@ -165,7 +166,10 @@ def bayesnet(folder: Path) -> None:
     from pgmpy.estimators import TreeSearch
     from pgmpy.models import DiscreteBayesianNetwork
 
-    write = "import sys; from benchmarks.models import _simulated_calls as s; f = s(4_000_000); f.write_parquet(sys.argv[1]); f.write_csv(sys.argv[2])"
+    write = (
+        "import sys, benchmarks.models as m; calls = m._simulated_calls(4_000_000); "
+        "calls.write_parquet(sys.argv[1]); calls.write_csv(sys.argv[2])"
+    )
     subprocess.run([sys.executable, "-c", write, folder / "calls.parquet", folder / "calls.csv"], check=True)
     for name in ("calls.parquet", "calls.csv"):
         start = time.perf_counter()
@@ -182,11 +186,12 @@ def bayesnet(folder: Path) -> None:
         _, status, usage = os.wait4(subprocess.Popen([sys.executable, *command], stdout=subprocess.DEVNULL).pid, 0)
         assert status == 0
         print(
-            f"bayesnet, 4 million simulated rows by 33 fields, whole command on {name}: {time.perf_counter() - start:.1f} s, {usage.ru_maxrss / 1e6:.2f} GB"
+            f"bayesnet, 4 million simulated rows by 33 fields, whole command on {name}: "
+            f"{time.perf_counter() - start:.1f} s, {usage.ru_maxrss / 1e6:.2f} GB"
         )
 
     # pgmpy takes only categories, so it gets ready-made deciles and is spared the two widest fields.
-    small = _simulated_calls(200_000).drop("c0", "c1")
+    small = _simulated_calls(50_000).drop("c0", "c1")
     binned = (
         small.with_columns(pl.col("^x.*$").rank() * 10 // (len(small) + 1))
         .cast(pl.String)
@@ -200,7 +205,7 @@ def bayesnet(folder: Path) -> None:
     DiscreteBayesianNetwork(tree.edges()).fit(binned)
     theirs = time.perf_counter() - start
     print(
-        f"bayesnet, 200,000 rows by 31 fields: {ours:.1f} s; pgmpy's tree-augmented classifier {theirs:.1f} s; {theirs / ours:.0f}x"
+        f"bayesnet, 50,000 rows by 31 fields: {ours:.1f} s; pgmpy's tree-augmented classifier {theirs:.1f} s; {theirs / ours:.0f}x"
     )
 
 

@@ -18,27 +18,29 @@ _PATIENCE = 30
 _MOST_LEVELS = 254  # scikit-learn's limit, less one for all the rarer levels together
 
 
-def fit_boosted(data: Dataset, settings: Settings, depths: tuple[int, ...] = _DEPTHS) -> Fit:
+def fit_boosted(data: Dataset, settings: Settings, depths: tuple[int, ...] = _DEPTHS, least_leaf: int = 0) -> Fit:
     """Goes deeper only while that predicts held-out rows better."""
     folds, best_loss, best = data.folds(settings.seed), np.inf, None
+    leaf = max(least_leaf, int(np.clip(len(data) / 250, 5, 100)))
     for attempt, depth in enumerate(depths):
-        held_out, sizes, loss = np.full(len(data), np.nan), [], 0.0
-        for index, rows in enumerate(folds):
-            ensemble, losses = _grow(data[~rows], settings, depth, _MOST_TREES, data[rows])
-            sizes.append(int(losses.argmin()))
-            loss += losses.min()
-            held_out[rows] = data[rows].output_of(Ensemble(ensemble.base, ensemble.trees[: sizes[-1]]))
-            settings.progress((attempt * len(folds) + index + 1) / (len(depths) * len(folds) + 1))
-        if best is not None and loss >= best_loss:
+        grown = []
+        for rows in folds:
+            grown.append(_grow(data[~rows], settings, depth, leaf, _MOST_TREES, data[rows]))
+            settings.progress((attempt * len(folds) + len(grown)) / (len(depths) * len(folds) + 1))
+        # One size for all folds: each fold's own best would follow its noise, and flatter the held-out scores.
+        loss = sum(np.pad(losses, (0, _MOST_TREES + 1 - len(losses)), "edge") for _, losses in grown)
+        if best is not None and np.min(loss) >= best_loss:
             break
-        # All the rows can bear more trees than a fold's share of them.
-        best_loss, best = loss, (depth, round(np.mean(sizes) / (1 - folds[0].mean())), held_out)
+        best_loss, best = np.min(loss), (depth, int(np.argmin(loss)), [ensemble for ensemble, _ in grown])
     assert best is not None
-    return Fit(_grow(data, settings, best[0], max(best[1], 1))[0], best[2])
+    (depth, size, ensembles), held_out = best, np.full(len(data), np.nan)
+    for rows, ensemble in zip(folds, ensembles, strict=True):
+        held_out[rows] = data[rows].output_of(Ensemble(ensemble.base, ensemble.trees[:size]))
+    return Fit(_grow(data, settings, depth, leaf, max(size, 1))[0], held_out)
 
 
 def _grow(
-    data: Dataset, settings: Settings, depth: int, trees: int, test: Dataset | None = None
+    data: Dataset, settings: Settings, depth: int, leaf: int, trees: int, test: Dataset | None = None
 ) -> tuple[Ensemble, Any]:
     """With rows to test on, it stops early, and also returns their loss before the first tree and after each."""
     categorical = [feature.type == "category" for feature in data.features]
@@ -50,7 +52,7 @@ def _grow(
         max_iter=trees,
         max_depth=depth,
         max_leaf_nodes=None,
-        min_samples_leaf=int(np.clip(len(data) / 200, 5, 100)),
+        min_samples_leaf=leaf,
         l2_regularization=10.0,
         max_features=0.4,
         categorical_features=categorical if any(categorical) else None,

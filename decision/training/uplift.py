@@ -35,7 +35,7 @@ def fit_uplift(data: Dataset, settings: Settings) -> Fit:
         surprise = (arm_of_row[rows] == arm) - shares[arm] / (shares[arm] + shares[control])
         weights = data.weights[rows] * spread * surprise**2
         problem = replace(plain[rows], target=residuals / surprise, weights=weights / weights.mean(), outcome="amount")
-        fit = fit_boosted(problem, replace(settings, progress=lambda done: None), depths=(1, 2, 3))
+        fit = fit_boosted(problem, replace(settings, progress=lambda done: None), (1, 2, 3), len(problem) // 20)
         assert isinstance(fit.predictor, Ensemble)
         effect = plain.output_of(fit.predictor)
         effect[rows] = fit.held_out
@@ -67,8 +67,8 @@ def _level(rows: Dataset, outputs: Reals) -> float:
     level = 0.0
     for _ in range(_NEWTON_STEPS):
         residuals, spread = _residuals(rows, outputs + level)
-        level += (rows.weights @ (residuals * spread) - level) / (rows.weights @ spread + 1)
-    return float(level)
+        level += float((rows.weights @ (residuals * spread) - level) / (rows.weights @ spread + 1))
+    return level
 
 
 def _scaled(tree: Tree, factor: float) -> Tree:

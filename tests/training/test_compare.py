@@ -21,7 +21,7 @@ def test_every_candidate_learns_and_can_be_served(simulated_loans, tmp_path):
 
 
 def test_the_command_keeps_the_winner_and_shows_its_card(cli, simulated_loans, tmp_path):
-    simulated_loans(800, 2).rename({"truth": "loss"}).write_csv(tmp_path / "loans.csv")
+    simulated_loans(4000, 2).rename({"truth": "loss"}).write_csv(tmp_path / "loans.csv")
     arguments = ("--target", "bad", "--candidates", "scorecard,tree", "--costs", "0.1,loss", "--keep", "scorecard")
     result = json.loads(cli("compare", tmp_path / "loans.csv", *arguments, "--output", tmp_path / "m.json", "--json"))
     assert "'loss' is a cost, so it is not a feature" in result["notes"]
