@@ -70,10 +70,11 @@ def _infer(spec: RemoteSpec, features: Reals, deadline: float) -> Reals:
 @cache
 def _method(address: str, tls: bool) -> "grpc.UnaryUnaryMultiCallable[pb.InferRequest, pb.InferResponse]":
     options = [("grpc.max_reconnect_backoff_ms", 1000), ("grpc.enable_http_proxy", 0)]
-    if tls:
-        channel = grpc.secure_channel(address, grpc.ssl_channel_credentials(), options)
-    else:
-        channel = grpc.insecure_channel(address, options)
+    channel = (
+        grpc.secure_channel(address, grpc.ssl_channel_credentials(), options)
+        if tls
+        else grpc.insecure_channel(address, options)
+    )
     return channel.unary_unary(
         "/inference.GRPCInferenceService/ModelInfer", pb.InferRequest.SerializeToString, pb.InferResponse.FromString
     )

@@ -37,7 +37,10 @@ def read_table(path: Path, compact: bool = False) -> Table:
     try:
         match path.suffix.lower():
             case ".parquet":
-                return Table(pl.read_parquet(path, glob=False), str(path))
+                rows = pl.scan_parquet(path, glob=False)
+                return Table(
+                    (rows.cast({pl.String: pl.Categorical}) if compact else rows).collect(engine="streaming"), str(path)
+                )
             case ".jsonl" | ".ndjson":
                 return Table(pl.read_ndjson(path, infer_schema_length=None), str(path))
             case ".xlsx" | ".xls" | ".json":
@@ -57,7 +60,8 @@ def _read_csv(path: Path, compact: bool, text_columns: frozenset[str] = frozense
         if not parts:
             mark = shown_mark(pl.concat(part.head(2000).get_columns())) or (None if separator == ";" else ".")
         if compact and mark == ".":
-            part = pl.DataFrame([column if column.name in text_columns else _narrowed(column) for column in part])
+            part = _narrowed(part, text_columns)
+            text_columns |= {name for name in part.columns if part[name].dtype != pl.Float64}
             if changed := {name for name in part.columns if parts and part[name].dtype != parts[0][name].dtype}:
                 return _read_csv(path, compact, text_columns | changed)
         parts.append(part)
@@ -66,10 +70,18 @@ def _read_csv(path: Path, compact: bool, text_columns: frozenset[str] = frozense
     return Table(frame.drop(unnamed), str(path), mark)
 
 
-def _narrowed(column: pl.Series) -> pl.Series:
-    numbers = column.cast(pl.Float64, strict=False)
-    is_text = numbers.null_count() > column.null_count() or column.str.contains(r"^0\d|^\d{16,}$").any()
-    return column.cast(pl.Categorical) if is_text else numbers
+def _narrowed(part: pl.DataFrame, text_columns: frozenset[str]) -> pl.DataFrame:
+    text = part.drop(text_columns)
+    numbers = text.select(pl.all().cast(pl.Float64, strict=False))
+    are_codes = text.select(pl.all().str.contains(r"^(0[0-9]|[0-9]{16})").any())
+    plain = {
+        each.name
+        for each in numbers
+        if each.null_count() == text[each.name].null_count() and not are_codes[each.name].item()
+    }
+    return part.select(
+        pl.lit(numbers[name]) if name in plain else pl.col(name).cast(pl.Categorical) for name in part.columns
+    )
 
 
 def _csv_parts(path: Path) -> Iterator[tuple[pl.DataFrame, str]]:

@@ -4,6 +4,7 @@ from dataclasses import astuple
 from itertools import pairwise
 from string import ascii_uppercase
 
+import msgspec
 import numpy as np
 
 from decision.circuit.kernel import Reals
@@ -67,6 +68,13 @@ def grades(judged: Dataset, scores: Reals) -> list[Grade]:
             float(weights[rows].sum() / weights.sum()),
         )
         for name, (high, rows) in zip(ascii_uppercase, bands, strict=False)
+    ]
+
+
+def with_references(features: list[Feature], matrix: Reals, weights: Reals) -> list[Feature]:
+    return [
+        msgspec.structs.replace(feature, reference=distribution(values, weights, len(feature.levels)))
+        for feature, values in zip(features, matrix.T, strict=True)
     ]
 
 

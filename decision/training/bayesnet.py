@@ -22,13 +22,14 @@ ARC_SHARE = 0.4  # its T_ff
 _MOST_PARENTS = 2
 _MOST_CELLS = 100_000
 _ROWS_FOR_BINS = 300_000
+_ROWS_FOR_ARCS = 1_000_000
 _PRIOR_EVENTS = 2.0  # each cell starts with this many of the rarer class, at its row's rate
 
 
 @numba.njit(nogil=True, cache=True)
-def _count(states: Any, fields: Any, sizes: Any, events: Any, weights: Reals) -> Reals:
+def _count(states: Any, fields: Any, sizes: Any, events: Any, weights: Reals, step: int) -> Reals:
     counts = np.zeros((sizes.prod(), 2))
-    for row in range(len(weights)):
+    for row in range(0, len(weights), step):
         cell = 0
         for index in range(len(fields)):
             cell = cell * sizes[index] + states[fields[index], row]
@@ -46,10 +47,10 @@ class _Counter:
     def size(self, *fields: int) -> int:
         return prod(len(self.bins[field].labels) for field in fields)
 
-    def counts(self, *fields: int) -> Reals:
-        """One axis a field, and last the class."""
+    def counts(self, *fields: int, step: int = 1) -> Reals:
+        """One axis a field, and last the class. It counts one row in `step`."""
         sizes = np.array([self.size(field) for field in fields])
-        return _count(self.states, np.array(fields), sizes, self.events, self.weights).reshape(*sizes, 2)
+        return _count(self.states, np.array(fields), sizes, self.events, self.weights, step).reshape(*sizes, 2)
 
 
 def fit_bayesnet(data: Dataset, settings: Settings) -> Fit:
@@ -71,8 +72,9 @@ def _fit(data: Dataset, rows: Rows, settings: Settings) -> tuple[BayesNet, list[
     kept = _top(information, FIELD_SHARE if settings.field_share is None else settings.field_share)
 
     most_cells = min(_MOST_CELLS, max(rows.sum() / 5, 16))
+    step = 1 + int(rows.sum()) // _ROWS_FOR_ARCS
     shared = {
-        pair: sum(_information(counts) for counts in np.moveaxis(counter.counts(*pair)[:-1, :-1], -1, 0))
+        pair: sum(_information(counts) for counts in np.moveaxis(counter.counts(*pair, step=step)[:-1, :-1], -1, 0))
         for pair in combinations(kept, 2)
         if counter.size(*pair) <= most_cells
     }

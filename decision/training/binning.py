@@ -9,7 +9,9 @@ import numpy as np
 from scipy.optimize import isotonic_regression
 from scipy.special import xlogy
 
+from decision.circuit.graph import Graph
 from decision.circuit.kernel import Ints, Reals
+from decision.circuit.program import assemble
 from decision.models.features import Binning, Feature
 from decision.stats.calibration import quantile_edges
 
@@ -26,13 +28,9 @@ class Bins:
     labels: list[str]
 
     def index(self, feature: Feature, values: Reals) -> Ints:
-        slots = (
-            np.nan_to_num(values).astype(np.int64)
-            if feature.type == "category"
-            else np.searchsorted(self.binning.edges, values)
-        )
-        bins = np.array([*self.binning.bin_of_slot, self.binning.unseen_bin])[slots]
-        return np.where(np.isnan(values), self.binning.missing_bin, bins)
+        graph = Graph()
+        index = self.binning.select(graph, feature, graph.input(0), range(self.binning.bins))
+        return assemble(graph, [index], 1).run(np.array(values)[:, None])[:, 0].astype(np.int64)
 
 
 def fit_bins(

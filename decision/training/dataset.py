@@ -54,11 +54,14 @@ class Dataset:
         return scorer(model).run(self.matrix, threads=None)[:, 0]
 
     def folds(self, seed: int, count: int = 0) -> list[Rows]:
-        """Masks of rows to hold out in turn, each with its share of every outcome. Large tables need fewer."""
+        """Masks of rows to hold out in turn. Large tables need fewer."""
         parts = count or (5 if len(self) < 50_000 else 3)
         shuffled = np.random.default_rng(seed).permutation(len(self))
         fold = np.empty(len(self), np.int8)
-        fold[shuffled[np.argsort(self.target[shuffled], kind="stable")]] = np.arange(len(self)) % parts
+        # Only classes are dealt out evenly. Dealing out amounts would make the folds near copies of each other.
+        if self.outcome == "event":
+            shuffled = np.concatenate([shuffled[self.target[shuffled] == each] for each in (0, 1)])
+        fold[shuffled] = np.arange(len(self)) % parts
         return [fold == index for index in range(parts if count or len(self) < 500_000 else 1)]
 
 

@@ -57,10 +57,7 @@ def finish(fit: Fit, prepared: Prepared, settings: Settings, kind: str, data_nam
     scale = calibrate(fit.held_out, rows, rate, free_slope=kind != "uplift")
     columns = list(range(len(rows.features))) if fit.columns is None else fit.columns
     sample = _as_population(rows.sample(_ROWS_FOR_REFERENCE), rate).keeping(columns)
-    features = [
-        msgspec.structs.replace(feature, reference=assess.distribution(values, sample.weights, len(feature.levels)))
-        for feature, values in zip(sample.features, sample.matrix.T, strict=True)
-    ]
+    features = assess.with_references(sample.features, sample.matrix, sample.weights)
     arms = None if prepared.control is None else Arms(prepared.control)
     model = Model(
         kind=kind, features=features, predictor=fit.predictor, window=prepared.window, arms=arms, **scale._asdict()

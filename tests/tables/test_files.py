@@ -62,3 +62,14 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
     with pytest.raises(DataError, match="cannot write"):
         write_table(pl.DataFrame({"nested": [[1]]}), tmp_path / "out.csv")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_file_read_in_parts_is_the_same(tmp_path, monkeypatch):
+    rows = pl.DataFrame(
+        {"late_text": [*map(str, range(299)), "x"], "code": ["1"] * 299 + ["01"], "note": 'two\n"lines"', "n": 1.5}
+    )
+    rows.write_csv(tmp_path / "a.csv")
+    monkeypatch.setattr("decision.tables.read._CHUNK_CHARACTERS", 500)
+    compact = read_table(tmp_path / "a.csv", compact=True).frame
+    assert compact.cast({pl.Categorical: pl.String}).equals(rows)
+    assert read_table(tmp_path / "a.csv").frame.equals(rows.cast(pl.String))

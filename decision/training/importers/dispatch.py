@@ -7,12 +7,14 @@ from typing import Any
 
 import joblib
 import msgspec
+import numpy as np
 
 from decision.errors import DecisionError, ModelError
 from decision.extras import need
 from decision.models.model import Model
 from decision.runtime.scoring import feature_matrix
 from decision.tables.read import as_table, read_table
+from decision.training.assess import with_references
 from decision.training.importers.boosters import from_lightgbm, from_xgboost
 from decision.training.importers.classes import event_index
 from decision.training.importers.onnx_file import from_onnx
@@ -47,6 +49,8 @@ def import_model(
     translation = _translate(source)
     rows = None if sample is None else feature_matrix(_renamed(translation.model, features).features, as_table(sample))
     model = _renamed(verified(translation, rows), features)
+    if rows is not None and len(rows):  # reasons and drift tests need to know what is usual
+        model = msgspec.structs.replace(model, features=with_references(model.features, rows, np.ones(len(rows))))
     classes = getattr(source, "classes_", [0, 1])
     if event_index(list(classes), positive) == 0:
         shift = -model.shift if model.link == "logistic" else 1 - model.shift
