@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 PROTO_OUT ?= .
 
-.PHONY: demo test lint bench bench-models proto
+.PHONY: demo test lint bench bench-models bench-policies starter-models proto
 
 demo: .venv/installed
 	$(BIN)/decision demo
@@ -22,6 +22,13 @@ bench: .venv/installed-dev
 
 bench-models: .venv/installed-dev .venv/optbinning/installed
 	$(BIN)/python -m benchmarks.models
+
+bench-policies: .venv/installed-dev
+	$(BIN)/python -m benchmarks.simulated_books
+	$(BIN)/python -m benchmarks.lending_club
+
+starter-models: .venv/installed
+	$(BIN)/python -m decision.demo.starter_models policies
 
 # OptBinning needs an older protobuf than the service, so it gets an environment of its own.
 .venv/optbinning/installed:

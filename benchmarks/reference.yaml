@@ -1,5 +1,6 @@
 # The reference workload. `workload.py` adds the 28 inputs and fits the four models to simulated accounts.
 policy: reference
+ranked_reasons: 0
 models:
   pd: {file: pd.json}
   lgd: {file: lgd.json}

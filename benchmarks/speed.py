@@ -8,6 +8,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -118,13 +119,32 @@ def service(policy: decision.Policy, folder: Path) -> None:
     report("DecideBatch of 500, durable", batched, "our Decide, 64 callers", ours)
 
 
+def reasons(policy: decision.Policy, folder: Path) -> None:
+    """The reference policy ranks no inputs, as the peers cannot. Here it does, on accounts of which half are adverse."""
+    text = (folder / "policy.yaml").read_text()
+    (folder / "reasons.yaml").write_text(text.replace("ranked_reasons: 0", "ranked_reasons: 4"))
+    drawn = sorted(requests(400, seed=8), key=lambda request: policy.decide(dict(request.inputs)).adverse)
+    unary, calls = drawn[:8] + drawn[-8:], 9600
+    assert sum(policy.decide(dict(request.inputs)).adverse for request in unary) == 8
+    with (
+        running_server([folder / "reasons.yaml"], folder / "on.db") as on,
+        running_server([folder / "policy.yaml"], folder / "off.db") as off,
+    ):
+        ours, without = in_turn(
+            *(partial(load.drive, each.address, "Decide", unary, 64, calls, folder) for each in (on, off))
+        )
+    with closing(sqlite3.connect(folder / "on.db")) as journal:
+        assert journal.execute("SELECT count(*) FROM decisions").fetchone()[0] == (ROUNDS + 1) * calls
+    report("Decide with reasons, half adverse", ours, "the same without", without, 0.7)
+
+
 def main() -> None:
     # In the working folder, since a temporary one may be in memory, where a commit costs nothing.
     with tempfile.TemporaryDirectory(prefix=".bench-", dir=".") as name:
         folder = Path(name)
         workload.build(folder)
         policy = decision.load(folder)
-        for part in (table, single, service):
+        for part in (table, single, service, reasons):
             if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
                 part(policy, folder)
 

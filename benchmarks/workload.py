@@ -43,7 +43,7 @@ def build(folder: Path) -> dict[str, HistGradientBoostingClassifier]:
         estimators[name] = estimator.fit(matrix, rng.random(len(matrix)) < expit(log_odds))
         predictor = _with_level_sets(from_histogram_boosting(estimator, {}))
         Model(kind="boosted", features=features, predictor=predictor, link="logistic").save(folder / f"{name}.json")
-    inputs = [f"  {name}: {{type: number}}" for name in NUMBERS]
+    inputs = [f"  {name}: {{type: number, typical: 0}}" for name in NUMBERS]
     inputs += [f"  {name}: {{type: category, values: [{', '.join(LEVELS)}]}}" for name in CATEGORIES]
     (folder / "policy.yaml").write_text(
         "\n".join([Path(__file__).with_name("reference.yaml").read_text(), "inputs:", *inputs])

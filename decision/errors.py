@@ -69,6 +69,10 @@ class ConflictError(DecisionError):
     """A request id was used before, for other content."""
 
 
+class ForbiddenError(DecisionError):
+    """The request is well formed, but a legal rule or an expiry stands against it."""
+
+
 class JournalError(DecisionError):
     """The journal cannot be opened, read or written."""
 

@@ -22,7 +22,7 @@ _RECORDS_AT_ONCE = 20_000
 
 @dataclass(frozen=True)
 class Book:
-    """One row a case: a first decision together with its follow-ups.
+    """One row a case: a first decision together with its follow-ups and overrides.
 
     `outcome:NAME` is null until it is reported. `mature:NAME` says whether enough time has passed.
     `score:NAME` is the prediction of that outcome under the option taken last.
@@ -47,6 +47,7 @@ def load_book(journal: Journal, policy: str, now: int) -> Book:
     archive, records = Archive(journal), journal.decisions_of(policy)
     columns: dict[str, list[Any]] = defaultdict(list)
     row_of: dict[str, int] = {}
+    first_stage: list[str] = []
     while chunk := list(islice(records, _RECORDS_AT_ONCE)):
         histories = journal.outcomes([record.envelope.id for record in chunk])
         for logged in map(archive.unpack, chunk):
@@ -54,6 +55,7 @@ def load_book(journal: Journal, policy: str, now: int) -> Book:
             row = row_of.get(logged.payload.previous_decision_id)
             if row is None:
                 row = len(columns["option"])
+                first_stage.append(decision.stage)
                 columns["option"].append(decision.option)
                 columns["as_of"].append(logged.as_of)
                 columns["expected_value"].append(decision.expected_value)
@@ -61,6 +63,8 @@ def load_book(journal: Journal, policy: str, now: int) -> Book:
                     columns[f"outcome:{name}"].append(None)
                     columns[f"score:{name}"].append(None)
             row_of[logged.id] = row
+            if logged.payload.override and first_stage[row] == decision.stage:
+                columns["option"][row], columns["expected_value"][row] = decision.option, decision.expected_value
             for name, newest in outcomes.items():
                 if name in reported:
                     columns[f"outcome:{name}"][row] = reported[name].value

@@ -45,13 +45,13 @@ def _score_sheet(test: ScoreTest) -> Sheet:
     )
 
 
-def as_json(result: Backtest) -> str:
-    return msgspec.json.format(msgspec.json.encode(result).decode())
-
-
 def save(result: Backtest, path: Path) -> None:
     """As JSON if the name ends in .json, or else as one self-contained page."""
     page = Environment(loader=PackageLoader(__package__, "."), autoescape=True).get_template("report.html")
-    text = as_json(result) if path.suffix == ".json" else page.render(policy=result.policy, sheets=sheets(result))
+    text = (
+        msgspec.json.encode(result).decode()
+        if path.suffix == ".json"
+        else page.render(policy=result.policy, sheets=sheets(result))
+    )
     with replacing(path) as draft:
         draft.write_text(text, encoding="utf-8")

@@ -3,7 +3,7 @@
 Every value is a float64: NaN is *unknown*, 0 and 1 are false and true, and text is a code.
 Registers hold a block of rows each, so the cost of reading an instruction is shared by the block.
 
-All jitted code lives in this file, because Numba's cache does not notice a change in another.
+Numba's cache does not notice a change in another file: after editing this one, touch `shapley.py` too.
 Indices are unsigned because signed ones get a wraparound test that stops loops from vectorising.
 """
 
@@ -65,32 +65,32 @@ class Op(IntEnum):
     EXTERNAL = auto()  # a score from outside. It never reaches the kernel, which reads it as one more input
 
 
-def _jit(signature: str | None = None) -> Callable[[_Function], _Function]:
+def jit(signature: str | None = None) -> Callable[[_Function], _Function]:
     compiler = numba.njit(signature, nogil=True, cache=True, error_model="numpy")
     return cast(Callable[[_Function], _Function], compiler)
 
 
-@_jit()
+@jit()
 def _finite(value: float) -> float:
     return value if abs(value) < math.inf else math.nan
 
 
-@_jit()
+@jit()
 def _slack(x: float, y: float, tolerance: float) -> float:
     return tolerance * max(1.0, abs(x), abs(y))
 
 
-@_jit()
+@jit()
 def _unless_unknown(x: float, y: float, value: float) -> float:
     return value if (x == x) & (y == y) else math.nan
 
 
-@_jit()
+@jit()
 def _normal_cdf(x: float) -> float:
     return 0.5 * math.erfc(-x / math.sqrt(2.0))
 
 
-@_jit()
+@jit()
 def _normal_quantile(p: float) -> float:
     if not 0.0 < p < 1.0:
         return math.nan
@@ -106,12 +106,12 @@ def _normal_quantile(p: float) -> float:
     return x if p < 0.5 else -x
 
 
-@_jit()
+@jit()
 def _annuity(rate: float, periods: float) -> float:
     return periods if rate == 0.0 else -math.expm1(-periods * math.log1p(rate)) / rate
 
 
-@_jit()
+@jit()
 def _yield(value: float, periods: float) -> float:
     if not (value > 0.0 and periods > 0.0):
         return math.nan
@@ -126,7 +126,7 @@ def _yield(value: float, periods: float) -> float:
     return math.nan
 
 
-@_jit("void(int64, float64[::1], uint64, uint64, uint64, uint64, uint64)")
+@jit("void(int64, float64[::1], uint64, uint64, uint64, uint64, uint64)")
 def arithmetic(op: int, r: Reals, out: Any, a: Any, b: Any, c: Any, rows: Any) -> None:
     """Run one instruction from before `Op.CONSTANT`. The operands are offsets into the registers."""
     if op == Op.ADD:
@@ -210,7 +210,7 @@ def arithmetic(op: int, r: Reals, out: Any, a: Any, b: Any, c: Any, rows: Any) -
             r[out + i] = _finite(_yield(r[a + i], r[b + i]))
 
 
-@_jit()
+@jit()
 def _rank(r: Reals, out: Any, a: Any, reals: Reals, edges: Any, count: Any, rows: Any, base: Ints) -> None:
     # A binary search without branches, all rows in step, so that their loads overlap.
     for i in range(rows):
@@ -225,24 +225,24 @@ def _rank(r: Reals, out: Any, a: Any, reals: Reals, edges: Any, count: Any, rows
         r[out + i] = _unless_unknown(x, x, float(base[i] - np.int64(edges) + (reals[_at(base[i])] < x)))
 
 
-@_jit()
+@jit()
 def _entry(index: float, count: Any) -> Any:
     return _at(index) if index < count else _at(count) + _at(index != index)
 
 
-@_jit()
-def _goes_right(node: int, value: Any) -> Any:
+@jit()
+def goes_right(node: int, value: Any) -> Any:
     """A split's test. `forest.py` says how splits on numbers and on categories both come to this."""
     return _byte(_byte(value + _byte((node >> 16) & 1)) & _byte(node >> 8)) > _byte(node)
 
 
-@_jit()
-def _column(node: int) -> Any:
+@jit()
+def column_of(node: int) -> Any:
     return _at((node >> 17) & 0x7FFF)
 
 
-@_jit()
-def _fill_columns(
+@jit()
+def fill_columns(
     r: Reals, stride: int, operands: int, ints: Ints, reals: Reals, forest: int, rows: Any, width: Any
 ) -> Bytes:
     count, table = ints[forest], ints[forest + 1]
@@ -261,7 +261,7 @@ def _fill_columns(
     return columns
 
 
-@_jit()
+@jit()
 def _sweep(r: Reals, out: Any, ints: Ints, reals: Reals, forest: int, columns: Bytes, rows: Any) -> None:
     """Put each split to a whole block at once. That tests every node, but 64 rows an instruction."""
     trees, table, to_leaf = ints[forest + 2], ints[forest + 3], ints[forest + 4]
@@ -273,9 +273,9 @@ def _sweep(r: Reals, out: Any, ints: Ints, reals: Reals, forest: int, columns: B
         for split in range(splits, splits + count):
             here = _byte(ints[_at(split)])
             node = ints[_at(root + here)]
-            source, left = _column(node) * _at(BLOCK), _byte((node >> 32) - root)
+            source, left = column_of(node) * _at(BLOCK), _byte((node >> 32) - root)
             for i in range(_at(BLOCK)):
-                child = _byte(left + _byte(_goes_right(node, columns[source + i])))
+                child = _byte(left + _byte(goes_right(node, columns[source + i])))
                 now = place[i]
                 place[i] = child if now == here else now
         leaves = _at(root + to_leaf)
@@ -283,7 +283,7 @@ def _sweep(r: Reals, out: Any, ints: Ints, reals: Reals, forest: int, columns: B
             r[out + i] += reals[leaves + _at(place[i])]
 
 
-@_jit()
+@jit()
 def _walk(r: Reals, out: Any, ints: Ints, reals: Reals, forest: int, columns: Bytes, rows: Any) -> None:
     """Follow each row's own path, many paths in step so that their loads overlap. Leaves lead to themselves."""
     trees, table, to_leaf = ints[forest + 2], ints[forest + 3], ints[forest + 4]
@@ -302,12 +302,12 @@ def _walk(r: Reals, out: Any, ints: Ints, reals: Reals, forest: int, columns: By
         for _ in range(depth):
             for i in range(lanes):
                 node = ints[_at(place[i])]
-                place[i] = (node >> 32) + _goes_right(node, columns[_column(node) * rows + _at(row[i])])
+                place[i] = (node >> 32) + goes_right(node, columns[column_of(node) * rows + _at(row[i])])
         for i in range(lanes):
             r[out + _at(row[i])] += reals[_at(place[i] + to_leaf)]
 
 
-@_jit("void(int64[:, ::1], int64[::1], float64[::1], int64, float64[:, :], float64[:, :])")
+@jit("void(int64[:, ::1], int64[::1], float64[::1], int64, float64[:, :], float64[:, :])")
 def run(code: Ints, ints: Ints, reals: Reals, registers: int, inputs: Reals, outputs: Reals) -> None:
     """Run `code` on each row of `inputs`, filling the same row of `outputs`."""
     stride = min(len(inputs), BLOCK)
@@ -339,8 +339,8 @@ def run(code: Ints, ints: Ints, reals: Reals, registers: int, inputs: Reals, out
                     r[out + i] = 0.0
                 # Both add the trees in the same order, so a row's score does not depend on its company.
                 if rows >= _SWEEP_FROM_ROWS and ints[b + 5]:
-                    columns = _fill_columns(r, stride, a, ints, reals, b, rows, _at(BLOCK))
+                    columns = fill_columns(r, stride, a, ints, reals, b, rows, _at(BLOCK))
                     _sweep(r, out, ints, reals, b, columns, rows)
                 else:
-                    columns = _fill_columns(r, stride, a, ints, reals, b, rows, rows)
+                    columns = fill_columns(r, stride, a, ints, reals, b, rows, rows)
                     _walk(r, out, ints, reals, b, columns, rows)

@@ -70,21 +70,30 @@ class Program:
         return outputs
 
 
-def assemble(graph: Graph, outputs: Sequence[Ref], inputs: int, skip: Ref = FALSE) -> Program:
-    """Rows have `inputs` columns. Where `skip` is true, nothing outside is asked and its scores are unknown."""
-    pending = [ref for ref in graph.needed_for(outputs) if graph.nodes[ref].op == Op.EXTERNAL]
-    given: dict[Ref, int] = {}
+def assemble(
+    graph: Graph, outputs: Sequence[Ref], inputs: int, skip: Ref = FALSE, given: Mapping[Ref, int] | None = None
+) -> Program:
+    """Rows have `inputs` columns. Where `skip` is true, nothing outside is asked and its scores are unknown.
+
+    A node in `given` is read from that column and not worked out.
+    """
+    given = dict(given or {})
+    pending = [
+        ref for ref in graph.needed_for(outputs, given) if graph.nodes[ref].op == Op.EXTERNAL and ref not in given
+    ]
     calls = []
     while pending:
         source, waiting = graph.nodes[pending[0]].data, set(pending)
         ready = [
             ref
             for ref in pending
-            if graph.nodes[ref].data == source and waiting.isdisjoint(graph.needed_for(graph.nodes[ref].operands))
+            if graph.nodes[ref].data == source
+            and waiting.isdisjoint(graph.needed_for(graph.nodes[ref].operands, given))
         ]
         features = [operand for ref in ready for operand in graph.nodes[ref].operands]
         calls.append(_Call(source, _emit(graph, [skip, *features], given), len(ready)))
-        given |= {ref: inputs + len(given) + index for index, ref in enumerate(ready)}
+        given |= {ref: inputs + index for index, ref in enumerate(ready)}
+        inputs += len(ready)
         pending = [ref for ref in pending if ref not in given]
     return replace(_emit(graph, outputs, given), calls=tuple(calls))
 

@@ -16,14 +16,18 @@ app = typer.Typer(
 )
 for command in (
     service.demo,
+    policies.init,
     policies.check,
     policies.decide,
+    policies.diagram,
+    policies.schema,
     models.train,
     models.compare,
     models.import_,
     models.card,
     models.score,
     service.serve,
+    service.explain,
     service.backtest,
 ):
     app.command(command.__name__.rstrip("_"))(command)

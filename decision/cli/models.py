@@ -141,9 +141,7 @@ def compare(
     as_json: AsJson = False,
 ) -> None:
     """Fit twelve kinds of classifier on one split, and say which is best and by how much."""
-    import msgspec
-
-    from decision.cli.terminal import progress_bar, show
+    from decision.cli.terminal import progress_bar, show, show_json
     from decision.training.compare import compare, sheets
 
     _spare(data, output)
@@ -164,7 +162,7 @@ def compare(
             progress=progress,
         )
     if as_json:
-        print(msgspec.json.format(msgspec.json.encode(comparison).decode()))
+        show_json(comparison)
     else:
         show(sheets(comparison))
     if output:

@@ -1,6 +1,6 @@
 """Commands on policy files."""
 
-import json
+import shlex
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -44,7 +44,7 @@ def decide(
 
     The JSON holds the inputs, or {"inputs": {...}, "observed": {...}} for a later decision.
     """
-    from decision.cli.terminal import show
+    from decision.cli.terminal import show, show_json
     from decision.runtime import explanation
     from decision.runtime.account_file import parse_account
     from decision.runtime.policy import load
@@ -55,6 +55,46 @@ def decide(
         raise typer.BadParameter(f"cannot read {source}: {error.strerror}", param_hint="--input") from None
     decision = load(policy).decide(*parse_account(content))
     if as_json:
-        print(json.dumps(explanation.as_data(decision), indent=2))
+        show_json(explanation.as_data(decision))
     else:
         show(explanation.as_sheets(decision))
+
+
+def init(
+    name: Annotated[Path, Argument(help="The folder to make. The policy takes its name.")],
+    template: Annotated[str, Option(help="origination, collections, retention or fraud.")] = "origination",
+) -> None:
+    """Start a policy from a template, with simulated starter models and an account to try."""
+    from decision.policy.templates import copy_template
+
+    copy_template(template, name)
+    print(f"Wrote {name}. Its models were fitted to simulated data: replace them before real use. Try:")
+    print(" ", shlex.join(["decision", "decide", str(name), "--input", str(name / "account.json")]))
+
+
+def diagram(
+    policy: Annotated[Path, Argument(help="A policy file, or a folder with a policy.yaml.")],
+    output: Annotated[Path | None, Option(help="A file to write: .svg, or .mmd for Mermaid.")] = None,
+) -> None:
+    """Draw the influence diagram. Without --output, print it as Mermaid."""
+    from decision.files import replacing
+    from decision.policy import drawing
+    from decision.policy.bundle import Bundle
+    from decision.policy.checker import check_policy
+
+    if output and output.suffix not in (".svg", ".mmd"):
+        raise typer.BadParameter("its name must end in .svg or .mmd", param_hint="--output")
+    picture = (drawing.svg if output and output.suffix == ".svg" else drawing.mermaid)(check_policy(Bundle.at(policy)))
+    if output is None:
+        print(picture)
+        return
+    with replacing(output) as draft:
+        draft.write_text(picture, encoding="utf-8")
+    print(f"Wrote {output}")
+
+
+def schema() -> None:
+    """Print the JSON Schema of policy files, for an editor's completion."""
+    from decision.policy.templates import json_schema
+
+    print(json_schema())

@@ -17,7 +17,7 @@ def demo(
 ) -> None:
     """Train on real loans, serve, decide, record outcomes and backtest."""
     from decision.cli.terminal import show
-    from decision.demo.german_credit import run
+    from decision.demo.run import run
 
     show(run(directory))
 
@@ -37,6 +37,26 @@ def serve(
     serve(policies, listen, store, lambda address: print(f"Serving {names} on {address}", flush=True))
 
 
+def explain(
+    decision_id: Annotated[str, Argument(metavar="ID")], store: Store = DEFAULT_STORE, as_json: AsJson = False
+) -> None:
+    """Explain a logged decision, and say how close it was."""
+    from decision.cli.terminal import show, show_json
+    from decision.journal.journal import Journal
+    from decision.runtime import explanation
+    from decision.runtime.decider import Decider
+
+    with closing(Journal(store, create=False)) as journal:
+        decider = Decider([], journal)
+        logged = decider.archive.get(decision_id)
+        decision = decider.revive(logged)
+    decision.reasons = logged.payload.reasons  # as the customer was given them
+    if as_json:
+        show_json(explanation.as_data(decision) | vars(decision.explain()))
+    else:
+        show([*explanation.as_sheets(decision), *explanation.closeness(decision.explain())])
+
+
 def backtest(
     policy: Annotated[str, Argument(metavar="POLICY_NAME")],
     store: Store = DEFAULT_STORE,
@@ -47,7 +67,7 @@ def backtest(
     from decision.backtest import report
     from decision.backtest.analysis import backtest
     from decision.backtest.book import load_book
-    from decision.cli.terminal import show
+    from decision.cli.terminal import show, show_json
     from decision.journal.journal import Journal
     from decision.journal.records import now
 
@@ -56,6 +76,6 @@ def backtest(
     if output:
         report.save(result, output)
     if as_json:
-        print(report.as_json(result))
+        show_json(result)
     else:
         show(report.sheets(result))

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
+import msgspec
 from rich import box
 from rich.console import Console
 from rich.progress import Progress
@@ -28,6 +29,10 @@ def show(sheets: Iterable[Sheet]) -> None:
             console.print()
             console.print(table)
         console.print()
+
+
+def show_json(data: object) -> None:
+    print(msgspec.json.format(msgspec.json.encode(data).decode()))
 
 
 @contextmanager

@@ -1,13 +1,7 @@
 """Real loans from training to backtest, against approving all and against the best single cutoff."""
 
-import json
-import shlex
-import shutil
-import sys
-import tempfile
 from collections.abc import Iterator
 from contextlib import closing
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
@@ -18,13 +12,12 @@ from decision.backtest import report
 from decision.backtest.analysis import backtest
 from decision.backtest.book import load_book
 from decision.circuit.kernel import Reals
-from decision.errors import DataError, DecisionError
+from decision.errors import DecisionError
 from decision.journal.journal import Journal
 from decision.journal.records import now
 from decision.runtime.policy import Policy, load
 from decision.runtime.scoring import score
 from decision.service.client import Client
-from decision.service.process import running_server
 from decision.sheets import Sheet
 from decision.stats.estimate import mean
 from decision.training.calibrate import population_weights
@@ -34,66 +27,54 @@ POPULATION_RATE = 0.05
 PROTECTED = ["age_in_years", "personal_status_and_sex", "foreign_worker"]
 
 
-def run(directory: Path | None) -> Iterator[Sheet]:
-    directory = directory or Path(tempfile.mkdtemp(prefix="decision-demo-"))
-    if directory.exists() and (not directory.is_dir() or any(directory.iterdir())):
-        raise DataError(f"{directory} is not an empty folder")
-    folder, store = directory / "german-credit", directory / "decision.db"
-    shutil.copytree(str(files("decision.policies") / "german-credit"), folder, copy_function=shutil.copyfile)
-    loans = pl.read_csv(folder / "loans.csv")
-    held_out = np.arange(len(loans)) % 4 == 3
+class GermanCredit:
+    def __init__(self, folder: Path) -> None:
+        """Trains the policy's model on three loans in four."""
+        self._loans = pl.read_csv(folder / "loans.csv")
+        self._held_out = np.arange(len(self._loans)) % 4 == 3
+        past = self._loans.filter(~self._held_out)
+        self._model = train(
+            past, "creditability", "scorecard", positive="bad", exclude=PROTECTED, population_rate=POPULATION_RATE
+        )
+        self._model.save(folder / "models" / "pd.json")
+        self._policy = load(folder)
 
-    model = train(
-        loans.filter(~held_out),
-        "creditability",
-        "scorecard",
-        positive="bad",
-        exclude=PROTECTED,
-        population_rate=POPULATION_RATE,
-    )
-    model.save(folder / "models" / "pd.json")
-    policy = load(folder)
-    yield Sheet(
-        "Real loans: Statlog German credit (Hofmann, UCI 144, CC BY 4.0)",
-        [f"Trained a scorecard on {(~held_out).sum()} loans, without age, sex or nationality."],
-    )
-
-    bad = (loans["creditability"] == "bad").cast(pl.Float64).to_numpy()
-    weights, profit = population_weights(bad, np.ones(len(bad)), POPULATION_RATE), _profit(policy, loans, bad)
-    accounts = loans.filter(held_out).select(*policy.definition.inputs).to_dicts()
-    with running_server([folder], store) as server, Client(server.address) as client:
+    def decide_and_judge(self, client: Client, store: Path, page: Path) -> Iterator[Sheet]:
+        loans, held_out, policy = self._loans, self._held_out, self._policy
+        bad = (loans["creditability"] == "bad").cast(pl.Float64).to_numpy()
+        weights, profit = population_weights(bad, np.ones(len(bad)), POPULATION_RATE), _profit(policy, loans, bad)
+        accounts = loans.filter(held_out).select(*policy.definition.inputs).to_dicts()
         decisions = [client.decide(policy.name, each, subject_id=f"loan-{i}") for i, each in enumerate(accounts)]
         approved = np.array([decision.action == "approve" for decision in decisions])
         # Every one of these loans was made, so even those that the policy declines have a known end.
         facts = zip(decisions, bad[held_out] == 1, profit[held_out] * approved, weights[held_out], strict=True)
         results = client.record_outcomes(
-            {
-                "decision_id": decision.id,
-                "values": {"defaulted": defaulted, "profit": earned, "stands_for": weight},
-            }
+            {"decision_id": decision.id, "values": {"defaulted": defaulted, "profit": earned, "stands_for": weight}}
             for decision, defaulted, earned, weight in facts
         )
         for result in results:
             if isinstance(result, DecisionError):
                 raise result
-    yield Sheet(
-        "Served",
-        [f"Decided the other {len(accounts)} over gRPC on {server.address}, and recorded how they ended."],
-    )
+        yield Sheet(
+            "Real loans: Statlog German credit (Hofmann, UCI 144, CC BY 4.0)",
+            [
+                f"Trained a scorecard on {(~held_out).sum()} loans, without age, sex or nationality.",
+                f"Decided the other {len(accounts)} over gRPC, recorded how they ended, and backtested.",
+            ],
+        )
 
-    with closing(Journal(store)) as journal:
-        tested = backtest(load_book(journal, policy.name, now()))
-    report.save(tested, directory / "report.html")
-    yield from report.sheets(tested)
+        with closing(Journal(store)) as journal:
+            tested = backtest(load_book(journal, policy.name, now()))
+        report.save(tested, page)
+        yield from report.sheets(tested)
 
-    scores = score(model, loans)
-    cutoff = best_cutoff(scores[~held_out], (profit * weights)[~held_out])
-    rivals = {
-        "Approve all": np.ones_like(approved),
-        f"Best single cutoff on the training loans (PD up to {cutoff:.3f})": scores[held_out] <= cutoff,
-    }
-    yield _comparison(policy, approved, rivals, profit[held_out], weights[held_out])
-    yield _next_steps(directory, folder, store, {"policy": policy.name, "inputs": accounts[0]})
+        scores = score(self._model, loans)
+        cutoff = best_cutoff(scores[~held_out], (profit * weights)[~held_out])
+        rivals = {
+            "Approve all": np.ones_like(approved),
+            f"Best single cutoff on the training loans (PD up to {cutoff:.3f})": scores[held_out] <= cutoff,
+        }
+        yield _comparison(policy, approved, rivals, profit[held_out], weights[held_out])
 
 
 def best_cutoff(scores: Reals, gains: Reals) -> float:
@@ -132,26 +113,5 @@ def _comparison(policy: Policy, approved: Any, rivals: dict[str, Any], profit: R
                 "" if made is approved else f"{mean(profit * approved - profit * made, weights):.1f}",
             ]
             for name, made in {"This policy": approved, **rivals}.items()
-        ],
-    )
-
-
-def _next_steps(directory: Path, folder: Path, store: Path, request: dict[str, Any]) -> Sheet:
-    serve = [sys.executable, "-m", "decision", "serve", str(folder), "--store", str(store)]
-    call = [
-        "grpcurl",
-        "-plaintext",
-        "-d",
-        json.dumps(request),
-        "127.0.0.1:50051",
-        "decision.v1.DecisionService/Decide",
-    ]
-    return Sheet(
-        "Try it",
-        [
-            f"The policy, journal and report.html are in {directory}. Start the server again:",
-            f"  {shlex.join(serve)}",
-            "and call it:",
-            f"  {shlex.join(call)}",
         ],
     )

@@ -32,9 +32,10 @@ class Engine:
         self.stage = lru_cache(256)(self._compile)
         # The usual stages are compiled now, so that their errors come at load and every word has its code.
         seen: set[str] = set()
+        self.usual_stages = []
         for due, choice in enumerate(definition.choices):
             seen |= set(choice.observes)
-            self.stage(tuple(sorted(seen)), due)
+            self.usual_stages.append(self.stage(tuple(sorted(seen)), due))
             seen.add(choice.name)
         self._word_list = list(self.words)
 

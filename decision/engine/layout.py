@@ -5,7 +5,8 @@ import msgspec
 from decision.policy.expression import Kind
 
 # Every row of outputs starts with these.
-CHOICE, EXPECTED_VALUE, FALLBACK, EVIDENCE, DEGRADED = range(5)
+HEADER = 5
+CHOICE, EXPECTED_VALUE, FALLBACK, EVIDENCE, DEGRADED = range(HEADER)
 # What CHOICE holds in place of an option's index.
 NOT_DUE, FAILED = -1, -2
 # Codes from here on are words that the policy does not know, counted within one row or table.
@@ -15,6 +16,7 @@ FIRST_NEW_WORD = 1 << 30
 class RuleText(msgspec.Struct, frozen=True):
     reason: str
     source: str
+    legal: bool
 
 
 class OptionLayout(msgspec.Struct, frozen=True):
@@ -37,4 +39,5 @@ class Layout(msgspec.Struct, frozen=True, eq=False):
     options: list[OptionLayout]
     rules: dict[str, RuleText]
     scores_by_option: list[str]  # the models whose score depends on the option
+    expires_after_days: float
     words: list[str]  # by code; empty unless a term is text

@@ -51,6 +51,10 @@ class Lowering:
             self._factors[expression] = factor
         return self._factors[expression]
 
+    def define(self, expression: Expression, factor: Factor) -> None:
+        """Puts something else in an expression's place, before it is first used."""
+        self._factors[expression] = factor
+
     def map(self, function: Callable[..., Ref], *factors: Factor) -> Factor:
         return self.algebra.map(function, *factors)
 
@@ -67,13 +71,15 @@ class Lowering:
         return self.known_at(choice, choice.when, choice.place / "when", candidate=False)
 
     def known_at(self, choice: Choice, expression: Expression, place: Place | None, candidate: bool = True) -> Factor:
-        """The expression as the one who makes this choice sees it.
+        return self.settled(choice, self.factor(expression), place, candidate)
+
+    def settled(self, choice: Choice, factor: Factor, place: Place | None, candidate: bool = True) -> Factor:
+        """The factor as the one who makes this choice sees it.
 
         Where it hangs on something they cannot know, that is an error at `place`, or else unknown.
         """
         choices = self.definition.choices
         index = choices.index(choice)
-        factor = self.factor(expression)
         for later in reversed(choices[index + 1 :]):
             if later.when is not None and later.name in factor.nodes:
                 factor = self.map(self.graph.pick, self.factor(later.when), factor, factor.at(later.name, -1))

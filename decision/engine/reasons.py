@@ -1,21 +1,243 @@
-"""Why a decision went against the account."""
+"""Why a decision went against the account, measured against the option that was asked for.
+
+First come the rules that removed that option, then the inputs that cost it most. An input's cost is how much it
+narrows that option's lead over the one chosen. Through a model, that is its contribution to the model's margin times
+the lead's slope between the usual margin and this one. Elsewhere, it is what a typical value would gain.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Literal
 
 import msgspec
+import numpy as np
 
-from decision.engine.recommendation import Recommendation
+from decision.circuit.kernel import Ints, Reals
+from decision.engine.cases import Case
+from decision.engine.engine import Engine
+from decision.engine.layout import CHOICE
+from decision.engine.stage import Stage
+from decision.engine.what_if import WhatIf
+from decision.policy.definition import Definition
+from decision.policy.expression import Value
+
+_LEAST_STEP = 0.05  # of a margin, to take a slope over
+_FAR = 1e9
+_NEGLIGIBLE = 1e-9
+Numbers = Sequence[float]
 
 
 class Reason(msgspec.Struct, frozen=True, array_like=True):
     code: str
     text: str
-    source: str
+    kind: Literal["rule", "input", "missing", "other"]
+    source: str = ""
 
 
-def reasons(decision: Recommendation) -> list[Reason]:
-    """For an adverse decision, the rules that removed an option that was not adverse."""
-    if not decision.adverse:
-        return []
-    numbers, layout = decision.numbers, decision.layout
-    kinder = [option for option in layout.options if numbers[option.adverse] == 0]
-    broken = {rule for option in kinder for rule, slot in option.rules.items() if numbers[slot] == 1}
-    return [Reason(name, rule.reason or name, rule.source) for name, rule in layout.rules.items() if name in broken]
+_UNCHECKED = Reason("unchecked", "A requirement could not be checked with the information given", "other")
+_ECONOMICS = Reason("expected_value", "The expected cost of the request outweighs its expected return", "other")
+
+
+class Reasoner:
+    def __init__(self, engine: Engine, stage: Stage) -> None:
+        self._engine, self._stage, self._definition = engine, stage, stage.definition
+        self.what_if = what_if = WhatIf(stage)
+        definition, scores = stage.definition, stage.definition.scores
+        # A feature made of several inputs is a reason in its own right: blaming them all might blame one that helped.
+        factors = {name: index for index, name in enumerate(definition.inputs)}
+        targets = [
+            {
+                name: [
+                    factors.setdefault(min(inputs) if len(inputs) == 1 else label, len(factors)) if inputs else -1
+                    for inputs, label in zip(seen.inputs, scores[name].labels, strict=True)
+                ]
+                for name, seen in models.items()
+            }
+            for models in what_if.seen
+        ]
+        spread = np.eye(len(factors) + 1, len(factors))  # its last row, for a feature without inputs, is empty
+        self._blame = [{name: spread[columns] for name, columns in models.items()} for models in targets]
+        self._wordings = [_wordings(definition, name) for name in factors]
+        self._rules = {
+            rule.name: Reason(rule.name, rule.reason or rule.name, "rule", rule.source) for rule in stage.choice.rules
+        }
+        self._in_rules = [
+            index
+            for index, name in enumerate(what_if.models)
+            if any(name in rule.removes.models for rule in stage.choice.rules)
+        ]
+        free = [
+            (index, name)
+            for index, name in enumerate(what_if.replaceable)
+            if not definition.spec.inputs[name].protected
+        ]
+        typical = {name: engine.encoder.number(_typical(definition, name), []) for _, name in free}
+        self._typical = [(index, factors[name], typical[name]) for index, name in free if not math.isnan(typical[name])]
+        self._untypical = [
+            (index, factors[name])
+            for index, name in free
+            if math.isnan(typical[name]) and definition.inputs[name].kind != "category"
+        ]
+        self._may_be_missing = np.array([field.default is None for field in definition.inputs.values()], bool)
+
+    def reasons(self, cases: Sequence[Case], outputs: Sequence[Numbers]) -> list[list[Reason]]:
+        """For adverse decisions. Those that share a call also share the work."""
+        asked = [self.asked(numbers) for numbers in outputs]
+        if not self._definition.spec.ranked_reasons:
+            return [self._listed(*each, []) for each in zip(cases, outputs, asked, strict=True)]
+        rows = np.array([case.row for case in cases], np.float64)
+        costs, missing = self._costs(
+            cases, rows, np.array(asked), np.array([int(numbers[CHOICE]) for numbers in outputs])
+        )
+        ranks = np.argsort(-costs, axis=1, kind="stable")[:, : self._definition.spec.ranked_reasons]
+        counts = np.take_along_axis(costs, ranks, 1) > _NEGLIGIBLE * np.abs(costs).max(1, keepdims=True, initial=1e-3)
+        return [
+            self._listed(
+                case,
+                numbers,
+                option,
+                [self._wordings[i][absent[i]] for i, counted in zip(top, flags, strict=True) if counted],
+            )
+            for case, numbers, option, top, flags, absent in zip(
+                cases, outputs, asked, ranks.tolist(), counts.tolist(), missing.tolist(), strict=True
+            )
+        ]
+
+    def asked(self, numbers: Numbers) -> int:
+        """Of the options asked for, the one with the fewest rules against it, and then the most valuable."""
+        options, chosen = self._stage.layout.options, int(numbers[CHOICE])
+        kinder = [index for index, option in enumerate(options) if numbers[option.adverse] == 0]
+        for group in self._stage.choice.asked:
+            if candidates := [index for index in group if index in kinder]:
+                return min(candidates, key=partial(self._distance, numbers))
+        return chosen
+
+    def _distance(self, numbers: Numbers, index: int) -> tuple[int, float]:
+        option = self._stage.layout.options[index]
+        value = numbers[option.value]
+        against = 0 if numbers[option.allowed] else sum(numbers[slot] != 0 for slot in option.rules.values())
+        return against, -value if value == value else math.inf
+
+    def _listed(self, case: Case, numbers: Numbers, asked: int, inputs: list[Reason]) -> list[Reason]:
+        options = self._stage.layout.options
+        removals = {rule: numbers[slot] for rule, slot in options[asked].rules.items() if numbers[slot] != 0}
+        rules = [self._rules[rule] for rule, removal in removals.items() if removal == 1]
+        if removals and not rules:
+            unchecked = {
+                name
+                for rule in self._stage.choice.rules
+                if rule.name in removals
+                for name in rule.removes.direct_inputs
+            }
+            absent = [
+                self._wordings[index][True]
+                for index, (name, spec) in enumerate(self._definition.spec.inputs.items())
+                if name in unchecked and math.isnan(case.row[index]) and spec.default is None and not spec.protected
+            ]
+            rules = absent or [_UNCHECKED]
+            if not numbers[options[asked].value] < numbers[options[int(numbers[CHOICE])].value]:
+                return rules  # it would have been chosen otherwise, so no input is a cause
+        return [*rules, *(reason for reason in inputs if reason not in rules)] or [_ECONOMICS]
+
+    def _costs(self, cases: Sequence[Case], rows: Reals, asked: Ints, chosen: Ints) -> tuple[Reals, Reals]:
+        """By case and factor: its cost, and whether it is missing."""
+        what_if, models, everyone = self.what_if, len(self.what_if.models), np.arange(len(rows))
+        held = what_if.held.run(rows, ask=partial(self._engine.ask, cases=cases))
+        shares = np.zeros((len(rows), models, len(self._wordings)))
+        missing = np.zeros((len(rows), len(self._wordings)), bool)
+        excess = np.zeros((len(rows), models))
+        for index, name in enumerate(what_if.models):
+            groups = [
+                (np.flatnonzero(asked == option), option)
+                for option in set(asked.tolist())
+                if name in what_if.seen[option]
+            ]
+            if groups and (attribute := self._definition.scores[name].attribution):
+                features = np.vstack([held[group][:, what_if.seen[option][name].features] for group, option in groups])
+                ends = np.cumsum([len(group) for group, _ in groups])[:-1]
+                for (group, option), values, parts in zip(
+                    groups, np.split(features, ends), np.split(np.nan_to_num(attribute(features)), ends), strict=True
+                ):
+                    shares[group, index], excess[group, index] = parts @ self._blame[option][name], parts.sum(1)
+                    missing[group] |= np.isnan(values) @ self._blame[option][name] > 0
+        inputs = len(self._may_be_missing)
+        missing[:, :inputs] = np.isnan(rows[:, :inputs]) & self._may_be_missing
+
+        # Variants: as it is; each margin at its usual value; those in rules far down and far up; each input replaced.
+        first_rule, first_input = 1 + models, 1 + models + 2 * len(self._in_rules)
+        first_guess = first_input + len(self._typical)
+        variants, shifts, replacements = what_if.rows(rows, held, first_guess + 2 * len(self._untypical))
+        step = np.copysign(np.maximum(np.abs(excess), _LEAST_STEP), excess)
+        shifts[:, range(1, first_rule), range(models)] = -step
+        for place, model in enumerate(self._in_rules):
+            shifts[:, first_rule + 2 * place : first_rule + 2 * place + 2, model] = self._far(model)
+        for place, (handle, _, typical) in enumerate(self._typical):
+            replacements[:, first_input + place, handle] = typical
+        for place, (handle, column) in enumerate(self._untypical):
+            replacements[:, first_guess + 2 * place : first_guess + 2 * place + 2, handle] = self._guesses(
+                column, rows[:, column]
+            )
+        repeated = [case for case in cases for _ in range(variants.shape[1])] if what_if.varied.calls else ()
+        outputs = what_if.varied.run(
+            variants.reshape(-1, variants.shape[2]), ask=partial(self._engine.ask, cases=repeated)
+        )
+        _, values, removals, _ = what_if.split(outputs.reshape(*variants.shape[:2], -1))
+        lead = values[everyone, :, asked] - np.where((asked == chosen)[:, None], 0, values[everyone, :, chosen])
+        gain, removed = np.nan_to_num(lead - lead[:, :1]), removals[everyone, :, asked]
+
+        slopes = gain[:, 1:first_rule] / step
+        # A score that broke a rule counts at least as much as all the economics, in the direction that broke it.
+        weight = np.maximum(np.abs(slopes).sum(1), np.abs(gain[:, first_input:first_guess]).sum(1)) + 1e-6
+        for place, model in enumerate(self._in_rules):
+            down, up = (removed[:, first_rule + 2 * place + side] < removed[:, 0] for side in (0, 1))
+            slopes[:, model] += weight * (down.astype(float) - up)
+        costs = np.einsum("cm,cmf->cf", slopes, shares)
+        costs[:, [column for _, column, _ in self._typical]] += gain[:, first_input:first_guess]
+        # With no typical value there is no telling whether an input helped, so it is named only as a last resort.
+        unexplained = (costs.max(1, initial=0) <= 0) & (removed[:, 0] == 0)
+        guessed = gain[:, first_guess:].reshape(len(rows), len(self._untypical), 2).max(2) * unexplained[:, None]
+        costs[:, [column for _, column in self._untypical]] += guessed
+        return costs, missing
+
+    def _far(self, model: int) -> tuple[float, float]:
+        fitted = self._definition.scores[self.what_if.models[model]].model
+        reach = 30.0 if fitted and fitted.link != "identity" else _FAR
+        return -reach, reach
+
+    def _guesses(self, column: int, values: Reals) -> Reals:
+        """Half and twice the value, or its opposite."""
+        field = list(self._definition.inputs.values())[column]
+        guesses = np.outer(1 - values, [1, 1]) if field.kind == "boolean" else np.outer(values, [0.5, 2])
+        return np.asarray(np.clip(guesses, field.minimum, field.maximum))
+
+
+def _typical(definition: Definition, name: str) -> Value | None:
+    """As declared, or as in the training data of a model that reads the input as it is, or else its default."""
+    field = definition.inputs[name]
+    if field.typical is not None:
+        return field.typical
+    for score in definition.scores.values():
+        for feature, label in zip(score.model.features if score.model else (), score.labels, strict=False):
+            if label == name and (seen := feature.reference):
+                if feature.levels:
+                    return feature.levels[int(np.argmax(seen.shares[: len(feature.levels)]))]
+                if seen.mean is not None and field.kind != "category":
+                    return (
+                        seen.mean >= 0.5
+                        if field.kind == "boolean"
+                        else seen.edges[len(seen.edges) // 2]
+                        if seen.edges
+                        else seen.mean
+                    )
+    return field.default
+
+
+def _wordings(definition: Definition, name: str) -> tuple[Reason, Reason]:
+    """For a value that counted against the account, and for one that was missing."""
+    spec, plain = definition.spec.inputs.get(name) or definition.spec.values.get(name), name.replace("_", " ")
+    plain = plain[:1].upper() + plain[1:]
+    return (
+        Reason(name, (spec and spec.reason) or plain, "input"),
+        Reason(f"{name}_missing", (spec and spec.reason_if_missing) or f"{plain} was not provided", "missing"),
+    )

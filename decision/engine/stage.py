@@ -33,7 +33,7 @@ class Stage:
     def __init__(self, definition: Definition, words: dict[str, int], observed: Sequence[str], due: int) -> None:
         self.definition, self.observed, self.due = definition, observed, due
         self.choice = definition.choices[due]
-        self._words = words
+        self.words = words
         circuit = _Circuit(self, Graph(words), itemised=False)
         self.layout, outputs = circuit.lay_out()
         self.program = circuit.assemble(outputs)
@@ -41,7 +41,7 @@ class Stage:
 
     @cached_property
     def itemised(self) -> Itemised:
-        circuit = _Circuit(self, Graph(self._words), itemised=True)
+        circuit = _Circuit(self, Graph(self.words), itemised=True)
         outputs = [fault.test for fault in circuit.faults]
         for name in self.definition.utilities:
             outputs += circuit.solution.parts.get(Part("utility", name), [ZERO] * len(self.choice.options))
@@ -123,10 +123,11 @@ class _Circuit:
             decision=choice.name,
             inputs=list(definition.inputs),
             options=options,
-            rules={rule.name: RuleText(rule.reason, rule.source) for rule in choice.rules},
+            rules={rule.name: RuleText(rule.reason, rule.source, rule.legal) for rule in choice.rules},
             scores_by_option=[
                 name for name in definition.scores if len({each.scores.get(name) for each in options}) > 1
             ],
+            expires_after_days=choice.expires_after_days,
             words=list(graph.words) if has_text else [],
         )
         return layout, [*header, *slots]

@@ -52,3 +52,8 @@ def new_ids(count: int, at: int) -> list[str]:
     start = f"{clock[:8]}-{clock[8:]}-7{at % 1000 * 4:03x}-8"
     noise = os.urandom(8 * count).hex()
     return sorted(f"{start}{noise[i : i + 3]}-{noise[i + 3 : i + 15]}" for i in range(0, len(noise), 16))
+
+
+def new_salts(count: int) -> list[bytes]:
+    noise = os.urandom(16 * count)
+    return [noise[i : i + 16] for i in range(0, len(noise), 16)]

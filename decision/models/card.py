@@ -19,6 +19,7 @@ class Grade(Record, frozen=True):
 
 class Card(Record, frozen=True, kw_only=True):
     data: str = ""
+    simulated: bool = False
     target: str = ""
     rows: int = 0
     split: str = ""

@@ -5,6 +5,7 @@ from functools import cached_property
 
 from decision.circuit.forest import PackedForest, Tree, pack_forest
 from decision.circuit.graph import Graph, Ref
+from decision.circuit.shapley import Shapley
 from decision.models.features import Feature, Record
 
 
@@ -27,9 +28,15 @@ class Ensemble(Record, frozen=True, dict=True, tag="trees"):
     def _packed(self) -> dict[tuple[int, ...], PackedForest]:
         return {}
 
-    def build(self, graph: Graph, features: Sequence[Feature], values: Sequence[Ref]) -> Ref:
-        # Packed once, so that scoring for many options shares one copy of the trees.
+    def _pack(self, features: Sequence[Feature]) -> PackedForest:
+        """Once, so that scoring for many options shares one copy of the trees."""
         level_counts = tuple(len(feature.levels) for feature in features)
         if level_counts not in self._packed:
             self._packed[level_counts] = pack_forest(self.trees, level_counts)
-        return graph.add(graph.constant(self.base), graph.forest(self._packed[level_counts], values))
+        return self._packed[level_counts]
+
+    def build(self, graph: Graph, features: Sequence[Feature], values: Sequence[Ref]) -> Ref:
+        return graph.add(graph.constant(self.base), graph.forest(self._pack(features), values))
+
+    def shapley(self, features: Sequence[Feature]) -> Shapley:
+        return Shapley.of(self.trees, self._pack(features), len(features))

@@ -61,12 +61,19 @@ class Model(Record, frozen=True, kw_only=True):
 
     def build(self, graph: Graph, values: Sequence[Ref]) -> Ref:
         """The score, from one value a feature. A category comes as the index of its level."""
+        return self.linked(graph, self.margin(graph, values))
+
+    def margin(self, graph: Graph, values: Sequence[Ref]) -> Ref:
+        """The score before its link: for a probability, the log-odds."""
         raw = self.predictor.build(graph, self.features, values)
         scaled = graph.add(graph.multiply(graph.constant(self.slope), raw), graph.constant(self.shift))
         if self.arms:
-            scaled = graph.add(
+            return graph.add(
                 scaled, graph.lookup(values[-1], [0.0] * len(self.features[-1].levels), math.nan, math.nan)
             )
+        return scaled
+
+    def linked(self, graph: Graph, scaled: Ref) -> Ref:
         if self.link == "identity":
             return scaled
         return graph.logistic(scaled) if self.link == "logistic" else graph.apply(Op.EXP, scaled)

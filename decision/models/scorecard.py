@@ -27,6 +27,13 @@ class Characteristic(Record, frozen=True):
         if self.binning.bins > len(self.bins):
             raise ValueError("the binning names a bin that does not exist")
 
+    @property
+    def average(self) -> float:
+        """Over the training rows or, for a table that came without them, over the bins."""
+        counted = any(one.rows for one in self.bins)
+        pairs = [(one.log_odds, one.rows if counted else 1.0) for one in self.bins if one.log_odds is not None]
+        return sum(value * rows for value, rows in pairs) / sum(rows for _, rows in pairs)
+
 
 class Scorecard(Record, frozen=True, tag="scorecard"):
     intercept: float
@@ -36,11 +43,14 @@ class Scorecard(Record, frozen=True, tag="scorecard"):
         if len(features) != len(self.characteristics):
             raise ValueError("a scorecard has one characteristic a feature")
 
-    def build(self, graph: Graph, features: Sequence[Feature], values: Sequence[Ref]) -> Ref:
-        parts = [
+    def parts(self, graph: Graph, features: Sequence[Feature], values: Sequence[Ref]) -> list[Ref]:
+        """What each feature adds to the log-odds."""
+        return [
             each.binning.select(
                 graph, feature, value, [math.nan if one.log_odds is None else one.log_odds for one in each.bins]
             )
             for each, feature, value in zip(self.characteristics, features, values, strict=True)
         ]
-        return graph.add(graph.constant(self.intercept), *parts)
+
+    def build(self, graph: Graph, features: Sequence[Feature], values: Sequence[Ref]) -> Ref:
+        return graph.add(graph.constant(self.intercept), *self.parts(graph, features, values))

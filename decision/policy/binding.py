@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from decision.circuit.graph import UNKNOWN, Graph, Ref
@@ -50,7 +50,9 @@ def bind_model(name: str, spec: ModelSpec, place: Place, bundle: Bundle, find: F
         raise (place / "with" / unused).key_error(f"the model has no feature '{unused}'{suggest(unused, names)}")
     features = tuple(find(name, feature.name, place, partial(_fit, feature)) for feature in model.features)
     expression = applied(NUMBER, lambda graph, *values: model.build(graph, values), *features)
-    return Score(model if isinstance(model, Model) else None, features, expression)
+    expression = replace(expression, direct_inputs=frozenset(), models=expression.models | {name})
+    labels = tuple(text if (text := spec.with_.get(each, each).strip()).isidentifier() else each for each in names)
+    return Score(model if isinstance(model, Model) else None, features, labels, expression)
 
 
 def _load(name: str, spec: ModelSpec, place: Place, bundle: Bundle) -> Model | Remote:

@@ -36,6 +36,7 @@ def check_policy(bundle: Bundle) -> Definition:
         version=bundle.version(),
         place=root,
         inputs=names.inputs,
+        readings={name: names.single(name) for name in names.inputs},
         nodes=names.nodes,
         scores={name: names.scores[name] for name in spec.models},
         chance={name: chance[name] for name in _causal_order(chance, choices) if name in chance},
@@ -95,7 +96,16 @@ def _choice(name: str, policy: PolicySpec, place: Place, names: Namespace, rules
         if options[fallback].action not in ("review", "no_action") or options[fallback].channel:
             raise (place / "fallback").error("a fallback must be `review` or `no_action`, without a channel")
     when = None if spec.when is None else names.expression(spec.when, place / "when", condition)
-    return Choice(name, options, tuple(spec.observes), when, fallback, tuple(rules), place)
+    known = {word for draft in drafts for word in draft.answers_to()}
+    for word in set(spec.asked) - known:
+        raise (place / "asked").error(f"'{word}' matches no option, action or channel{suggest(word, known)}")
+    asked = tuple(
+        tuple(index for index, draft in enumerate(drafts) if not draft.answers_to().isdisjoint(words))
+        for words in (spec.asked, ["approve"], ["no_action"], known)
+    )
+    return Choice(
+        name, options, tuple(spec.observes), when, fallback, tuple(rules), asked, spec.expires_after_days, place
+    )
 
 
 def _rules(policy: PolicySpec, root: Place, names: Namespace) -> dict[str, list[Rule]]:
@@ -129,7 +139,9 @@ def _rules(policy: PolicySpec, root: Place, names: Namespace) -> dict[str, list[
             branches = [named if match else other for match in matches[decision]]
             skipped = [] if policy.decisions[decision].when is None else [never]
             removes = by_state(BOOLEAN, decision, branches + skipped)
-            by_decision[decision].append(Rule(name, removes, bool(spec.require), spec.reason, spec.source, place))
+            by_decision[decision].append(
+                Rule(name, removes, bool(spec.require), spec.reason, spec.source, spec.legal, place)
+            )
     return by_decision
 
 

@@ -1,15 +1,14 @@
 """What a policy declares before any expression is read: inputs, states and options."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from itertools import product
 
 from decision.circuit.graph import TRUE, Graph
 from decision.errors import suggest
 from decision.policy.definition import SKIPPED
 from decision.policy.document import Place
-from decision.policy.expression import common_type, constant, literal
+from decision.policy.expression import Value, common_type, constant, literal
 from decision.policy.fields import Field
 from decision.policy.schema import ChanceSpec, InputSpec, OptionSpec, PolicySpec, as_text
 
@@ -26,17 +25,26 @@ def input_field(name: str, spec: InputSpec, place: Place) -> Field:
         raise (place / "min").error("`min` is above `max`")
     required = not spec.optional and spec.default is None
     values = None if spec.values is None else tuple(spec.values)
-    declared = partial(Field, name, spec.type, values, spec.min, spec.max, required)
+    if spec.protected and spec.changeable:
+        raise (place / "changeable").key_error("a protected input cannot be suggested as something to change")
+    field = Field(name, spec.type, values, spec.min, spec.max, required)
+    return replace(
+        field,
+        default=_stated(field, "default", spec.default, place),
+        typical=_stated(field, "typical", spec.typical, place),
+    )
+
+
+def _stated(field: Field, key: str, given: object, place: Place) -> Value | None:
     try:
-        field = declared(declared().convert(spec.default))
-        if field.default is not None:
+        if (value := field.convert(given)) is not None:
             graph = Graph()
-            for wrong, complaint in field.faults(graph, constant(graph, field.default)):
+            for wrong, complaint in field.faults(graph, constant(graph, value)):
                 if wrong == TRUE:
-                    raise ValueError(complaint(field.default))
+                    raise ValueError(complaint(value))
     except ValueError as error:
-        raise (place / "default").error(f"the default of {error}") from None
-    return field
+        raise (place / key).error(f"the {key} of {error}") from None
+    return value
 
 
 def chance_field(name: str, spec: ChanceSpec, place: Place) -> Field:

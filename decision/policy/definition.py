@@ -1,7 +1,9 @@
 """A policy that has passed its checks."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
+from decision.models.attribution import Attribution, attribution
 from decision.models.model import Model
 from decision.policy.bundle import Bundle
 from decision.policy.document import Place
@@ -42,6 +44,7 @@ class Rule:
     requires: bool
     reason: str
     source: str
+    legal: bool
     place: Place
 
 
@@ -55,6 +58,8 @@ class Choice:
     when: Expression | None
     fallback: int | None
     rules: tuple[Rule, ...]
+    asked: tuple[tuple[int, ...], ...]  # the first group with an option that is not adverse is what was asked for
+    expires_after_days: float
     place: Place
 
 
@@ -62,7 +67,12 @@ class Choice:
 class Score:
     model: Model | None  # None if it is remote
     features: tuple[Expression, ...]
+    labels: tuple[str, ...]  # each feature's name in the policy
     expression: Expression
+
+    @cached_property
+    def attribution(self) -> Attribution | None:
+        return attribution(self.model) if self.model else None
 
 
 @dataclass(frozen=True)
@@ -72,6 +82,7 @@ class Definition:
     version: str
     place: Place
     inputs: dict[str, Field]
+    readings: dict[str, Expression]  # of the inputs
     nodes: dict[str, Field]  # what `observed` may hold
     scores: dict[str, Score]
     chance: dict[str, Chance]

@@ -93,16 +93,22 @@ class Document:
             return [self._plain(item, (*path, index)) for index, item in enumerate(node.value)]
         if not isinstance(node, MappingNode):
             return self._scalar(node)
-        mapping = {}
+        mapping: dict[str, Any] = {}
+        merged: dict[str, Any] = {}
         for key, value in node.value:
             if not isinstance(key.value, str):
                 raise PolicyError("a key must be plain text", self._at(key.start_mark))
+            if str(key.tag).endswith(":merge"):  # `<<: *anchor` brings in keys that this mapping may replace
+                if not isinstance(value, MappingNode) or merged:
+                    raise PolicyError("`<<` takes one mapping, once", self._at(key.start_mark))
+                merged = self._plain(value, (*path, "<<"))
+                continue
             name = key.value.lower() if str(key.tag).endswith(":bool") else key.value
             if name in mapping:
                 raise PolicyError(f"'{name}' appears twice", self._at(key.start_mark))
             self._keys[(*path, name)] = key
             mapping[name] = self._plain(value, (*path, name))
-        return mapping
+        return merged | mapping
 
     def _scalar(self, node: Node) -> Any:
         tag, text = str(node.tag).removeprefix("tag:yaml.org,2002:"), node.value

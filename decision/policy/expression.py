@@ -1,7 +1,7 @@
 """Typed expressions. Names are already resolved, so an expression stands by itself."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from decision.circuit.graph import UNKNOWN, Graph, Ref
@@ -36,20 +36,24 @@ class Expression:
     build: Build | None = None
     node: str | None = None
     literal: Value | None = None
+    # All that it reads, however indirectly. A direct input reaches it other than through a model.
     inputs: frozenset[str] = frozenset()
+    direct_inputs: frozenset[str] = frozenset()
+    models: frozenset[str] = frozenset()
     nodes: frozenset[str] = frozenset()
 
 
-def applied(type_: Type, build: Build, *arguments: Expression) -> Expression:
-    inputs = frozenset().union(*(argument.inputs for argument in arguments))
-    nodes = frozenset().union(*(argument.nodes for argument in arguments))
-    return Expression(type_, arguments, build, inputs=inputs, nodes=nodes)
+def applied(type_: Type, build: Build | None, *arguments: Expression) -> Expression:
+    reads = {
+        name: frozenset().union(*(getattr(argument, name) for argument in arguments))
+        for name in ("inputs", "direct_inputs", "models", "nodes")
+    }
+    return Expression(type_, arguments, build, None, None, **reads)
 
 
 def by_state(type_: Type, node: str, branches: Sequence[Expression]) -> Expression:
-    inputs = frozenset().union(*(branch.inputs for branch in branches))
-    nodes = frozenset({node}).union(*(branch.nodes for branch in branches))
-    return Expression(type_, tuple(branches), node=node, inputs=inputs, nodes=nodes)
+    joined = applied(type_, None, *branches)
+    return replace(joined, node=node, nodes=joined.nodes | {node})
 
 
 def constant(graph: Graph, value: Value) -> Ref:

@@ -26,6 +26,7 @@ class Field:
     maximum: float | None = None
     required: bool = True
     default: Value | None = None
+    typical: Value | None = None
 
     @property
     def type(self) -> Type:

@@ -165,7 +165,11 @@ class Namespace:
                 self.scores[name] = bind_model(name, self._spec.models[name], place, self._bundle, self._feature)
                 return self.scores[name].expression
             case "values":
-                return self.expression(self._spec.values[name], place, lambda expression: None)
+                return self.expression(
+                    self._spec.values[name].value,
+                    place / "value" if place.holds_mapping() else place,
+                    lambda expression: None,
+                )
             case "utilities":
                 utility, cell = self._spec.utilities[name], partial(self.amount, what="a utility")
                 if place.holds_mapping():
@@ -181,7 +185,9 @@ class Namespace:
             value = graph.input(column)
             return value if field.default is None else graph.coalesce(value, constant(graph, field.default))
 
-        return Expression(field.type, build=build, inputs=frozenset({field.name}))
+        return Expression(
+            field.type, build=build, inputs=frozenset({field.name}), direct_inputs=frozenset({field.name})
+        )
 
     def _parameter(self, name: str, place: Place) -> Meaning:
         declared = self._spec.parameters[name]

@@ -65,6 +65,18 @@ class InputSpec(Section):
     """Rules may read it. Models, probabilities, terms and utilities may not."""
     reason: str = ""
     """What a customer is told when this input counts against them."""
+    reason_if_missing: str = ""
+    typical: Any = None
+    """What reasons measure it against, where no model's training data say."""
+    changeable: bool | Literal["up", "down"] = False
+    """The customer could change it, so Explain may suggest that."""
+
+
+class ValueSpec(Section):
+    value: Text
+    reason: str = ""
+    """What a customer is told when this, as a model's feature, counts against them."""
+    reason_if_missing: str = ""
 
 
 class RemoteSpec(Section):
@@ -118,6 +130,10 @@ class DecisionSpec(Section):
     observes: Names = []
     when: Text | None = None
     fallback: str | None = None
+    asked: Names = []
+    """The options that reasons are measured against. By default, the approvals that are not adverse."""
+    expires_after_days: Number = Field(30, gt=0, le=36_500)
+    """How long it can be followed up or overridden."""
 
     @field_validator("options", mode="before", json_schema_input_type=list[Action] | dict[str, OptionSpec])
     @classmethod
@@ -137,8 +153,12 @@ class TableSpec(Section):
     table: Any
 
 
-def _as_table(value: object) -> object:
-    return value if isinstance(value, dict) else {"table": value}
+def _short_for(section: type[Section], key: str) -> BeforeValidator:
+    """Lets a bare expression stand for a mapping with only this key."""
+    return BeforeValidator(
+        lambda value: value if isinstance(value, dict) else {key: value},
+        json_schema_input_type=section | str | float | bool,
+    )
 
 
 class RuleSpec(Section):
@@ -148,6 +168,8 @@ class RuleSpec(Section):
     decision: Names = []
     reason: str = ""
     source: Text = ""
+    legal: bool = True
+    """False marks a house rule, which a person may override."""
 
 
 class OutcomeSpec(Section):
@@ -165,11 +187,15 @@ class OutcomeSpec(Section):
 
 class Expectation(Section):
     option: Text | None = None
+    action: Action | None = None
+    adverse: bool | None = None
     expected_value: float | None = None
     terms: dict[str, Any] = {}
     alternatives: dict[str, float | None] = {}
     forbidden: Names | None = None
     fallback: bool | None = None
+    reasons: list[Text] | None = None
+    """The codes of the first reasons, in order."""
     error: Text | None = None
 
 
@@ -184,16 +210,16 @@ class PolicySpec(Section):
     policy: Text = Field(min_length=1, max_length=200)
     description: str = ""
     currency: str = ""
+    ranked_reasons: int = Field(4, ge=0)
+    """How many inputs an adverse decision names. Regulation B's commentary finds more than four unhelpful."""
     inputs: dict[str, InputSpec] = {}
     parameters: dict[str, Any] = {}
     grids: dict[str, dict[str, Annotated[list[Number], Field(min_length=1)]]] = {}
     models: dict[str, ModelSpec] = {}
-    values: dict[str, Text] = {}
+    values: dict[str, Annotated[ValueSpec, _short_for(ValueSpec, "value")]] = {}
     chance: dict[str, ChanceSpec] = {}
     decisions: dict[str, DecisionSpec] = Field(min_length=1)
-    utilities: dict[
-        str, Annotated[TableSpec, BeforeValidator(_as_table, json_schema_input_type=TableSpec | str | float)]
-    ] = {}
+    utilities: dict[str, Annotated[TableSpec, _short_for(TableSpec, "table")]] = {}
     rules: dict[str, RuleSpec] = {}
     outcomes: dict[str, OutcomeSpec] = {}
     tests: list[TestSpec] = []

@@ -12,8 +12,14 @@ from decision.engine.reasons import Reason
 from decision.engine.recommendation import Recommendation
 from decision.errors import NotFoundError, shown
 from decision.journal.journal import Journal
-from decision.journal.records import Envelope, Record
+from decision.journal.records import DAY, Envelope, Record
 from decision.runtime.policy import Policy
+
+
+class Override(msgspec.Struct, frozen=True, array_like=True):
+    who: str
+    why: str
+    customer_reason: str
 
 
 class Payload(msgspec.Struct, frozen=True, array_like=True):
@@ -32,6 +38,8 @@ class Payload(msgspec.Struct, frozen=True, array_like=True):
     plan: list[Step]
     reasons: list[Reason]
     remote_scores: dict[bytes, float]
+    amended: dict[str, Any]  # for each input that a follow-up changed, the value it had
+    override: Override | None = None
 
 
 class Logged(NamedTuple):
@@ -42,6 +50,10 @@ class Logged(NamedTuple):
     as_of: int
     decision: Recommendation
     payload: Payload
+
+    @property
+    def lifetime(self) -> int:
+        return round(self.decision.layout.expires_after_days * DAY)
 
     @property
     def inputs(self) -> dict[str, Any]:
@@ -92,6 +104,14 @@ class Archive:
         for record in self.journal.by_id([decision_id]).values():
             return self.unpack(record)
         raise no_such_decision(decision_id)
+
+    def override_of(self, decision_id: str) -> Logged | None:
+        return next(map(self.unpack, self.journal.by_request([self.override_key(decision_id)]).values()), None)
+
+    @staticmethod
+    def override_key(decision_id: str) -> bytes:
+        """An override's request key, so that a decision can have only one. No hash has this length."""
+        return b"override " + decision_id.encode()
 
     def _compile(self, version: str) -> Policy:
         return Policy(self.journal.bundle(version))

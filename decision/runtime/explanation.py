@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 
+from decision.engine.sensitivity import Explanation
 from decision.runtime.policy import Decision
 from decision.sheets import Sheet, figure
 
@@ -19,6 +20,7 @@ def as_data(decision: Decision) -> dict[str, Any]:
         **{name: getattr(decision, name) for name in _FIELDS},
         "alternatives": [each | {"utilities": decision.utilities[each["option"]]} for each in alternatives],
         "reasons": [msgspec.structs.asdict(reason) for reason in decision.reasons],
+        "simulated_models": decision.source.simulated,
         "plan": [msgspec.structs.asdict(step) for step in decision.plan],
     }
 
@@ -31,6 +33,8 @@ def as_sheets(decision: Decision) -> list[Sheet]:
         if values
     ]
     notes += [f"Reason {rank}: {reason.text}" for rank, reason in enumerate(decision.reasons, 1)]
+    if decision.source.simulated:
+        notes.append("This policy's models were fitted to simulated data.")
     if decision.fallback:
         cause = "A remote model gave no score" if decision.degraded else "The rules left no option"
         notes.append(f"{cause}, so this is the fallback.")
@@ -50,6 +54,32 @@ def as_sheets(decision: Decision) -> list[Sheet]:
         text_columns=2,
     )
     return [values, *_rules(decision), *_plan(decision)]
+
+
+def closeness(explanation: Explanation) -> list[Sheet]:
+    break_evens = [[each.model, each.then, f"{each.score:.4g}", f"{each.at:.4g}"] for each in explanation.break_evens]
+    changes = [[_pairs(each.inputs), each.option] for each in explanation.changes]
+    worth = [
+        f"What '{each.option}' would find is worth {figure(each.value)}, before its cost."
+        for each in explanation.information
+    ]
+    return [
+        Sheet(
+            "Break-even scores",
+            [] if break_evens else ["No single score would change the decision."],
+            ["Model", "Beyond it", "Now", "Break-even"],
+            break_evens,
+            2,
+        ),
+        *([Sheet("Value of information", worth)] if worth else []),
+        Sheet(
+            "Smallest changes",
+            [] if changes else ["No change to changeable inputs was found that alters the outcome."],
+            ["With", "The decision is"],
+            changes,
+            2,
+        ),
+    ]
 
 
 def _rules(decision: Decision) -> list[Sheet]:

@@ -1,17 +1,21 @@
 """The object that `decision.load` returns."""
 
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property, lru_cache, partial
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from decision.circuit.kernel import Reals
 from decision.engine.cases import Case
 from decision.engine.engine import Engine
 from decision.engine.plan import Step, plans
-from decision.engine.reasons import Reason, reasons
+from decision.engine.reasons import Reason, Reasoner
 from decision.engine.recommendation import Recommendation
+from decision.engine.sensitivity import Explanation, break_evens, information, smallest_changes
 from decision.engine.stage import Stage
 from decision.errors import DecisionError, PolicyError
 from decision.policy.bundle import Bundle
@@ -25,22 +29,52 @@ if TYPE_CHECKING:
 class Decision(Recommendation):
     """A recommendation that still has its account and policy, and so can say more when asked."""
 
-    def __init__(self, engine: Engine, stage: Stage, case: Case, numbers: list[float]) -> None:
-        super().__init__(stage.layout, numbers, case.new_words)
-        self._engine, self._stage, self._case = engine, stage, case
+    def __init__(self, source: "Policy", step: Stage, case: Case, numbers: list[float]) -> None:
+        super().__init__(step.layout, numbers, case.new_words)
+        self.source, self.step, self.case = source, step, case
 
     @cached_property
     def reasons(self) -> list[Reason]:
-        return reasons(self)
+        return self.source.reasoner(self.step).reasons([self.case], [self.numbers])[0] if self.adverse else []
 
     @cached_property
     def plan(self) -> list[Step]:
-        return plans(self._engine, self._stage, [(self._case, self.numbers)])[0]
+        return plans(self.source.engine, self.step, [(self.case, self.numbers)])[0]
 
     @cached_property
     def utilities(self) -> dict[str, dict[str, float | None]]:
         """For each option, what each utility adds to its value."""
-        return self._engine.utilities(self._stage, self._case)
+        return self.source.engine.utilities(self.step, self.case)
+
+    def explain(self) -> Explanation:
+        engine, reasoner = self.source.engine, self.source.reasoner(self.step)
+        return Explanation(
+            list(break_evens(engine, reasoner.what_if, self.case, self, reasoner.asked(self.numbers))),
+            list(information(engine, self.step, self.case, list(self.numbers))),
+            smallest_changes(engine, self.step, self.case, self),
+        )
+
+    def with_numbers(self, numbers: list[float]) -> "Decision":
+        return Decision(self.source, self.step, self.case, numbers)
+
+
+def work_out_together(decisions: Iterable[Decision]) -> None:
+    """Fills in the plans and reasons of many decisions, which is much quicker than asking each for its own."""
+    by_step: dict[Stage, list[Decision]] = defaultdict(list)
+    for decision in decisions:
+        by_step[decision.step].append(decision)
+    for step, group in by_step.items():
+        policy, adverse = group[0].source, []
+        for decision, plan in zip(
+            group, plans(policy.engine, step, [(each.case, each.numbers) for each in group]), strict=True
+        ):
+            decision.plan, decision.reasons = plan, []
+            if decision.adverse:
+                adverse.append(decision)
+        if adverse:
+            found = policy.reasoner(step).reasons([each.case for each in adverse], [each.numbers for each in adverse])
+            for decision, reasons in zip(adverse, found, strict=True):
+                decision.reasons = reasons
 
 
 def _call_remote(spec: RemoteSpec, features: Reals) -> Reals:
@@ -55,6 +89,7 @@ class Policy:
     def __init__(self, bundle: Bundle) -> None:
         self.definition = check_policy(bundle)
         self.engine = Engine(self.definition, _call_remote)
+        self.reasoner = lru_cache(64)(partial(Reasoner, self.engine))
         self.name = self.definition.spec.policy
         self.version = self.definition.version
 
@@ -63,7 +98,19 @@ class Policy:
         (result,) = self.engine.run([case])
         if isinstance(result, DecisionError):
             raise result
-        return Decision(self.engine, result[0], case, result[1])
+        return Decision(self, result[0], case, result[1])
+
+    def warm_up(self) -> None:
+        """Compiles now what the first adverse decision would otherwise wait for."""
+        for stage in self.engine.usual_stages:
+            self.reasoner(stage)
+        for score in self.definition.scores.values():
+            if score.attribution:
+                score.attribution(np.zeros((1, len(score.features))))
+
+    @property
+    def simulated(self) -> bool:
+        return any(score.model and score.model.card.simulated for score in self.definition.scores.values())
 
     def decide_table(self, frame: Any, observed: Sequence[str] = (), threads: int | None = None) -> "pl.DataFrame":
         """Decide each row of a Polars, Arrow or pandas table. `observed` names columns that hold nodes."""

@@ -50,9 +50,13 @@ def _differences(policy: Policy, test: TestSpec) -> Iterator[str]:
         return
     if expect.error is not None:
         yield f"expected an error about '{expect.error}', got the option '{decision.option}'"
-    for key in ("option", "expected_value", "fallback"):
+    for key in ("option", "action", "adverse", "expected_value", "fallback"):
         if key in expect.model_fields_set:
             yield from _compare(key, getattr(expect, key), getattr(decision, key))
+    if expect.reasons is not None:
+        yield from _compare(
+            "reasons", expect.reasons, [each.code for each in decision.reasons][: len(expect.reasons) or None]
+        )
     if expect.forbidden is not None:
         forbidden = sorted(each.option for each in decision.alternatives if not each.allowed)
         yield from _compare("forbidden", sorted(expect.forbidden), forbidden)

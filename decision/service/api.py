@@ -1,11 +1,14 @@
 """What each RPC does, from its request message to its response."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import TypeVar
 
 from decision.errors import DecisionError, InputError
+from decision.runtime.archive import Logged
 from decision.runtime.outcomes import Report, record_outcomes
+from decision.runtime.overrides import OverrideRequest, record_override
 from decision.service import convert, status
 from decision.service.worker import Worker
 from decision.v1 import decision_pb2 as pb
@@ -51,17 +54,37 @@ class Api:
         return response
 
     async def get_decision(self, request: pb.GetDecisionRequest) -> pb.GetDecisionResponse:
-        if not request.id:
-            raise InputError.on("id", "id is required")
-        archive = self._decider.archive
-        logged = await self._worker.call(partial(archive.get, request.id))
-        outcomes = await self._worker.call(partial(archive.journal.outcomes, [request.id]))
         response = pb.GetDecisionResponse()
-        convert.fill_record(response.decision, logged, outcomes[request.id])
+        await self._worker.call(partial(self._read, request.id, response.decision))
+        return response
+
+    async def explain(self, request: pb.ExplainRequest) -> pb.ExplainResponse:
+        response = pb.ExplainResponse()
+        decision = await self._worker.call(lambda: self._decider.revive(self._read(request.id, response.decision)))
+        # The search needs no journal, so it need not hold up decisions.
+        convert.fill_explanation(response, await asyncio.to_thread(decision.explain))
+        return response
+
+    async def record_override(self, request: pb.RecordOverrideRequest) -> pb.RecordOverrideResponse:
+        wanted = OverrideRequest(request.decision_id, request.option, request.who, request.why, request.customer_reason)
+        response = pb.RecordOverrideResponse()
+        convert.fill_decision(
+            response.decision, await self._worker.call(partial(record_override, self._decider, wanted))
+        )
         return response
 
     async def list_policies(self, request: pb.ListPoliciesRequest) -> pb.ListPoliciesResponse:
         return pb.ListPoliciesResponse(policies=map(convert.describe, self._decider.policies.values()))
+
+    def _read(self, decision_id: str, message: pb.Decision) -> Logged:
+        if not decision_id:
+            raise InputError.on("id", "id is required")
+        archive = self._decider.archive
+        logged = archive.get(decision_id)
+        convert.fill_record(message, logged, archive.journal.outcomes([decision_id])[decision_id])
+        if override := archive.override_of(decision_id):
+            message.overridden_by = override.id
+        return logged
 
 
 async def _each(

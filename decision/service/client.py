@@ -74,6 +74,15 @@ class Client:
     def get_decision(self, decision_id: str) -> Reply:
         return Reply(self._call(self._stub.GetDecision, pb.GetDecisionRequest(id=decision_id)).decision)
 
+    def explain(self, decision_id: str) -> Reply:
+        return Reply(self._call(self._stub.Explain, pb.ExplainRequest(id=decision_id)))
+
+    def record_override(self, decision_id: str, option: str, who: str, why: str, customer_reason: str = "") -> Reply:
+        request = pb.RecordOverrideRequest(
+            decision_id=decision_id, option=option, who=who, why=why, customer_reason=customer_reason
+        )
+        return Reply(self._call(self._stub.RecordOverride, request).decision)
+
     def list_policies(self) -> list[Reply]:
         return [Reply(policy) for policy in self._call(self._stub.ListPolicies, pb.ListPoliciesRequest()).policies]
 

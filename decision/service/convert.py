@@ -3,6 +3,7 @@
 from google.protobuf.struct_pb2 import Struct, Value
 from google.protobuf.timestamp_pb2 import Timestamp
 
+from decision.engine.sensitivity import Explanation
 from decision.errors import InputError
 from decision.journal.records import Outcome
 from decision.runtime.archive import Logged
@@ -71,7 +72,13 @@ def fill_decision(message: pb.Decision, logged: Logged) -> None:
             )
     message.unchecked.extend(decision.unchecked)
     for reason in payload.reasons:
-        message.reasons.add(code=reason.code, text=reason.text, source=reason.source)
+        message.reasons.add(code=reason.code, text=reason.text, source=reason.source, kind=reason.kind)
+    if payload.amended:
+        message.amended_from.update(payload.amended)
+    if payload.override:
+        message.override.who, message.override.why = payload.override.who, payload.override.why
+    if payload.plan:
+        _fill_time(message.expires_at, min(logged.as_of + logged.lifetime, _SECONDS[-1] * 1_000_000))
     for step in payload.plan:
         added = message.plan.add(
             probability=step.probability,
@@ -99,6 +106,13 @@ def fill_record(message: pb.Decision, logged: Logged, history: list[Outcome]) ->
         added = message.outcome_history.add(name=outcome.name, value=_value(_reported(outcome)))
         _fill_time(added.observed_at, outcome.observed_at)
         _fill_time(added.recorded_at, outcome.time)
+
+
+def fill_explanation(message: pb.ExplainResponse, explanation: Explanation) -> None:
+    message.break_evens.extend(pb.BreakEven(**vars(each)) for each in explanation.break_evens)
+    message.information.extend(pb.Information(**vars(each)) for each in explanation.information)
+    for change in explanation.changes:
+        message.changes.add(option=change.option).inputs.update(change.inputs)
 
 
 def describe(policy: Policy) -> pb.Policy:

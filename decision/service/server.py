@@ -42,6 +42,8 @@ async def _serve(policies: Sequence[Policy], listen: str, store: Path, on_ready:
     server = grpc.aio.server(options=_OPTIONS)
     address = _bind(server, listen)
     with closing(Journal(store)) as journal:
+        for policy in policies:
+            policy.warm_up()
         worker = Worker(Decider(policies, journal))
         _add_api(server, Api(worker))
         checks = health.aio.HealthServicer()

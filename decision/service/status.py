@@ -10,6 +10,7 @@ from grpc_status import rpc_status
 from decision.errors import (
     ConflictError,
     DecisionError,
+    ForbiddenError,
     InputError,
     JournalError,
     NotFoundError,
@@ -23,6 +24,7 @@ _CODES: dict[type[Any], grpc.StatusCode] = {
     InputError: grpc.StatusCode.INVALID_ARGUMENT,
     NotFoundError: grpc.StatusCode.NOT_FOUND,
     ConflictError: grpc.StatusCode.ALREADY_EXISTS,
+    ForbiddenError: grpc.StatusCode.FAILED_PRECONDITION,
     ServiceError: grpc.StatusCode.UNAVAILABLE,
 }
 _BY_NUMBER = {code.value[0]: code for code in grpc.StatusCode}

@@ -19,7 +19,7 @@ def summary(model: Model) -> Sheet:
         "Settings": "; ".join(card.settings),
     }
     return Sheet(
-        f"Model card: {model.kind}",
+        f"Model card: {model.kind}" + (", fitted to simulated data" if card.simulated else ""),
         [*(f"{name}: {fact}" for name, fact in facts.items() if fact), *(f"Warning: {each}" for each in card.warnings)],
         ["On rows not fitted on", "Value (95% interval)"],
         [[name, _text(metric)] for name, metric in card.metrics.items()],

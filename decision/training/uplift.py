@@ -39,10 +39,11 @@ def fit_uplift(data: Dataset, settings: Settings) -> Fit:
         assert isinstance(fit.predictor, Ensemble)
         effect = plain.output_of(fit.predictor)
         effect[rows] = fit.held_out
+        trust = _trust(problem, fit.held_out)
         # The shared model is the mean over the arms, so it already holds this arm's share of the effect.
-        by_arm += (effect - fit.predictor.base)[:, None] * ((np.arange(len(arms)) == arm) - shares[arm])
-        for tree in fit.predictor.trees:
-            trees += [_only_for(tree, column, arm, len(data)), _scaled(tree, -shares[arm])]
+        by_arm += trust * (effect - fit.predictor.base)[:, None] * ((np.arange(len(arms)) == arm) - shares[arm])
+        for tree in fit.predictor.trees if trust else ():
+            trees += [_only_for(_scaled(tree, trust), column, arm, len(data)), _scaled(tree, -trust * shares[arm])]
         settings.progress(0.5 + (arm + 1) / (2 * len(arms) + 1))
     for arm in range(len(arms)):
         rows = (arm_of_row == arm) & ~np.isnan(by_arm[:, arm])
@@ -60,6 +61,15 @@ def _residuals(rows: Dataset, outputs: Reals) -> tuple[Reals, Reals]:
     expected = expit(outputs)
     spread = np.maximum(expected * (1 - expected), 1e-6)
     return (rows.target - expected) / spread, spread
+
+
+def _trust(problem: Dataset, held_out: Reals) -> float:
+    """Shrinks the differences in effect, to nothing unless held-out rows bear them out by two standard errors."""
+    rows = ~np.isnan(held_out)
+    weights = problem.weights[rows]
+    predicted, seen = (each - np.average(each, weights=weights) for each in (held_out[rows], problem.target[rows]))
+    agreement = weights * predicted * seen
+    return max(0.0, 1 - 4 * float(agreement @ agreement / agreement.sum() ** 2)) if agreement.sum() > 0 else 0.0
 
 
 def _level(rows: Dataset, outputs: Reals) -> float:

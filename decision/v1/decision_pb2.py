@@ -26,7 +26,7 @@ from google.protobuf import struct_pb2 as google_dot_protobuf_dot_struct__pb2
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x64\x65\x63ision/v1/decision.proto\x12\x0b\x64\x65\x63ision.v1\x1a\x1cgoogle/protobuf/struct.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x89\x02\n\rDecideRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0e\n\x06policy\x18\x02 \x01(\t\x12\x12\n\nsubject_id\x18\x03 \x01(\t\x12\x12\n\naccount_id\x18\x04 \x01(\t\x12\'\n\x06inputs\x18\x05 \x01(\x0b\x32\x17.google.protobuf.Struct\x12)\n\x08observed\x18\x06 \x01(\x0b\x32\x17.google.protobuf.Struct\x12)\n\x05\x61s_of\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x1c\n\x14previous_decision_id\x18\x08 \x01(\t\x12\x0f\n\x07\x64ry_run\x18\t \x01(\x08\"9\n\x0e\x44\x65\x63ideResponse\x12\'\n\x08\x64\x65\x63ision\x18\x01 \x01(\x0b\x32\x15.decision.v1.Decision\"B\n\x12\x44\x65\x63ideBatchRequest\x12,\n\x08requests\x18\x01 \x03(\x0b\x32\x1a.decision.v1.DecideRequest\"A\n\x13\x44\x65\x63ideBatchResponse\x12*\n\x07results\x18\x01 \x03(\x0b\x32\x19.decision.v1.DecideResult\"h\n\x0c\x44\x65\x63ideResult\x12)\n\x08\x64\x65\x63ision\x18\x01 \x01(\x0b\x32\x15.decision.v1.DecisionH\x00\x12#\n\x05\x65rror\x18\x02 \x01(\x0b\x32\x12.decision.v1.ErrorH\x00\x42\x08\n\x06result\"]\n\x05\x45rror\x12\x0c\n\x04\x63ode\x18\x01 \x01(\x05\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x35\n\x10\x66ield_violations\x18\x03 \x03(\x0b\x32\x1b.decision.v1.FieldViolation\"4\n\x0e\x46ieldViolation\x12\r\n\x05\x66ield\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\"\xe6\x06\n\x08\x44\x65\x63ision\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06policy\x18\x02 \x01(\t\x12\x16\n\x0epolicy_version\x18\x03 \x01(\t\x12\x0e\n\x06option\x18\x04 \x01(\t\x12\x0e\n\x06\x61\x63tion\x18\x05 \x01(\t\x12&\n\x05terms\x18\x06 \x01(\x0b\x32\x17.google.protobuf.Struct\x12\x0f\n\x07\x61\x64verse\x18\x07 \x01(\x08\x12\x1b\n\x0e\x65xpected_value\x18\x08 \x01(\x01H\x00\x88\x01\x01\x12.\n\x0c\x61lternatives\x18\t \x03(\x0b\x32\x18.decision.v1.Alternative\x12\x31\n\x06scores\x18\n \x03(\x0b\x32!.decision.v1.Decision.ScoresEntry\x12$\n\x07reasons\x18\x0b \x03(\x0b\x32\x13.decision.v1.Reason\x12#\n\x04plan\x18\x0c \x03(\x0b\x32\x15.decision.v1.PlanStep\x12\x10\n\x08\x66\x61llback\x18\r \x01(\x08\x12\x11\n\tunchecked\x18\x0e \x03(\t\x12\x0f\n\x07\x63hannel\x18\x0f \x01(\t\x12\r\n\x05stage\x18\x10 \x01(\t\x12)\n\x05\x61s_of\x18\x11 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x10\n\x08\x64\x65graded\x18\x12 \x01(\x08\x12.\n\ndecided_at\x18\x1e \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x12\n\nrequest_id\x18\x1f \x01(\t\x12\x12\n\nsubject_id\x18  \x01(\t\x12\x12\n\naccount_id\x18! \x01(\t\x12\x1c\n\x14previous_decision_id\x18\" \x01(\t\x12\'\n\x06inputs\x18# \x01(\x0b\x32\x17.google.protobuf.Struct\x12)\n\x08observed\x18$ \x01(\x0b\x32\x17.google.protobuf.Struct\x12)\n\x08outcomes\x18% \x01(\x0b\x32\x17.google.protobuf.Struct\x12\x35\n\x0foutcome_history\x18& \x03(\x0b\x32\x1c.decision.v1.RecordedOutcome\x1a-\n\x0bScoresEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x42\x11\n\x0f_expected_value\"\x8a\x02\n\x0b\x41lternative\x12\x0e\n\x06option\x18\x01 \x01(\t\x12\x0e\n\x06\x61\x63tion\x18\x02 \x01(\t\x12\x1b\n\x0e\x65xpected_value\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x0f\n\x07\x61llowed\x18\x04 \x01(\x08\x12\r\n\x05rules\x18\x05 \x03(\t\x12&\n\x05terms\x18\x06 \x01(\x0b\x32\x17.google.protobuf.Struct\x12\x34\n\x06scores\x18\x07 \x03(\x0b\x32$.decision.v1.Alternative.ScoresEntry\x1a-\n\x0bScoresEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x42\x11\n\x0f_expected_value\"4\n\x06Reason\x12\x0c\n\x04\x63ode\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\x12\x0e\n\x06source\x18\x03 \x01(\t\"\xa9\x01\n\x08PlanStep\x12)\n\x08observed\x18\x01 \x01(\x0b\x32\x17.google.protobuf.Struct\x12\x13\n\x0bprobability\x18\x02 \x01(\x01\x12\r\n\x05stage\x18\x03 \x01(\t\x12\x0e\n\x06option\x18\x04 \x01(\t\x12\x0e\n\x06\x61\x63tion\x18\x05 \x01(\t\x12\x1b\n\x0e\x65xpected_value\x18\x06 \x01(\x01H\x00\x88\x01\x01\x42\x11\n\x0f_expected_value\"?\n\x15RecordOutcomesRequest\x12&\n\x08outcomes\x18\x01 \x03(\x0b\x32\x14.decision.v1.Outcome\"x\n\x07Outcome\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x01 \x01(\t\x12\'\n\x06values\x18\x02 \x01(\x0b\x32\x17.google.protobuf.Struct\x12/\n\x0bobserved_at\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"E\n\x16RecordOutcomesResponse\x12+\n\x07results\x18\x01 \x03(\x0b\x32\x1a.decision.v1.OutcomeResult\"Y\n\rOutcomeResult\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x01 \x01(\t\x12\x10\n\x08recorded\x18\x02 \x01(\x05\x12!\n\x05\x65rror\x18\x03 \x01(\x0b\x32\x12.decision.v1.Error\"\xa8\x01\n\x0fRecordedOutcome\x12\x0c\n\x04name\x18\x01 \x01(\t\x12%\n\x05value\x18\x02 \x01(\x0b\x32\x16.google.protobuf.Value\x12/\n\x0bobserved_at\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0brecorded_at\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\" \n\x12GetDecisionRequest\x12\n\n\x02id\x18\x01 \x01(\t\">\n\x13GetDecisionResponse\x12\'\n\x08\x64\x65\x63ision\x18\x01 \x01(\x0b\x32\x15.decision.v1.Decision\"\x15\n\x13ListPoliciesRequest\"=\n\x14ListPoliciesResponse\x12%\n\x08policies\x18\x01 \x03(\x0b\x32\x13.decision.v1.Policy\"\xaa\x01\n\x06Policy\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x03 \x01(\t\x12\x10\n\x08\x63urrency\x18\x04 \x01(\t\x12\"\n\x06inputs\x18\x05 \x03(\x0b\x32\x12.decision.v1.Input\x12$\n\x07options\x18\x06 \x03(\x0b\x32\x13.decision.v1.Option\x12\x10\n\x08outcomes\x18\x07 \x03(\t\"\xca\x01\n\x05Input\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04type\x18\x02 \x01(\t\x12\x10\n\x08required\x18\x03 \x01(\x08\x12\x10\n\x03min\x18\x04 \x01(\x01H\x00\x88\x01\x01\x12\x10\n\x03max\x18\x05 \x01(\x01H\x01\x88\x01\x01\x12\x0e\n\x06values\x18\x06 \x03(\t\x12\'\n\x07\x64\x65\x66\x61ult\x18\x07 \x01(\x0b\x32\x16.google.protobuf.Value\x12\x11\n\tprotected\x18\x08 \x01(\x08\x12\x13\n\x0b\x64\x65scription\x18\t \x01(\tB\x06\n\x04_minB\x06\n\x04_max\"F\n\x06Option\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06\x61\x63tion\x18\x02 \x01(\t\x12\x0f\n\x07\x63hannel\x18\x03 \x01(\t\x12\r\n\x05stage\x18\x04 \x01(\t2\xa8\x03\n\x0f\x44\x65\x63isionService\x12\x41\n\x06\x44\x65\x63ide\x12\x1a.decision.v1.DecideRequest\x1a\x1b.decision.v1.DecideResponse\x12P\n\x0b\x44\x65\x63ideBatch\x12\x1f.decision.v1.DecideBatchRequest\x1a .decision.v1.DecideBatchResponse\x12Y\n\x0eRecordOutcomes\x12\".decision.v1.RecordOutcomesRequest\x1a#.decision.v1.RecordOutcomesResponse\x12P\n\x0bGetDecision\x12\x1f.decision.v1.GetDecisionRequest\x1a .decision.v1.GetDecisionResponse\x12S\n\x0cListPolicies\x12 .decision.v1.ListPoliciesRequest\x1a!.decision.v1.ListPoliciesResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x64\x65\x63ision/v1/decision.proto\x12\x0b\x64\x65\x63ision.v1\x1a\x1cgoogle/protobuf/struct.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x89\x02\n\rDecideRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0e\n\x06policy\x18\x02 \x01(\t\x12\x12\n\nsubject_id\x18\x03 \x01(\t\x12\x12\n\naccount_id\x18\x04 \x01(\t\x12\'\n\x06inputs\x18\x05 \x01(\x0b\x32\x17.google.protobuf.Struct\x12)\n\x08observed\x18\x06 \x01(\x0b\x32\x17.google.protobuf.Struct\x12)\n\x05\x61s_of\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x1c\n\x14previous_decision_id\x18\x08 \x01(\t\x12\x0f\n\x07\x64ry_run\x18\t \x01(\x08\"9\n\x0e\x44\x65\x63ideResponse\x12\'\n\x08\x64\x65\x63ision\x18\x01 \x01(\x0b\x32\x15.decision.v1.Decision\"B\n\x12\x44\x65\x63ideBatchRequest\x12,\n\x08requests\x18\x01 \x03(\x0b\x32\x1a.decision.v1.DecideRequest\"A\n\x13\x44\x65\x63ideBatchResponse\x12*\n\x07results\x18\x01 \x03(\x0b\x32\x19.decision.v1.DecideResult\"h\n\x0c\x44\x65\x63ideResult\x12)\n\x08\x64\x65\x63ision\x18\x01 \x01(\x0b\x32\x15.decision.v1.DecisionH\x00\x12#\n\x05\x65rror\x18\x02 \x01(\x0b\x32\x12.decision.v1.ErrorH\x00\x42\x08\n\x06result\"]\n\x05\x45rror\x12\x0c\n\x04\x63ode\x18\x01 \x01(\x05\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x35\n\x10\x66ield_violations\x18\x03 \x03(\x0b\x32\x1b.decision.v1.FieldViolation\"4\n\x0e\x46ieldViolation\x12\r\n\x05\x66ield\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\"\x85\x08\n\x08\x44\x65\x63ision\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06policy\x18\x02 \x01(\t\x12\x16\n\x0epolicy_version\x18\x03 \x01(\t\x12\x0e\n\x06option\x18\x04 \x01(\t\x12\x0e\n\x06\x61\x63tion\x18\x05 \x01(\t\x12&\n\x05terms\x18\x06 \x01(\x0b\x32\x17.google.protobuf.Struct\x12\x0f\n\x07\x61\x64verse\x18\x07 \x01(\x08\x12\x1b\n\x0e\x65xpected_value\x18\x08 \x01(\x01H\x00\x88\x01\x01\x12.\n\x0c\x61lternatives\x18\t \x03(\x0b\x32\x18.decision.v1.Alternative\x12\x31\n\x06scores\x18\n \x03(\x0b\x32!.decision.v1.Decision.ScoresEntry\x12$\n\x07reasons\x18\x0b \x03(\x0b\x32\x13.decision.v1.Reason\x12#\n\x04plan\x18\x0c \x03(\x0b\x32\x15.decision.v1.PlanStep\x12\x10\n\x08\x66\x61llback\x18\r \x01(\x08\x12\x11\n\tunchecked\x18\x0e \x03(\t\x12\x0f\n\x07\x63hannel\x18\x0f \x01(\t\x12\r\n\x05stage\x18\x10 \x01(\t\x12)\n\x05\x61s_of\x18\x11 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x10\n\x08\x64\x65graded\x18\x12 \x01(\x08\x12.\n\nexpires_at\x18\x13 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12-\n\x0c\x61mended_from\x18\x14 \x01(\x0b\x32\x17.google.protobuf.Struct\x12\'\n\x08override\x18\x15 \x01(\x0b\x32\x15.decision.v1.Override\x12.\n\ndecided_at\x18\x1e \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x12\n\nrequest_id\x18\x1f \x01(\t\x12\x12\n\nsubject_id\x18  \x01(\t\x12\x12\n\naccount_id\x18! \x01(\t\x12\x1c\n\x14previous_decision_id\x18\" \x01(\t\x12\'\n\x06inputs\x18# \x01(\x0b\x32\x17.google.protobuf.Struct\x12)\n\x08observed\x18$ \x01(\x0b\x32\x17.google.protobuf.Struct\x12)\n\x08outcomes\x18% \x01(\x0b\x32\x17.google.protobuf.Struct\x12\x35\n\x0foutcome_history\x18& \x03(\x0b\x32\x1c.decision.v1.RecordedOutcome\x12\x15\n\roverridden_by\x18\' \x01(\t\x1a-\n\x0bScoresEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x42\x11\n\x0f_expected_value\"\x8a\x02\n\x0b\x41lternative\x12\x0e\n\x06option\x18\x01 \x01(\t\x12\x0e\n\x06\x61\x63tion\x18\x02 \x01(\t\x12\x1b\n\x0e\x65xpected_value\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x0f\n\x07\x61llowed\x18\x04 \x01(\x08\x12\r\n\x05rules\x18\x05 \x03(\t\x12&\n\x05terms\x18\x06 \x01(\x0b\x32\x17.google.protobuf.Struct\x12\x34\n\x06scores\x18\x07 \x03(\x0b\x32$.decision.v1.Alternative.ScoresEntry\x1a-\n\x0bScoresEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x42\x11\n\x0f_expected_value\"B\n\x06Reason\x12\x0c\n\x04\x63ode\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\x12\x0e\n\x06source\x18\x03 \x01(\t\x12\x0c\n\x04kind\x18\x04 \x01(\t\"$\n\x08Override\x12\x0b\n\x03who\x18\x01 \x01(\t\x12\x0b\n\x03why\x18\x02 \x01(\t\"\xa9\x01\n\x08PlanStep\x12)\n\x08observed\x18\x01 \x01(\x0b\x32\x17.google.protobuf.Struct\x12\x13\n\x0bprobability\x18\x02 \x01(\x01\x12\r\n\x05stage\x18\x03 \x01(\t\x12\x0e\n\x06option\x18\x04 \x01(\t\x12\x0e\n\x06\x61\x63tion\x18\x05 \x01(\t\x12\x1b\n\x0e\x65xpected_value\x18\x06 \x01(\x01H\x00\x88\x01\x01\x42\x11\n\x0f_expected_value\"?\n\x15RecordOutcomesRequest\x12&\n\x08outcomes\x18\x01 \x03(\x0b\x32\x14.decision.v1.Outcome\"x\n\x07Outcome\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x01 \x01(\t\x12\'\n\x06values\x18\x02 \x01(\x0b\x32\x17.google.protobuf.Struct\x12/\n\x0bobserved_at\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"E\n\x16RecordOutcomesResponse\x12+\n\x07results\x18\x01 \x03(\x0b\x32\x1a.decision.v1.OutcomeResult\"Y\n\rOutcomeResult\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x01 \x01(\t\x12\x10\n\x08recorded\x18\x02 \x01(\x05\x12!\n\x05\x65rror\x18\x03 \x01(\x0b\x32\x12.decision.v1.Error\"\xa8\x01\n\x0fRecordedOutcome\x12\x0c\n\x04name\x18\x01 \x01(\t\x12%\n\x05value\x18\x02 \x01(\x0b\x32\x16.google.protobuf.Value\x12/\n\x0bobserved_at\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0brecorded_at\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\" \n\x12GetDecisionRequest\x12\n\n\x02id\x18\x01 \x01(\t\">\n\x13GetDecisionResponse\x12\'\n\x08\x64\x65\x63ision\x18\x01 \x01(\x0b\x32\x15.decision.v1.Decision\"\x15\n\x13ListPoliciesRequest\"=\n\x14ListPoliciesResponse\x12%\n\x08policies\x18\x01 \x03(\x0b\x32\x13.decision.v1.Policy\"\xaa\x01\n\x06Policy\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x03 \x01(\t\x12\x10\n\x08\x63urrency\x18\x04 \x01(\t\x12\"\n\x06inputs\x18\x05 \x03(\x0b\x32\x12.decision.v1.Input\x12$\n\x07options\x18\x06 \x03(\x0b\x32\x13.decision.v1.Option\x12\x10\n\x08outcomes\x18\x07 \x03(\t\"\xca\x01\n\x05Input\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04type\x18\x02 \x01(\t\x12\x10\n\x08required\x18\x03 \x01(\x08\x12\x10\n\x03min\x18\x04 \x01(\x01H\x00\x88\x01\x01\x12\x10\n\x03max\x18\x05 \x01(\x01H\x01\x88\x01\x01\x12\x0e\n\x06values\x18\x06 \x03(\t\x12\'\n\x07\x64\x65\x66\x61ult\x18\x07 \x01(\x0b\x32\x16.google.protobuf.Value\x12\x11\n\tprotected\x18\x08 \x01(\x08\x12\x13\n\x0b\x64\x65scription\x18\t \x01(\tB\x06\n\x04_minB\x06\n\x04_max\"F\n\x06Option\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06\x61\x63tion\x18\x02 \x01(\t\x12\x0f\n\x07\x63hannel\x18\x03 \x01(\t\x12\r\n\x05stage\x18\x04 \x01(\t\"\x1c\n\x0e\x45xplainRequest\x12\n\n\x02id\x18\x01 \x01(\t\"\xbc\x01\n\x0f\x45xplainResponse\x12\'\n\x08\x64\x65\x63ision\x18\x01 \x01(\x0b\x32\x15.decision.v1.Decision\x12+\n\x0b\x62reak_evens\x18\x02 \x03(\x0b\x32\x16.decision.v1.BreakEven\x12-\n\x0binformation\x18\x03 \x03(\x0b\x32\x18.decision.v1.Information\x12$\n\x07\x63hanges\x18\x04 \x03(\x0b\x32\x13.decision.v1.Change\"C\n\tBreakEven\x12\r\n\x05model\x18\x01 \x01(\t\x12\r\n\x05score\x18\x02 \x01(\x01\x12\n\n\x02\x61t\x18\x03 \x01(\x01\x12\x0c\n\x04then\x18\x04 \x01(\t\",\n\x0bInformation\x12\x0e\n\x06option\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01\"A\n\x06\x43hange\x12\'\n\x06inputs\x18\x01 \x01(\x0b\x32\x17.google.protobuf.Struct\x12\x0e\n\x06option\x18\x02 \x01(\t\"o\n\x15RecordOverrideRequest\x12\x13\n\x0b\x64\x65\x63ision_id\x18\x01 \x01(\t\x12\x0e\n\x06option\x18\x02 \x01(\t\x12\x0b\n\x03who\x18\x03 \x01(\t\x12\x0b\n\x03why\x18\x04 \x01(\t\x12\x17\n\x0f\x63ustomer_reason\x18\x05 \x01(\t\"A\n\x16RecordOverrideResponse\x12\'\n\x08\x64\x65\x63ision\x18\x01 \x01(\x0b\x32\x15.decision.v1.Decision2\xc9\x04\n\x0f\x44\x65\x63isionService\x12\x41\n\x06\x44\x65\x63ide\x12\x1a.decision.v1.DecideRequest\x1a\x1b.decision.v1.DecideResponse\x12P\n\x0b\x44\x65\x63ideBatch\x12\x1f.decision.v1.DecideBatchRequest\x1a .decision.v1.DecideBatchResponse\x12Y\n\x0eRecordOutcomes\x12\".decision.v1.RecordOutcomesRequest\x1a#.decision.v1.RecordOutcomesResponse\x12P\n\x0bGetDecision\x12\x1f.decision.v1.GetDecisionRequest\x1a .decision.v1.GetDecisionResponse\x12S\n\x0cListPolicies\x12 .decision.v1.ListPoliciesRequest\x1a!.decision.v1.ListPoliciesResponse\x12\x44\n\x07\x45xplain\x12\x1b.decision.v1.ExplainRequest\x1a\x1c.decision.v1.ExplainResponse\x12Y\n\x0eRecordOverride\x12\".decision.v1.RecordOverrideRequest\x1a#.decision.v1.RecordOverrideResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -52,41 +52,57 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_FIELDVIOLATION']._serialized_start=769
   _globals['_FIELDVIOLATION']._serialized_end=821
   _globals['_DECISION']._serialized_start=824
-  _globals['_DECISION']._serialized_end=1694
-  _globals['_DECISION_SCORESENTRY']._serialized_start=1630
-  _globals['_DECISION_SCORESENTRY']._serialized_end=1675
-  _globals['_ALTERNATIVE']._serialized_start=1697
-  _globals['_ALTERNATIVE']._serialized_end=1963
-  _globals['_ALTERNATIVE_SCORESENTRY']._serialized_start=1630
-  _globals['_ALTERNATIVE_SCORESENTRY']._serialized_end=1675
-  _globals['_REASON']._serialized_start=1965
-  _globals['_REASON']._serialized_end=2017
-  _globals['_PLANSTEP']._serialized_start=2020
-  _globals['_PLANSTEP']._serialized_end=2189
-  _globals['_RECORDOUTCOMESREQUEST']._serialized_start=2191
-  _globals['_RECORDOUTCOMESREQUEST']._serialized_end=2254
-  _globals['_OUTCOME']._serialized_start=2256
-  _globals['_OUTCOME']._serialized_end=2376
-  _globals['_RECORDOUTCOMESRESPONSE']._serialized_start=2378
-  _globals['_RECORDOUTCOMESRESPONSE']._serialized_end=2447
-  _globals['_OUTCOMERESULT']._serialized_start=2449
-  _globals['_OUTCOMERESULT']._serialized_end=2538
-  _globals['_RECORDEDOUTCOME']._serialized_start=2541
-  _globals['_RECORDEDOUTCOME']._serialized_end=2709
-  _globals['_GETDECISIONREQUEST']._serialized_start=2711
-  _globals['_GETDECISIONREQUEST']._serialized_end=2743
-  _globals['_GETDECISIONRESPONSE']._serialized_start=2745
-  _globals['_GETDECISIONRESPONSE']._serialized_end=2807
-  _globals['_LISTPOLICIESREQUEST']._serialized_start=2809
-  _globals['_LISTPOLICIESREQUEST']._serialized_end=2830
-  _globals['_LISTPOLICIESRESPONSE']._serialized_start=2832
-  _globals['_LISTPOLICIESRESPONSE']._serialized_end=2893
-  _globals['_POLICY']._serialized_start=2896
-  _globals['_POLICY']._serialized_end=3066
-  _globals['_INPUT']._serialized_start=3069
-  _globals['_INPUT']._serialized_end=3271
-  _globals['_OPTION']._serialized_start=3273
-  _globals['_OPTION']._serialized_end=3343
-  _globals['_DECISIONSERVICE']._serialized_start=3346
-  _globals['_DECISIONSERVICE']._serialized_end=3770
+  _globals['_DECISION']._serialized_end=1853
+  _globals['_DECISION_SCORESENTRY']._serialized_start=1789
+  _globals['_DECISION_SCORESENTRY']._serialized_end=1834
+  _globals['_ALTERNATIVE']._serialized_start=1856
+  _globals['_ALTERNATIVE']._serialized_end=2122
+  _globals['_ALTERNATIVE_SCORESENTRY']._serialized_start=1789
+  _globals['_ALTERNATIVE_SCORESENTRY']._serialized_end=1834
+  _globals['_REASON']._serialized_start=2124
+  _globals['_REASON']._serialized_end=2190
+  _globals['_OVERRIDE']._serialized_start=2192
+  _globals['_OVERRIDE']._serialized_end=2228
+  _globals['_PLANSTEP']._serialized_start=2231
+  _globals['_PLANSTEP']._serialized_end=2400
+  _globals['_RECORDOUTCOMESREQUEST']._serialized_start=2402
+  _globals['_RECORDOUTCOMESREQUEST']._serialized_end=2465
+  _globals['_OUTCOME']._serialized_start=2467
+  _globals['_OUTCOME']._serialized_end=2587
+  _globals['_RECORDOUTCOMESRESPONSE']._serialized_start=2589
+  _globals['_RECORDOUTCOMESRESPONSE']._serialized_end=2658
+  _globals['_OUTCOMERESULT']._serialized_start=2660
+  _globals['_OUTCOMERESULT']._serialized_end=2749
+  _globals['_RECORDEDOUTCOME']._serialized_start=2752
+  _globals['_RECORDEDOUTCOME']._serialized_end=2920
+  _globals['_GETDECISIONREQUEST']._serialized_start=2922
+  _globals['_GETDECISIONREQUEST']._serialized_end=2954
+  _globals['_GETDECISIONRESPONSE']._serialized_start=2956
+  _globals['_GETDECISIONRESPONSE']._serialized_end=3018
+  _globals['_LISTPOLICIESREQUEST']._serialized_start=3020
+  _globals['_LISTPOLICIESREQUEST']._serialized_end=3041
+  _globals['_LISTPOLICIESRESPONSE']._serialized_start=3043
+  _globals['_LISTPOLICIESRESPONSE']._serialized_end=3104
+  _globals['_POLICY']._serialized_start=3107
+  _globals['_POLICY']._serialized_end=3277
+  _globals['_INPUT']._serialized_start=3280
+  _globals['_INPUT']._serialized_end=3482
+  _globals['_OPTION']._serialized_start=3484
+  _globals['_OPTION']._serialized_end=3554
+  _globals['_EXPLAINREQUEST']._serialized_start=3556
+  _globals['_EXPLAINREQUEST']._serialized_end=3584
+  _globals['_EXPLAINRESPONSE']._serialized_start=3587
+  _globals['_EXPLAINRESPONSE']._serialized_end=3775
+  _globals['_BREAKEVEN']._serialized_start=3777
+  _globals['_BREAKEVEN']._serialized_end=3844
+  _globals['_INFORMATION']._serialized_start=3846
+  _globals['_INFORMATION']._serialized_end=3890
+  _globals['_CHANGE']._serialized_start=3892
+  _globals['_CHANGE']._serialized_end=3957
+  _globals['_RECORDOVERRIDEREQUEST']._serialized_start=3959
+  _globals['_RECORDOVERRIDEREQUEST']._serialized_end=4070
+  _globals['_RECORDOVERRIDERESPONSE']._serialized_start=4072
+  _globals['_RECORDOVERRIDERESPONSE']._serialized_end=4137
+  _globals['_DECISIONSERVICE']._serialized_start=4140
+  _globals['_DECISIONSERVICE']._serialized_end=4725
 # @@protoc_insertion_point(module_scope)

@@ -40,7 +40,9 @@ class DecideRequest(_message.Message):
     """The person or business."""
     account_id: _builtins.str
     previous_decision_id: _builtins.str
-    """Makes this a follow-up, which inherits that decision's inputs, choice and policy version."""
+    """Makes this a follow-up, which inherits that decision's inputs, choice and policy version.
+    Any `inputs` amend the inherited ones.
+    """
     dry_run: _builtins.bool
     """Decide without logging. The decision has no id."""
     @_builtins.property
@@ -256,6 +258,9 @@ class Decision(_message.Message):
     STAGE_FIELD_NUMBER: _builtins.int
     AS_OF_FIELD_NUMBER: _builtins.int
     DEGRADED_FIELD_NUMBER: _builtins.int
+    EXPIRES_AT_FIELD_NUMBER: _builtins.int
+    AMENDED_FROM_FIELD_NUMBER: _builtins.int
+    OVERRIDE_FIELD_NUMBER: _builtins.int
     DECIDED_AT_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     SUBJECT_ID_FIELD_NUMBER: _builtins.int
@@ -265,6 +270,7 @@ class Decision(_message.Message):
     OBSERVED_FIELD_NUMBER: _builtins.int
     OUTCOMES_FIELD_NUMBER: _builtins.int
     OUTCOME_HISTORY_FIELD_NUMBER: _builtins.int
+    OVERRIDDEN_BY_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     policy: _builtins.str
     policy_version: _builtins.str
@@ -286,6 +292,8 @@ class Decision(_message.Message):
     subject_id: _builtins.str
     account_id: _builtins.str
     previous_decision_id: _builtins.str
+    overridden_by: _builtins.str
+    """The id of the override that replaced this decision."""
     @_builtins.property
     def terms(self) -> _struct_pb2.Struct: ...
     @_builtins.property
@@ -308,6 +316,18 @@ class Decision(_message.Message):
 
     @_builtins.property
     def as_of(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def expires_at(self) -> _timestamp_pb2.Timestamp:
+        """Until when it can be followed up. Set if there is a plan."""
+
+    @_builtins.property
+    def amended_from(self) -> _struct_pb2.Struct:
+        """The inputs that this follow-up changed, with the values they had before."""
+
+    @_builtins.property
+    def override(self) -> Global___Override:
+        """Set if a person made this decision, in place of `previous_decision_id`."""
+
     @_builtins.property
     def decided_at(self) -> _timestamp_pb2.Timestamp:
         """The rest is set only by GetDecision."""
@@ -345,6 +365,9 @@ class Decision(_message.Message):
         stage: _builtins.str = ...,
         as_of: _timestamp_pb2.Timestamp | None = ...,
         degraded: _builtins.bool = ...,
+        expires_at: _timestamp_pb2.Timestamp | None = ...,
+        amended_from: _struct_pb2.Struct | None = ...,
+        override: Global___Override | None = ...,
         decided_at: _timestamp_pb2.Timestamp | None = ...,
         request_id: _builtins.str = ...,
         subject_id: _builtins.str = ...,
@@ -354,10 +377,11 @@ class Decision(_message.Message):
         observed: _struct_pb2.Struct | None = ...,
         outcomes: _struct_pb2.Struct | None = ...,
         outcome_history: _abc.Iterable[Global___RecordedOutcome] | None = ...,
+        overridden_by: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_expected_value", b"_expected_value", "as_of", b"as_of", "decided_at", b"decided_at", "expected_value", b"expected_value", "inputs", b"inputs", "observed", b"observed", "outcomes", b"outcomes", "terms", b"terms"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_expected_value", b"_expected_value", "amended_from", b"amended_from", "as_of", b"as_of", "decided_at", b"decided_at", "expected_value", b"expected_value", "expires_at", b"expires_at", "inputs", b"inputs", "observed", b"observed", "outcomes", b"outcomes", "override", b"override", "terms", b"terms"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_expected_value", b"_expected_value", "account_id", b"account_id", "action", b"action", "adverse", b"adverse", "alternatives", b"alternatives", "as_of", b"as_of", "channel", b"channel", "decided_at", b"decided_at", "degraded", b"degraded", "expected_value", b"expected_value", "fallback", b"fallback", "id", b"id", "inputs", b"inputs", "observed", b"observed", "option", b"option", "outcome_history", b"outcome_history", "outcomes", b"outcomes", "plan", b"plan", "policy", b"policy", "policy_version", b"policy_version", "previous_decision_id", b"previous_decision_id", "reasons", b"reasons", "request_id", b"request_id", "scores", b"scores", "stage", b"stage", "subject_id", b"subject_id", "terms", b"terms", "unchecked", b"unchecked"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_expected_value", b"_expected_value", "account_id", b"account_id", "action", b"action", "adverse", b"adverse", "alternatives", b"alternatives", "amended_from", b"amended_from", "as_of", b"as_of", "channel", b"channel", "decided_at", b"decided_at", "degraded", b"degraded", "expected_value", b"expected_value", "expires_at", b"expires_at", "fallback", b"fallback", "id", b"id", "inputs", b"inputs", "observed", b"observed", "option", b"option", "outcome_history", b"outcome_history", "outcomes", b"outcomes", "overridden_by", b"overridden_by", "override", b"override", "plan", b"plan", "policy", b"policy", "policy_version", b"policy_version", "previous_decision_id", b"previous_decision_id", "reasons", b"reasons", "request_id", b"request_id", "scores", b"scores", "stage", b"stage", "subject_id", b"subject_id", "terms", b"terms", "unchecked", b"unchecked"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__expected_value: _TypeAlias = _typing.Literal["expected_value"]  # noqa: Y015
     _WhichOneofArgType__expected_value: _TypeAlias = _typing.Literal["_expected_value", b"_expected_value"]  # noqa: Y015
@@ -439,23 +463,49 @@ class Reason(_message.Message):
     CODE_FIELD_NUMBER: _builtins.int
     TEXT_FIELD_NUMBER: _builtins.int
     SOURCE_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
     code: _builtins.str
     text: _builtins.str
     source: _builtins.str
+    kind: _builtins.str
+    """rule, input, missing or other."""
     def __init__(
         self,
         *,
         code: _builtins.str = ...,
         text: _builtins.str = ...,
         source: _builtins.str = ...,
+        kind: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["code", b"code", "source", b"source", "text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["code", b"code", "kind", b"kind", "source", b"source", "text", b"text"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Reason: _TypeAlias = Reason  # noqa: Y015
+
+@_typing.final
+class Override(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WHO_FIELD_NUMBER: _builtins.int
+    WHY_FIELD_NUMBER: _builtins.int
+    who: _builtins.str
+    why: _builtins.str
+    def __init__(
+        self,
+        *,
+        who: _builtins.str = ...,
+        why: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["who", b"who", "why", b"why"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Override: _TypeAlias = Override  # noqa: Y015
 
 @_typing.final
 class PlanStep(_message.Message):
@@ -821,3 +871,190 @@ class Option(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Option: _TypeAlias = Option  # noqa: Y015
+
+@_typing.final
+class ExplainRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExplainRequest: _TypeAlias = ExplainRequest  # noqa: Y015
+
+@_typing.final
+class ExplainResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DECISION_FIELD_NUMBER: _builtins.int
+    BREAK_EVENS_FIELD_NUMBER: _builtins.int
+    INFORMATION_FIELD_NUMBER: _builtins.int
+    CHANGES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def decision(self) -> Global___Decision: ...
+    @_builtins.property
+    def break_evens(self) -> _containers.RepeatedCompositeFieldContainer[Global___BreakEven]: ...
+    @_builtins.property
+    def information(self) -> _containers.RepeatedCompositeFieldContainer[Global___Information]: ...
+    @_builtins.property
+    def changes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Change]:
+        """Smallest first. Each was checked by deciding again."""
+
+    def __init__(
+        self,
+        *,
+        decision: Global___Decision | None = ...,
+        break_evens: _abc.Iterable[Global___BreakEven] | None = ...,
+        information: _abc.Iterable[Global___Information] | None = ...,
+        changes: _abc.Iterable[Global___Change] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["decision", b"decision"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["break_evens", b"break_evens", "changes", b"changes", "decision", b"decision", "information", b"information"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExplainResponse: _TypeAlias = ExplainResponse  # noqa: Y015
+
+@_typing.final
+class BreakEven(_message.Message):
+    """The nearest score, on one side, at which another option would be taken."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    SCORE_FIELD_NUMBER: _builtins.int
+    AT_FIELD_NUMBER: _builtins.int
+    THEN_FIELD_NUMBER: _builtins.int
+    model: _builtins.str
+    score: _builtins.float
+    at: _builtins.float
+    then: _builtins.str
+    def __init__(
+        self,
+        *,
+        model: _builtins.str = ...,
+        score: _builtins.float = ...,
+        at: _builtins.float = ...,
+        then: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["at", b"at", "model", b"model", "score", b"score", "then", b"then"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___BreakEven: _TypeAlias = BreakEven  # noqa: Y015
+
+@_typing.final
+class Information(_message.Message):
+    """How much better the next decision is for seeing this option's findings, before its cost."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    OPTION_FIELD_NUMBER: _builtins.int
+    VALUE_FIELD_NUMBER: _builtins.int
+    option: _builtins.str
+    value: _builtins.float
+    def __init__(
+        self,
+        *,
+        option: _builtins.str = ...,
+        value: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["option", b"option", "value", b"value"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Information: _TypeAlias = Information  # noqa: Y015
+
+@_typing.final
+class Change(_message.Message):
+    """New values of changeable inputs that would alter the outcome."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    INPUTS_FIELD_NUMBER: _builtins.int
+    OPTION_FIELD_NUMBER: _builtins.int
+    option: _builtins.str
+    @_builtins.property
+    def inputs(self) -> _struct_pb2.Struct: ...
+    def __init__(
+        self,
+        *,
+        inputs: _struct_pb2.Struct | None = ...,
+        option: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["inputs", b"inputs"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["inputs", b"inputs", "option", b"option"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Change: _TypeAlias = Change  # noqa: Y015
+
+@_typing.final
+class RecordOverrideRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DECISION_ID_FIELD_NUMBER: _builtins.int
+    OPTION_FIELD_NUMBER: _builtins.int
+    WHO_FIELD_NUMBER: _builtins.int
+    WHY_FIELD_NUMBER: _builtins.int
+    CUSTOMER_REASON_FIELD_NUMBER: _builtins.int
+    decision_id: _builtins.str
+    option: _builtins.str
+    who: _builtins.str
+    why: _builtins.str
+    """For the record. The customer is not told this."""
+    customer_reason: _builtins.str
+    """The first reason that the customer is given. Required if the option is adverse."""
+    def __init__(
+        self,
+        *,
+        decision_id: _builtins.str = ...,
+        option: _builtins.str = ...,
+        who: _builtins.str = ...,
+        why: _builtins.str = ...,
+        customer_reason: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["customer_reason", b"customer_reason", "decision_id", b"decision_id", "option", b"option", "who", b"who", "why", b"why"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RecordOverrideRequest: _TypeAlias = RecordOverrideRequest  # noqa: Y015
+
+@_typing.final
+class RecordOverrideResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DECISION_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def decision(self) -> Global___Decision:
+        """A new decision, with an id of its own."""
+
+    def __init__(
+        self,
+        *,
+        decision: Global___Decision | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["decision", b"decision"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["decision", b"decision"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RecordOverrideResponse: _TypeAlias = RecordOverrideResponse  # noqa: Y015

@@ -60,6 +60,16 @@ class DecisionServiceStub:
                 request_serializer=decision_dot_v1_dot_decision__pb2.ListPoliciesRequest.SerializeToString,
                 response_deserializer=decision_dot_v1_dot_decision__pb2.ListPoliciesResponse.FromString,
                 _registered_method=True)
+        self.Explain = channel.unary_unary(
+                '/decision.v1.DecisionService/Explain',
+                request_serializer=decision_dot_v1_dot_decision__pb2.ExplainRequest.SerializeToString,
+                response_deserializer=decision_dot_v1_dot_decision__pb2.ExplainResponse.FromString,
+                _registered_method=True)
+        self.RecordOverride = channel.unary_unary(
+                '/decision.v1.DecisionService/RecordOverride',
+                request_serializer=decision_dot_v1_dot_decision__pb2.RecordOverrideRequest.SerializeToString,
+                response_deserializer=decision_dot_v1_dot_decision__pb2.RecordOverrideResponse.FromString,
+                _registered_method=True)
 
 
 class DecisionServiceServicer:
@@ -101,6 +111,20 @@ class DecisionServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Explain(self, request, context):
+        """Says how close a logged decision was, under its own policy version.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RecordOverride(self, request, context):
+        """Logs a person's different decision. FAILED_PRECONDITION if a legal rule forbids it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_DecisionServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -128,6 +152,16 @@ def add_DecisionServiceServicer_to_server(servicer, server):
                     servicer.ListPolicies,
                     request_deserializer=decision_dot_v1_dot_decision__pb2.ListPoliciesRequest.FromString,
                     response_serializer=decision_dot_v1_dot_decision__pb2.ListPoliciesResponse.SerializeToString,
+            ),
+            'Explain': grpc.unary_unary_rpc_method_handler(
+                    servicer.Explain,
+                    request_deserializer=decision_dot_v1_dot_decision__pb2.ExplainRequest.FromString,
+                    response_serializer=decision_dot_v1_dot_decision__pb2.ExplainResponse.SerializeToString,
+            ),
+            'RecordOverride': grpc.unary_unary_rpc_method_handler(
+                    servicer.RecordOverride,
+                    request_deserializer=decision_dot_v1_dot_decision__pb2.RecordOverrideRequest.FromString,
+                    response_serializer=decision_dot_v1_dot_decision__pb2.RecordOverrideResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -266,6 +300,60 @@ class DecisionService:
             '/decision.v1.DecisionService/ListPolicies',
             decision_dot_v1_dot_decision__pb2.ListPoliciesRequest.SerializeToString,
             decision_dot_v1_dot_decision__pb2.ListPoliciesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Explain(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/decision.v1.DecisionService/Explain',
+            decision_dot_v1_dot_decision__pb2.ExplainRequest.SerializeToString,
+            decision_dot_v1_dot_decision__pb2.ExplainResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RecordOverride(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/decision.v1.DecisionService/RecordOverride',
+            decision_dot_v1_dot_decision__pb2.RecordOverrideRequest.SerializeToString,
+            decision_dot_v1_dot_decision__pb2.RecordOverrideResponse.FromString,
             options,
             channel_credentials,
             insecure,

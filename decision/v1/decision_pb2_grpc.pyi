@@ -43,6 +43,10 @@ class DecisionServiceStub:
     """Returns a logged decision with its inputs and outcomes."""
     ListPolicies: _grpc.UnaryUnaryMultiCallable[_decision_pb2.ListPoliciesRequest, _decision_pb2.ListPoliciesResponse]
     """Describes the policies that are being served."""
+    Explain: _grpc.UnaryUnaryMultiCallable[_decision_pb2.ExplainRequest, _decision_pb2.ExplainResponse]
+    """Says how close a logged decision was, under its own policy version."""
+    RecordOverride: _grpc.UnaryUnaryMultiCallable[_decision_pb2.RecordOverrideRequest, _decision_pb2.RecordOverrideResponse]
+    """Logs a person's different decision. FAILED_PRECONDITION if a legal rule forbids it."""
 
 @_typing.type_check_only
 class DecisionServiceAsyncStub(DecisionServiceStub):
@@ -59,6 +63,10 @@ class DecisionServiceAsyncStub(DecisionServiceStub):
     """Returns a logged decision with its inputs and outcomes."""
     ListPolicies: _aio.UnaryUnaryMultiCallable[_decision_pb2.ListPoliciesRequest, _decision_pb2.ListPoliciesResponse]  # type: ignore[assignment]
     """Describes the policies that are being served."""
+    Explain: _aio.UnaryUnaryMultiCallable[_decision_pb2.ExplainRequest, _decision_pb2.ExplainResponse]  # type: ignore[assignment]
+    """Says how close a logged decision was, under its own policy version."""
+    RecordOverride: _aio.UnaryUnaryMultiCallable[_decision_pb2.RecordOverrideRequest, _decision_pb2.RecordOverrideResponse]  # type: ignore[assignment]
+    """Logs a person's different decision. FAILED_PRECONDITION if a legal rule forbids it."""
 
 class DecisionServiceServicer(metaclass=_abc_1.ABCMeta):
     """Recommends what to do with an account, and logs the decision and its outcomes."""
@@ -102,5 +110,21 @@ class DecisionServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_decision_pb2.ListPoliciesResponse, _abc.Awaitable[_decision_pb2.ListPoliciesResponse]]:
         """Describes the policies that are being served."""
+
+    @_abc_1.abstractmethod
+    def Explain(
+        self,
+        request: _decision_pb2.ExplainRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_decision_pb2.ExplainResponse, _abc.Awaitable[_decision_pb2.ExplainResponse]]:
+        """Says how close a logged decision was, under its own policy version."""
+
+    @_abc_1.abstractmethod
+    def RecordOverride(
+        self,
+        request: _decision_pb2.RecordOverrideRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_decision_pb2.RecordOverrideResponse, _abc.Awaitable[_decision_pb2.RecordOverrideResponse]]:
+        """Logs a person's different decision. FAILED_PRECONDITION if a legal rule forbids it."""
 
 def add_DecisionServiceServicer_to_server(servicer: DecisionServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -3,23 +3,23 @@ description: Approve or decline a consumer loan. The loans are real, and the pri
 currency: DM
 
 inputs:
-  credit_amount: {type: number, min: 1}
-  duration_in_month: {type: integer, min: 1, max: 120}
-  status_of_existing_checking_account: {type: category}
-  credit_history: {type: category}
-  purpose: {type: category}
-  savings_account_and_bonds: {type: category}
-  present_employment_since: {type: category}
-  installment_rate_in_percentage_of_disposable_income: {type: integer, min: 1, max: 4}
-  other_debtors_or_guarantors: {type: category}
-  present_residence_since: {type: integer, min: 1, max: 4}
-  property: {type: category}
-  other_installment_plans: {type: category}
-  housing: {type: category}
-  number_of_existing_credits_at_this_bank: {type: integer, min: 0}
-  job: {type: category}
-  number_of_people_being_liable_to_provide_maintenance_for: {type: integer, min: 0}
-  telephone: {type: category}
+  credit_amount: {type: number, min: 1, reason: Amount requested}
+  duration_in_month: {type: integer, min: 1, max: 120, reason: Length of the loan}
+  status_of_existing_checking_account: {type: category, reason: Balance of the checking account}
+  credit_history: {type: category, reason: Past credit record}
+  purpose: {type: category, reason: Purpose of the loan}
+  savings_account_and_bonds: {type: category, reason: Level of savings}
+  present_employment_since: {type: category, reason: Length of employment}
+  installment_rate_in_percentage_of_disposable_income: {type: integer, min: 1, max: 4, reason: Payments in relation to income}
+  other_debtors_or_guarantors: {type: category, reason: No guarantor}
+  present_residence_since: {type: integer, min: 1, max: 4, reason: Length of residence}
+  property: {type: category, reason: Assets held}
+  other_installment_plans: {type: category, reason: Other instalment plans}
+  housing: {type: category, reason: Type of housing}
+  number_of_existing_credits_at_this_bank: {type: integer, min: 0, reason: Number of existing loans}
+  job: {type: category, reason: Type of employment}
+  number_of_people_being_liable_to_provide_maintenance_for: {type: integer, min: 0, reason: Maintenance obligations}
+  telephone: {type: category, reason: No registered telephone}
   age_in_years: {type: integer, min: 0, protected: true}
 
 parameters:                # all assumed

@@ -1,0 +1,99 @@
+"""Each shipped policy's true value on its simulated book, against the best single cutoff on its main score."""
+
+import json
+from collections import Counter
+from itertools import permutations
+from pathlib import PurePath
+from typing import NamedTuple
+
+import numpy as np
+
+import decision
+from decision.demo.books import BOOKS
+from decision.engine.layout import EVIDENCE
+from decision.policy.bundle import MAIN, Bundle
+from decision.policy.templates import shipped
+from decision.runtime.policy import work_out_together
+from decision.stats.estimate import Estimate, mean
+
+
+class Result(NamedTuple):
+    policy: float
+    cutoff: float
+    cutoff_rule: str
+    lead: Estimate
+    actions: Counter
+
+
+class _Features(dict):
+    def __missing__(self, name: str) -> str:
+        return name
+
+
+def with_true_models(policy: decision.Policy) -> decision.Policy:
+    """The same economics, with the simulator's own formulas in place of the fitted models."""
+    spec = json.loads(json.dumps(policy.definition.place.document.data))
+    for name, model in spec.pop("models").items():
+        features = _Features({feature: f"({text})" for feature, text in model.get("with", {}).items()})
+        spec.setdefault("values", {})[name] = (
+            BOOKS[policy.name].truths[PurePath(model["file"]).stem].formula.format_map(features)
+        )
+    return decision.Policy(
+        Bundle("truth", policy.definition.bundle.files | {MAIN: json.dumps(spec | {"outcomes": {}, "tests": []})})
+    )
+
+
+def evaluate(name: str, count: int) -> Result:
+    policy, accounts = decision.load(shipped(name)), BOOKS[name].draw(count, seed=1).to_dicts()
+    truth, decided = with_true_models(policy), [policy.decide(account) for account in accounts]
+    work_out_together(decided)
+    options = [each.option for each in decided[0].alternatives]
+    allowed = np.array([[each.allowed for each in result.alternatives] for result in decided])
+    worth = np.array(
+        [[each.expected_value for each in truth.decide(account).alternatives] for account in accounts], float
+    )
+
+    # After a review, what counts is the true value of what the policy then does, not of what would be best.
+    ours = worth[np.arange(count), [options.index(result.option) for result in decided]]
+    for row, result in enumerate(decided):
+        if result.plan:
+            later = [(step.option, truth.decide(accounts[row], step.observed)) for step in result.plan]
+            ours[row] = sum(
+                then.numbers[EVIDENCE] * each.expected_value
+                for option, then in later
+                for each in then.alternatives
+                if each.option == option
+            )
+
+    # The rival takes one option below a cutoff and another above it, within the same rules. It is given the best
+    # pair and the best cutoff with hindsight, on true values.
+    final = [index for index, leads_on in enumerate(policy.engine.usual_stages[0].leads_on) if not leads_on]
+    safe = next(index for index in final if allowed[:, index].all())
+    within_rules = np.where(allowed, worth, worth[:, [safe]])
+    order = np.argsort([result.alternatives[safe].scores[BOOKS[name].main_score] for result in decided], kind="stable")
+    totals = {
+        pair: np.append(0, (within_rules[order, pair[0]] - within_rules[order, pair[1]]).cumsum())
+        + within_rules[:, pair[1]].sum()
+        for pair in permutations(final, 2)
+    }
+    low, high = max(totals, key=lambda pair: totals[pair].max())
+    theirs, below = within_rules[:, high].copy(), order[: totals[low, high].argmax()]
+    theirs[below] = within_rules[below, low]
+    rule = f"{options[low]} for the lowest {len(below) / count:.0%}, else {options[high]}"
+    return Result(
+        ours.mean(),
+        theirs.mean(),
+        rule,
+        mean(ours - theirs, np.ones(count)),
+        Counter(result.action for result in decided),
+    )
+
+
+if __name__ == "__main__":
+    for book in BOOKS:
+        result = evaluate(book, 20_000)
+        mix = ", ".join(f"{action} {times / 20_000:.1%}" for action, times in result.actions.most_common())
+        print(
+            f"{book} (simulated): policy {result.policy:.2f}, best cutoff {result.cutoff:.2f} "
+            f"({result.cutoff_rule}), lead {result.lead:.2f}; {mix}"
+        )

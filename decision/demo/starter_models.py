@@ -1,0 +1,50 @@
+"""`make starter-models`: fits the shipped policies' models to simulated pasts."""
+
+import json
+import re
+import sys
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import polars as pl
+
+from decision.demo.books import BOOKS, Book, Truth
+from decision.models.model import Model
+from decision.policy.bundle import MAIN, Bundle
+from decision.runtime.policy import Policy
+from decision.training.train import train
+
+ROWS = 60_000
+
+
+def true_values(truth: Truth, rows: pl.DataFrame) -> np.ndarray:
+    types = {pl.String: "category", pl.Boolean: "boolean"}
+    inputs = {column.name: {"type": types.get(column.dtype.base_type(), "number"), "optional": True} for column in rows}
+    option = {"action": "no_action", "value": re.sub("[{}]", "", truth.formula)}
+    text = json.dumps({"policy": "truth", "inputs": inputs, "decisions": {"only": {"options": {"only": option}}}})
+    return Policy(Bundle("truth", {MAIN: text})).decide_table(rows)["term_value"].to_numpy()
+
+
+def fit(book: Book, truth: Truth, seed: int) -> Model:
+    rng, accounts = np.random.default_rng(seed), book.draw(ROWS, seed)
+    rows = accounts.with_columns(**book.past(rng, accounts)).select(
+        dict.fromkeys(re.findall(r"{(\w+)}", truth.formula)).keys()
+    )
+    mean = true_values(truth, rows)
+    if truth.kind == "regression":
+        outcome = mean * rng.gamma(4, 1 / 4, ROWS)
+    elif truth.kind in ("lgd", "ccf"):
+        outcome = rng.beta(0.6 * mean, 0.6 * (1 - mean))  # piled up at both ends
+    else:
+        outcome = (rng.random(ROWS) < mean).astype(float)
+    model = train(rows.with_columns(outcome=outcome), "outcome", truth.kind, **truth.options)
+    return msgspec.structs.replace(
+        model, card=msgspec.structs.replace(model.card, data="a simulated book", simulated=True)
+    )
+
+
+if __name__ == "__main__":
+    for name in sys.argv[2:] or BOOKS:
+        for seed, (file, each) in enumerate(BOOKS[name].truths.items(), 100):
+            fit(BOOKS[name], each, seed).save(Path(sys.argv[1], name, "models", f"{file}.json"))

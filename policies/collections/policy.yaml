@@ -1,0 +1,126 @@
+policy: collections
+description: >
+  What to do this week about a credit line that is past due.
+  The starter models were fitted to a simulated book, and the costs are examples.
+currency: USD
+
+inputs:
+  balance: {type: number, min: 0, changeable: down, typical: 2500, reason: The balance owed is too high}
+  limit: {type: number, min: 0, typical: 5000, reason: Too much of the line is still undrawn for its risk}
+  days_past_due: {type: integer, min: 1, reason: The account is too far past due}
+  times_late: {type: integer, min: 0, description: In 24 months, reason: Payments were often late before}
+  promises_broken: {type: integer, min: 0, reason: Earlier promises to pay were not kept}
+  deposits_change: {type: number, description: "This quarter against the last: -0.3 is a fall of 30%",
+                    reason: Deposits have fallen}
+  months_on_book: {type: integer, min: 0, reason: The account has been open only a short time}
+  yearly_margin: {type: number, typical: 250, reason: The account is little used}
+  bankrupt: {type: boolean}
+  asked_to_stop: {type: boolean}
+  calls_this_week: {type: integer, min: 0}
+
+parameters:
+  message_cost: 0.2
+  call_cost: 7
+  plan_cost: 12
+  plan_concession: 0.04      # of the balance, in waived interest and fees
+  specialist_cost: 25
+  years_of_margin: 3
+  leaves_if_suspended: 0.45
+  plan_in_hardship: 0.35     # how much more often a plan cures in hardship than outside it
+
+models:
+  cure: {file: models/cure.json}
+  leave: {file: models/leave.json}
+  hardship_risk: {file: models/hardship.json}
+  lgd: {file: models/lgd.json}
+  ccf: {file: models/ccf.json}
+
+values:
+  # What the customer meets in the end. Both uplift models are scored for it.
+  approach: next_step.approach if treatment == "specialist" else treatment.approach
+  suspended: treatment == "suspend" or next_step == "suspend"
+  exposure: balance if suspended or approach == "plan" else ead(balance, limit, ccf)
+
+chance:
+  hardship: {probability: hardship_risk}
+  found_hardship: {probability: (0.9 if hardship else 0.05) if treatment == "specialist" else 0}
+  cures:
+    probability: clip(cure + plan_in_hardship * (hardship - hardship_risk), 0, 1) if approach == "plan" else cure
+  leaves:
+    description: Cures, and then takes their business elsewhere
+    probability: max(leave, leaves_if_suspended) if suspended else leave
+
+decisions:
+  treatment:
+    options:
+      wait: &wait {action: no_action, approach: "'wait'", cost: 0}
+      message: {action: contact, channel: text, approach: "'message'", cost: message_cost}
+      call: &call {action: contact, channel: call, approach: "'call'", cost: call_cost}
+      plan: &plan {action: contact, channel: letter, approach: "'plan'", cost: plan_cost, months: 12}
+      specialist: {action: review, cost: specialist_cost}
+      suspend: &suspend {action: block, approach: "'wait'", cost: 0}
+    fallback: wait
+    expires_after_days: 7
+  next_step:
+    when: treatment == "specialist"
+    observes: [found_hardship]
+    options: {wait: *wait, call: *call, plan: *plan, suspend: *suspend}
+    fallback: wait
+
+utilities:
+  expected_loss: 0 if cures else -exposure * lgd
+  future_margin: yearly_margin * years_of_margin if cures and not leaves else 0
+  concession: -plan_concession * balance if approach == "plan" else 0
+  handling: -treatment.cost - coalesce(next_step.cost, 0)
+
+rules:
+  bankruptcy-stay:
+    when: bankrupt
+    forbid: [contact]
+    reason: Collection is stayed by a bankruptcy filing
+    source: 11 USC 362(a)(6)
+  cease-request:
+    when: asked_to_stop
+    forbid: [contact]
+    reason: The customer asked not to be contacted
+    source: 12 CFR 1006.6(c)
+  call-limit:
+    when: calls_this_week >= 7
+    forbid: [call]
+    reason: Seven calls were already placed in seven days
+    source: 12 CFR 1006.14(b)
+  too-early-to-suspend:
+    when: days_past_due < 30
+    forbid: [suspend]
+    reason: A line is not suspended in its first month past due
+    legal: false
+
+outcomes:
+  cured: {type: boolean, tests: cure, after_days: 90}
+  loss_share: {type: number, tests: lgd}
+
+tests:
+  - name: a first slip gets a message
+    inputs: &slip
+      {balance: 600, limit: 2000, days_past_due: 8, times_late: 0, promises_broken: 0, deposits_change: 0.1,
+       months_on_book: 60, yearly_margin: 400, bankrupt: false, asked_to_stop: false, calls_this_week: 0}
+    expect: {option: message}
+  - name: a large balance a month behind gets a call
+    inputs: &behind {<<: *slip, balance: 4500, limit: 4600, days_past_due: 40, times_late: 2, yearly_margin: 150}
+    expect: {option: call}
+  - name: after seven calls, there is no eighth
+    inputs: {<<: *behind, calls_this_week: 7}
+    expect: {forbidden: [call]}
+  - name: where hardship is possible, a specialist finds out
+    inputs: {<<: *behind, deposits_change: -0.2}
+    expect: {option: specialist}
+  - name: and offers a plan if it is so
+    inputs: {<<: *behind, deposits_change: -0.2}
+    observed: {treatment: specialist, found_hardship: true}
+    expect: {option: plan}
+  - name: an open line that is unlikely to cure is suspended
+    inputs: {<<: *behind, balance: 1000, limit: 12000, days_past_due: 100, promises_broken: 2, asked_to_stop: true}
+    expect: {option: suspend, adverse: true}
+  - name: a bankruptcy stops all contact
+    inputs: {<<: *slip, bankrupt: true}
+    expect: {option: wait, forbidden: [message, call, plan, suspend]}

@@ -1,0 +1,105 @@
+policy: fraud
+description: >
+  Let a card transaction through, ask the customer to confirm it, hold it for review, or block it.
+  The starter models were fitted to a simulated book, and the costs are examples.
+currency: USD
+
+inputs:
+  amount: {type: number, min: 0, changeable: down, typical: 60, reason: The amount is large}
+  usual_amount: {type: number, min: 1, description: This customer's median transaction}
+  merchant: {type: category, values: [groceries, fuel, dining, travel, electronics, gift_cards],
+             reason: This kind of merchant is often used for fraud}
+  card_present: {type: boolean, reason: The card was not present}
+  abroad: {type: boolean, reason: The transaction was made abroad}
+  new_device: {type: boolean, reason: The device has not been used with this card before}
+  in_last_hour: {type: integer, min: 0, reason: There were many transactions in a short time}
+  customer_value: {type: number, min: 0, description: What is lost if the customer leaves}
+  reachable: {type: boolean, description: A confirmed phone is on file}
+  reported_stolen: {type: boolean}
+
+parameters:
+  interchange: 0.015
+  chargeback_cost: 25
+  step_up_cost: 0.05
+  review_cost: 6
+  leaves_if_blocked: 0.03     # of genuine customers
+  leaves_if_bothered: 0.0006  # by a step-up or a hold
+  least_for_review: 200
+
+models:
+  fraud: {file: models/fraud.json}
+
+values:
+  times_usual: {value: amount / usual_amount, reason: The amount is unusual for this card}
+  goes_through: screen == "approve" or verdict == "approve"
+  bothered: screen in ["step_up", "review"]
+
+chance:
+  fraudulent: {probability: fraud}
+  cleared:
+    description: The customer confirmed it, or the analyst found nothing
+    probability: >
+      (0.15 if fraudulent else 0.93) if screen == "step_up" else
+      (0.05 if fraudulent else 0.98) if screen == "review" else 0
+
+decisions:
+  screen:
+    options:
+      approve: {action: approve}
+      step_up: {action: contact, channel: text}
+      review: {action: review}
+      block: {action: block}
+    fallback: review
+    expires_after_days: 1
+  verdict:
+    when: bothered
+    observes: [cleared]
+    options: [approve, block]
+
+utilities:
+  fraud_loss: -amount - chargeback_cost if fraudulent and goes_through else 0
+  revenue: interchange * amount if goes_through and not fraudulent else 0
+  lost_customer: >
+    0 if fraudulent else -customer_value * (leaves_if_bothered * bothered if goes_through else leaves_if_blocked)
+  handling: -step_up_cost * (screen == "step_up") - review_cost * (screen == "review")
+
+rules:
+  stolen-card:
+    when: reported_stolen
+    require: [block]
+    reason: The card was reported lost or stolen
+  no-phone:
+    when: not reachable
+    forbid: [step_up]
+    reason: There is no confirmed phone to ask on
+  too-small-to-review:
+    when: amount < least_for_review
+    forbid: [review]
+    reason: Analysts see only larger amounts
+    legal: false
+
+outcomes:
+  was_fraud: {type: boolean, tests: fraud, after_days: 90}
+
+tests:
+  - name: an everyday purchase goes through
+    inputs: &everyday
+      {amount: 45, usual_amount: 50, merchant: groceries, card_present: true, abroad: false, new_device: false,
+       in_last_hour: 0, customer_value: 900, reachable: true, reported_stolen: false}
+    expect: {option: approve}
+  - name: an odd one is put to the customer
+    inputs: &odd {<<: *everyday, amount: 300, merchant: electronics, card_present: false, new_device: true}
+    expect: {option: step_up}
+  - name: which goes through once they confirm it
+    inputs: *odd
+    observed: {screen: step_up, cleared: true}
+    expect: {option: approve}
+  - name: a large odd one is worth an analyst's time
+    inputs: {<<: *odd, amount: 2500}
+    expect: {option: review}
+  - name: one that is almost surely fraud is blocked
+    inputs: {<<: *odd, amount: 2500, merchant: gift_cards, abroad: true, in_last_hour: 5, customer_value: 100}
+    expect: {option: block}
+  - name: a stolen card is blocked whatever its score
+    inputs: {<<: *everyday, reported_stolen: true}
+    expect: {option: block, reasons: [stolen-card]}

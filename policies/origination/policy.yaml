@@ -1,0 +1,201 @@
+policy: origination
+description: >
+  Approve, price, counteroffer, review or decline an instalment loan.
+  The starter models were fitted to a simulated book, and the costs are examples.
+currency: USD
+
+inputs:
+  amount: {type: number, min: 500, max: 50000, changeable: down, typical: 9000,
+           reason: Amount requested is too high}
+  months: {type: integer, min: 12, max: 60, changeable: true, reason: Repayment term requested}
+  income: {type: number, min: 0, optional: true, description: A year,
+           reason: Income is insufficient for the amount requested, reason_if_missing: Income was not stated}
+  monthly_debt: {type: number, min: 0, changeable: down, reason: Existing monthly obligations are too high}
+  utilisation: {type: number, min: 0, changeable: down, description: Card balances over card limits,
+                reason: Card balances are too high in relation to limits}
+  late_payments: {type: integer, min: 0, description: In 24 months, reason: Late payments on past or present credit}
+  inquiries: {type: integer, min: 0, description: In 6 months, reason: Too many recent applications for credit}
+  history_years: {type: number, min: 0, optional: true, reason: Length of credit history,
+                  reason_if_missing: No credit history was found}
+  homeowner: {type: boolean, reason: Type of residence}
+  identity_match: {type: number, min: 0, max: 1, reason: Identity could not be fully verified}
+  device_applications: {type: integer, min: 0, reason: Several applications came from the same device}
+  documents_complete: {type: boolean}
+  age: {type: integer, min: 0, protected: true}
+  military_covered: {type: boolean, protected: true}
+
+parameters:
+  funding_rate: 0.045
+  discount_rate: 0.05        # must be below every price
+  cost_of_capital: 0.12
+  fee_share: 0.02            # deducted from what is paid out
+  booking_cost: 120
+  review_cost: 45
+  documents_cost: 6
+  highest_pd: 0.25           # house cutoffs
+  highest_fraud: 0.5
+  highest_debt_ratio: 0.55
+
+grids:
+  offers: {apr: [0.09, 0.13, 0.18, 0.25], share: [1, 0.6]}
+
+models:
+  pd_asked: {file: models/pd.json, with: {debt_ratio: debt_ratio_asked}}   # sets the risk grade
+  pd: {file: models/pd.json}                                                # at the amount offered
+  lgd: {file: models/lgd.json}
+  ead_share: {file: models/ead_share.json}
+  fraud: {file: models/fraud.json}
+  churn: {file: models/churn.json}                                          # early repayment
+  take_up: {file: models/take_up.json}
+
+values:
+  # The loan that is made, at either decision.
+  lends: offer.action == "approve" or final.action == "approve"
+  rate: offer.apr if offer.action == "approve" else final.apr if lends else 0.13
+  share: offer.share if offer.action == "approve" else final.share if lends else 1
+  lent: amount * share
+  booked: lends and accepts
+
+  # At a standard rate, so that a higher price does not itself lower the grade.
+  payment_asked: amount / annuity(0.13 / 12, months)
+  debt_ratio_asked:
+    value: 12 * (monthly_debt + payment_asked) / max(income, 1)
+    reason: Obligations are too high in relation to income
+    reason_if_missing: Income was not stated
+  debt_ratio:
+    value: 12 * (monthly_debt + payment_asked * share) / max(income, 1)
+    reason: Obligations are too high in relation to income
+    reason_if_missing: Income was not stated
+  grade_cap: 0.09 if pd_asked < 0.02 else 0.13 if pd_asked < 0.05 else 0.18 if pd_asked < 0.11 else 0.25
+
+  # The present value of a year's use of the balance: times a yearly rate, it is money.
+  instalment: lent / annuity(rate / 12, months)
+  scheduled_years: (instalment * annuity(discount_rate / 12, months) - lent) / (rate - discount_rate)
+  balance_years: >
+    0 if fraudulent else scheduled_years * (1 - ead_share ** 2 if defaults else 0.55 if repays_early else 1)
+  yearly_pd: 1 - (1 - pd) ** (12 / months)
+
+chance:
+  fraudulent: {probability: fraud}
+  weak: {probability: pd_asked, description: Would default on the amount asked}
+  defaults: {probability: "min(pd / pd_asked, 1) if weak else 0"}
+  repays_early: {probability: churn}
+  accepts: {probability: 1 if fraudulent else take_up}
+  concern:
+    description: What a review finds
+    probability: (0.9 if fraudulent else 0.45 if weak else 0.05) if offer == "review" else 0
+  documents_arrive:
+    probability: (0.2 if fraudulent else 0.8) if offer == "ask_documents" else 0
+
+decisions:
+  offer:
+    options:
+      loan: &loan
+        action: approve
+        grid: offers
+        lent: amount * option.share
+        adverse: option.share < 1          # a counteroffer
+      review: {action: review}
+      ask_documents: {action: contact, channel: email}
+      decline: {action: block}
+    fallback: review
+    expires_after_days: 30
+  final:
+    when: offer in ["review", "ask_documents"]
+    observes: [concern, documents_arrive]
+    options:
+      loan: *loan
+      decline: {action: block}
+
+utilities:
+  interest: rate * balance_years + fee_share * lent if booked else 0
+  funding: -funding_rate * balance_years if booked else 0
+  capital: -cost_of_capital * basel_capital(yearly_pd, lgd) * balance_years if booked else 0
+  credit_loss: >
+    -lent * ead_share * lgd / (1 + discount_rate) ** ((1 - ead_share) * months / 12)
+    if booked and defaults and not fraudulent else 0
+  fraud_loss: -lent if booked and fraudulent else 0
+  handling: >
+    -booking_cost * booked - review_cost * (offer == "review") - documents_cost * (offer == "ask_documents")
+
+rules:
+  under-age:
+    when: age < 18
+    forbid: [approve]
+    reason: Under the age to enter into a credit contract
+  military-rate-cap:
+    when: military_covered and apr(option.apr, months, fee_share) > 0.36
+    forbid: [approve]
+    reason: The rate would be above the cap for service members
+    source: 32 CFR 232.4(b)
+  price-by-grade:            # so that nobody pays more for being unlikely to shop around
+    when: option.apr > grade_cap
+    forbid: [approve]
+    reason: The price is above the cap for this risk grade
+  documents-first:
+    decision: offer
+    when: not documents_complete
+    forbid: [approve]
+    reason: The application is incomplete
+    legal: false
+  documents-still-missing:
+    decision: final
+    when: not (documents_complete or documents_arrive)
+    forbid: [approve]
+    reason: The application is incomplete
+    legal: false
+  nothing-to-ask-for:
+    when: documents_complete
+    forbid: [ask_documents]
+    reason: No document is missing
+    legal: false
+  affordability:
+    when: debt_ratio > highest_debt_ratio
+    forbid: [approve]
+    reason: Income is insufficient to carry the payments
+    legal: false
+  default-cutoff:
+    when: pd > highest_pd
+    forbid: [approve]
+    reason: The risk of default is above our limit
+    legal: false
+  fraud-cutoff:
+    when: fraud > highest_fraud
+    forbid: [approve]
+    reason: The application could not be verified
+    legal: false
+
+outcomes:
+  defaulted: {type: boolean, tests: pd, after_days: 1825}   # the PD covers the loan's whole life
+  loss_share: {type: number, tests: lgd}
+  was_fraud: {type: boolean, tests: fraud, after_days: 180}
+  accepted: {type: boolean, tests: take_up, after_days: 30}
+  profit: {type: number, reward: true, after_days: 1825}
+
+tests:
+  - name: a sound applicant is approved in full, at no more than the grade's price
+    inputs: &sound
+      {amount: 10000, months: 36, income: 80000, monthly_debt: 500, utilisation: 0.25, late_payments: 0, inquiries: 1,
+       history_years: 12, homeowner: true, identity_match: 0.95, device_applications: 0, documents_complete: true,
+       age: 40, military_covered: false}
+    expect: {action: approve, adverse: false, terms: {lent: 10000}}
+  - name: too large a loan for the income gets a counteroffer, and its reason
+    inputs: {<<: *sound, amount: 30000, income: 30000}
+    expect: {action: approve, adverse: true, terms: {lent: 18000}, reasons: [affordability]}
+  - name: a doubtful identity is worth a review
+    inputs: {<<: *sound, identity_match: 0.6, device_applications: 1}
+    expect: {option: review}
+  - name: a concern found in that review declines it
+    inputs: {<<: *sound, identity_match: 0.6, device_applications: 1}
+    observed: {offer: review, concern: true, documents_arrive: false}
+    expect: {option: decline}
+  - name: missing documents are asked for
+    inputs: {<<: *sound, documents_complete: false}
+    expect: {option: ask_documents}
+  - name: a poor record is declined, with what counted most
+    inputs: {<<: *sound, late_payments: 5, utilisation: 0.95, inquiries: 5, history_years: 2}
+    expect: {option: decline, reasons: [default-cutoff, late_payments]}
+  - name: a review is no way round the age limit
+    inputs: {<<: *sound, age: 17}
+    observed: {offer: review, concern: false, documents_arrive: false}
+    expect: {option: decline, reasons: [under-age]}
