@@ -4,22 +4,27 @@ A leaf's share for feature i is `value * (o_i - z_i)` times the integral over t 
 features j on its path, of `z_j * (1 - t) + o_j * t`. Here o says whether the row follows the path's splits on that
 feature, and z is the share of training rows that do. The integrand is a polynomial, so a few Gauss points give it
 exactly, and one pass down and up a tree serves all its leaves. Each *lane* is one row at one Gauss point.
+
+The passes run in float32, which doubles their speed and leaves errors near 1e-7 of the largest value.
 """
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from decision.circuit.forest import LEAF, PackedForest, Tree
 from decision.circuit.graph import Graph
 from decision.circuit.kernel import Bytes, Ints, Reals, column_of, fill_columns, goes_right, jit
 from decision.circuit.program import Program, assemble
 
+Singles = NDArray[np.float32]
 _LANES = 96
 # What is kept for each depth of the path, as offsets into its part of the workspace.
 _FOLLOWS, _INVERSE, _RATIO, _PRODUCT, _BELOW, _SLOT = (np.uint64(part * _LANES) for part in range(6))
-_ENTER, _LEAF, _LEAVE = range(3)
+# A twig is a split into two leaves. Most splits are, and one step does for it what would take four.
+_ENTER, _LEAF, _LEAVE, _TWIG, _TWIG_DATA = range(5)
 _at = np.uint64
 
 
@@ -29,7 +34,7 @@ class Shapley:
     ints: Ints
     reals: Reals
     steps: Ints  # rows of: kind, depth, depth of the last split on the same feature, feature, test, is right child
-    numbers: Reals  # rows of: z, leaf value
+    numbers: Singles  # rows of: z, leaf value
     points: Reals
     weights: Reals
 
@@ -53,7 +58,7 @@ class Shapley:
             np.concatenate([np.arange(features), ints]),
             reals,
             np.array(steps, np.int64).reshape(-1, 6),
-            np.array(numbers, np.float64).reshape(-1, 2),
+            np.array(numbers, np.float32).reshape(-1, 2),
             (points + 1) / 2,
             weights / 2,
         )
@@ -78,12 +83,22 @@ def _add_steps(
         children = tree.left[node], tree.right[node]
         covers = [max(tree.cover[child], 1e-9) for child in children]
         for side, child in enumerate(children):
-            edge, z = (depth + 1, before, feature, test, side), share * covers[side] / sum(covers)
-            is_leaf = tree.feature[child] == LEAF
-            steps.append((_LEAF if is_leaf else _ENTER, *edge))
+            edge, z = (depth + 1, before, feature, test, side), max(share * covers[side] / sum(covers), 1e-12)
+            inner, left, right = tree.feature[child], tree.left[child], tree.right[child]
+            if inner not in (LEAF, feature) and tree.feature[left] == tree.feature[right] == LEAF:
+                earlier, inner_share = last.get(inner, (0, 1.0))
+                leaf_covers = [max(tree.cover[leaf], 1e-9) for leaf in (left, right)]
+                mean = (tree.value[left] * leaf_covers[0] + tree.value[right] * leaf_covers[1]) / sum(leaf_covers)
+                steps.extend(
+                    [(_TWIG, *edge), (_TWIG_DATA, 0, earlier, inner, int(forest.nodes[(test >> 32) + side]), 0)]
+                )
+                numbers.extend([(z, inner_share * mean), (tree.value[left], tree.value[right])])
+                widest = max(widest, len(last.keys() | {feature, inner}))
+                continue
+            steps.append((_LEAF if inner == LEAF else _ENTER, *edge))
             numbers.append((z, tree.value[child]))
             widest = max(widest, visit(child, (test >> 32) + side, depth + 1, last | {feature: (depth + 1, z)}))
-            if not is_leaf:
+            if inner != LEAF:
                 steps.append((_LEAVE, *edge))
                 numbers.append((z, 0.0))
         return widest
@@ -92,50 +107,79 @@ def _add_steps(
 
 
 @jit()
-def _pass(steps: Ints, numbers: Reals, columns: Bytes, t: Reals, work: Reals, totals: Reals, lanes: Any) -> None:
-    for step in range(len(steps)):
+def _pass(
+    steps: Ints, numbers: Singles, columns: Bytes, t: Singles, work: Singles, totals: Singles, lanes: Any
+) -> None:
+    step = 0
+    while step < len(steps):
         kind, test, right = steps[step, 0], steps[step, 4], steps[step, 5] == 1
         here, before, total = _at(steps[step, 1]) * _SLOT, _at(steps[step, 2]) * _SLOT, _at(steps[step, 3] * _LANES)
         above, source, z, value = here - _SLOT, column_of(test) * _at(_LANES), numbers[step, 0], numbers[step, 1]
-        if kind == _LEAVE:
+        step += 1
+        if kind == _TWIG:
+            earlier, inner_total, inner_test = _at(steps[step, 2]) * _SLOT, _at(steps[step, 3] * _LANES), steps[step, 4]
+            inner_source, if_left, if_right = column_of(inner_test) * _at(_LANES), numbers[step, 0], numbers[step, 1]
+            step += 1
+            for i in range(lanes):
+                o = work[before + _FOLLOWS + i] * np.float32(goes_right(test, columns[source + i]) == right)
+                factor = z + (o - z) * t[i]
+                rest = work[above + _PRODUCT + i] * work[before + _INVERSE + i] * factor * work[earlier + _INVERSE + i]
+                reached = if_right if goes_right(inner_test, columns[inner_source + i]) else if_left
+                gap = work[earlier + _FOLLOWS + i] * reached - value
+                below = rest * (value + gap * t[i])
+                totals[inner_total + i] += rest * gap - below * work[earlier + _RATIO + i]
+                totals[total + i] += below * ((o - z) / factor - work[before + _RATIO + i])
+                work[above + _BELOW + i] += below
+        elif kind == _LEAVE:
             for i in range(lanes):
                 totals[total + i] += work[here + _BELOW + i] * (work[here + _RATIO + i] - work[before + _RATIO + i])
-            for i in range(lanes):
                 work[above + _BELOW + i] += work[here + _BELOW + i]
         elif kind == _LEAF:
             for i in range(lanes):
-                o = work[before + _FOLLOWS + i] * (goes_right(test, columns[source + i]) == right)
+                o = work[before + _FOLLOWS + i] * np.float32(goes_right(test, columns[source + i]) == right)
                 rest = value * work[above + _PRODUCT + i] * work[before + _INVERSE + i]
                 below = rest * (z + (o - z) * t[i])
                 totals[total + i] += rest * (o - z) - below * work[before + _RATIO + i]
                 work[above + _BELOW + i] += below
         else:
             for i in range(lanes):
-                o = work[before + _FOLLOWS + i] * (goes_right(test, columns[source + i]) == right)
+                o = work[before + _FOLLOWS + i] * np.float32(goes_right(test, columns[source + i]) == right)
                 factor = z + (o - z) * t[i]
-                product, inverse = work[above + _PRODUCT + i] * work[before + _INVERSE + i] * factor, 1.0 / factor
+                product, inverse = (
+                    work[above + _PRODUCT + i] * work[before + _INVERSE + i] * factor,
+                    np.float32(1) / factor,
+                )
                 work[here + _FOLLOWS + i], work[here + _INVERSE + i] = o, inverse
                 work[here + _RATIO + i], work[here + _PRODUCT + i] = (o - z) * inverse, product
                 work[here + _BELOW + i] = 0.0
 
 
 @jit()
+def _aligned(size: Any, value: float) -> Singles:
+    """A vector that straddles two cache lines costs twice as much to load."""
+    padded = np.full(size + 16, value, np.float32)
+    start = -(np.int64(padded.ctypes.data) // 4) % 16
+    return padded[start : start + size]
+
+
+@jit()
 def _explain(
-    operands: Reals, ints: Ints, reals: Reals, steps: Ints, numbers: Reals, points: Reals, weights: Reals
+    operands: Reals, ints: Ints, reals: Reals, steps: Ints, numbers: Singles, points: Reals, weights: Reals
 ) -> Reals:
     (count, features), rows_at_once = operands.shape, _LANES // len(points)
     values = np.zeros((count, features))
-    work = np.ones((steps[:, 1].max() + 1 if len(steps) else 1) * np.int64(_SLOT))
+    work = _aligned((steps[:, 1].max() + 1 if len(steps) else 1) * np.int64(_SLOT), 1.0)
     work[np.int64(_RATIO) : np.int64(_PRODUCT)] = 0.0
-    t = points[np.arange(_LANES) % len(points)]
+    t = _aligned(_LANES, 0.0)
+    t[:] = points[np.arange(_LANES) % len(points)]
     for first in range(0, count, rows_at_once):
         lanes = min(rows_at_once, count - first) * len(points)
-        registers, totals = np.zeros(features * _LANES), np.zeros(features * _LANES)
+        registers, totals = np.zeros(features * _LANES), _aligned(features * _LANES, 0.0)
         for lane in range(lanes):
             registers[lane::_LANES] = operands[first + lane // len(points)]
         columns = fill_columns(registers, _LANES, 0, ints, reals, features, _at(_LANES), _at(_LANES))
         # Whole vectors are quicker than a few lanes left over.
-        _pass(steps, numbers, columns, t, work, totals, _at(lanes if lanes < 5 else (lanes + 7) // 8 * 8))
+        _pass(steps, numbers, columns, t, work, totals, _at(lanes if lanes < 4 else (lanes + 15) // 16 * 16))
         for lane in range(lanes):
             values[first + lane // len(points)] += weights[lane % len(points)] * totals[lane::_LANES]
     return values

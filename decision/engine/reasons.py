@@ -24,7 +24,7 @@ from decision.policy.expression import Value
 
 _LEAST_STEP = 0.05  # of a margin, to take a slope over
 _FAR = 1e9
-_NEGLIGIBLE = 1e-9
+_NEGLIGIBLE = 1e-4  # of the largest cost or help
 Numbers = Sequence[float]
 
 
@@ -179,9 +179,7 @@ class Reasoner:
                 column, rows[:, column]
             )
         repeated = [case for case in cases for _ in range(variants.shape[1])] if what_if.varied.calls else ()
-        outputs = what_if.varied.run(
-            variants.reshape(-1, variants.shape[2]), ask=partial(self._engine.ask, cases=repeated)
-        )
+        outputs = what_if.varied.run(np.concatenate(list(variants)), ask=partial(self._engine.ask, cases=repeated))
         _, values, removals, _ = what_if.split(outputs.reshape(*variants.shape[:2], -1))
         lead = values[everyone, :, asked] - np.where((asked == chosen)[:, None], 0, values[everyone, :, chosen])
         gain, removed = np.nan_to_num(lead - lead[:, :1]), removals[everyone, :, asked]

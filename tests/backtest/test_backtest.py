@@ -41,7 +41,15 @@ def test_a_backtest_judges_mature_cases_once_each(policy, cli, tmp_path):
         )
         for index in np.flatnonzero(p > 0.3):
             (made[index],) = decider.decide(
-                [Request("test", {}, {"bad": bool(bad[index])}, previous_decision_id=made[index].id)]
+                [
+                    Request(
+                        "test",
+                        {},
+                        {"bad": bool(bad[index])},
+                        previous_decision_id=made[index].id,
+                        as_of=made[index].as_of,
+                    )
+                ]
             )
         reports = [
             Report(each.id, {"defaulted": bad[i], "profit": profit[i]}) for i, each in enumerate(made) if i >= 10

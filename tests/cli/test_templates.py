@@ -1,0 +1,51 @@
+import json
+from xml.etree import ElementTree
+
+import jsonschema
+import pytest
+from ruamel.yaml import YAML
+
+import decision
+from benchmarks.simulated_books import evaluate
+from decision.policy import drawing
+from decision.policy.document import Document
+from decision.policy.templates import TEMPLATES, json_schema, shipped
+
+ACTIONS = {
+    "origination": {"approve", "review", "contact", "block"},
+    "collections": {"no_action", "review", "contact", "block"},
+    "retention": {"no_action", "contact"},
+    "fraud": {"approve", "review", "contact", "block"},
+}
+
+
+@pytest.mark.parametrize("name", TEMPLATES)
+def test_each_policy_beats_the_best_cutoff_on_its_simulated_book(name):
+    result = evaluate(name, 3000)
+    assert result.lead.low > 0
+    assert set(result.actions) == ACTIONS[name]
+
+
+def test_init_gives_a_policy_that_works_and_overwrites_nothing(cli, tmp_path):
+    folder = tmp_path / "cards: 2027"
+    cli("init", folder, "--template", "fraud")
+    result = json.loads(cli("decide", folder, "--input", folder / "account.json", "--json"))
+    assert (result["policy"], result["option"], result["simulated_models"]) == ("cards: 2027", "step_up", True)
+    assert json.loads((folder / "policy.schema.json").read_text()) == json.loads(cli("schema"))
+    assert "not empty" in cli("init", folder, status=1)
+    assert "-.->" in cli("diagram", folder)
+
+
+def test_the_schema_accepts_real_policies_and_spots_a_misspelling(conformance):
+    validator = jsonschema.Draft202012Validator(json.loads(json_schema()))
+    for file in [*conformance.rglob("*.yaml"), *(shipped(name) / "policy.yaml" for name in TEMPLATES)]:
+        validator.validate(Document(file.read_text(), "").data)
+    assert not validator.is_valid(YAML(typ="safe").load("{policy: p, decisions: {d: {options: [aprove]}}}"))
+
+
+def test_a_diagram_shows_every_node_and_text_stays_text(conformance, policy):
+    picture = ElementTree.fromstring(drawing.svg(decision.load(conformance / "oil-wildcatter.yaml").definition))
+    assert {"oil", "result", "survey", "well", "payoff"} <= set(picture.itertext())
+    odd = policy("""decisions: {d: {options: {'<script>"]': {action: block}}}}""").definition
+    assert '- <script>"]' in ElementTree.fromstring(drawing.svg(odd)).itertext()
+    assert "<script>" not in drawing.mermaid(odd)
