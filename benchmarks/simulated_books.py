@@ -44,20 +44,20 @@ def with_true_models(policy: decision.Policy) -> decision.Policy:
 
 
 def evaluate(name: str, count: int) -> Result:
-    policy, accounts = decision.load(shipped(name)), BOOKS[name].draw(count, seed=1).to_dicts()
-    truth, decided = with_true_models(policy), [policy.decide(account) for account in accounts]
+    policy, accounts = decision.load(shipped(name)), BOOKS[name].requests(count, seed=1)
+    truth, decided = with_true_models(policy), [policy.decide(**account) for account in accounts]
     work_out_together(decided)
     options = [each.option for each in decided[0].alternatives]
     allowed = np.array([[each.allowed for each in result.alternatives] for result in decided])
     worth = np.array(
-        [[each.expected_value for each in truth.decide(account).alternatives] for account in accounts], float
+        [[each.expected_value for each in truth.decide(**account).alternatives] for account in accounts], float
     )
 
     # After a review, what counts is the true value of what the policy then does, not of what would be best.
     ours = worth[np.arange(count), [options.index(result.option) for result in decided]]
     for row, result in enumerate(decided):
         if result.plan:
-            later = [(step.option, truth.decide(accounts[row], step.observed)) for step in result.plan]
+            later = [(step.option, truth.decide(**accounts[row], observed=step.observed)) for step in result.plan]
             ours[row] = sum(
                 then.numbers[EVIDENCE] * each.expected_value
                 for option, then in later

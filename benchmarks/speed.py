@@ -6,8 +6,10 @@ import statistics
 import sys
 import tempfile
 import time
+import uuid
 from collections.abc import Callable
 from contextlib import closing
+from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
@@ -15,11 +17,22 @@ import numpy as np
 
 import decision
 from benchmarks import load, peers, workload
+from decision import times
+from decision.journal.journal import Journal
+from decision.runtime.decider import Decider, Request
 from decision.service.process import running_server
 from decision.v1 import decision_pb2 as pb
 
 ROUNDS = 5
 TABLE_ROWS = 100_000
+CALLING_OPTIONS = "{approve: {action: approve}, review: {action: review}, contact: {action: contact, channel: call}, block: {action: block}}"
+HISTORY = """
+history:
+  calls: {count: call, days: 7, per: account}
+  since_talk: {days_since: conversation, per: account}
+  since_call: {days_since: call}
+"""
+PACK_FACTS = "{state: IL, bankrupt: false, has_attorney: false, dispute_open: false}"
 
 
 def in_turn(*measures: Callable[[], float]) -> list[float]:
@@ -138,13 +151,56 @@ def reasons(policy: decision.Policy, folder: Path) -> None:
     report("Decide with reasons, half adverse", ours, "the same without", without, 0.7)
 
 
+def history(policy: decision.Policy, folder: Path) -> None:
+    """A million logged decisions on 100,000 subjects. Each call is for a random subject, with its own inputs and id."""
+    plain = (folder / "policy.yaml").read_text().replace("[approve, review, contact, block]", CALLING_OPTIONS)
+    counted = plain.replace("x2 > 1.5", "x2 > 1.5 or calls >= 7 or since_talk < 7") + HISTORY
+    packed = (
+        plain
+        + "\n  time_zones: {type: time_zones, default: America/Chicago}\ninclude: [us-collections]\nparameters: "
+        + PACK_FACTS
+    )
+    variants = {"plain": plain, "counted": counted, "packed": packed}
+    for name, text in variants.items():
+        (folder / f"{name}.yaml").write_text(text.replace("policy: reference", f"policy: {name}"))
+    store, rng, calls, noon = folder / "large.db", np.random.default_rng(0), 6400, datetime(2027, 1, 4, 18, tzinfo=UTC)
+    accounts = workload.accounts(10_000, seed=9)[0].to_dicts()
+    with closing(Journal(store)) as journal:
+        decider = Decider([decision.load(folder / "plain.yaml")], journal)
+        for day in range(100, 0, -1):
+            as_of, subjects = times.from_datetime(noon) - day * times.DAY, rng.integers(100_000, size=10_000)
+            decider.decide(
+                [
+                    Request("plain", each, subject_id=f"s{subject}", as_of=as_of)
+                    for each, subject in zip(accounts, subjects, strict=True)
+                ]
+            )
+
+    def measure(address: str, name: str) -> float:
+        drawn = zip(accounts, rng.integers(100_000, size=calls), strict=False)
+        messages = [
+            pb.DecideRequest(
+                policy=name, inputs=each, subject_id=f"s{subject}", request_id=uuid.uuid4().hex, as_of=noon
+            )
+            for each, subject in drawn
+        ]
+        return load.drive_varied(address, "Decide", [message.SerializeToString() for message in messages], 64)
+
+    with running_server([folder / f"{name}.yaml" for name in variants], store) as server:
+        without, with_counts, with_pack = in_turn(*(partial(measure, server.address, name) for name in variants))
+    with closing(sqlite3.connect(store)) as raw:
+        assert raw.execute("SELECT count(*) FROM decisions").fetchone()[0] == 1_000_000 + 3 * (ROUNDS + 1) * calls
+    report("Decide with three history values", with_counts, "the same without", without, 0.7)
+    report("Decide with all of us-collections", with_pack, "the same without", without, 0.7)
+
+
 def main() -> None:
     # In the working folder, since a temporary one may be in memory, where a commit costs nothing.
     with tempfile.TemporaryDirectory(prefix=".bench-", dir=".") as name:
         folder = Path(name)
         workload.build(folder)
         policy = decision.load(folder)
-        for part in (table, single, service, reasons):
+        for part in (table, single, service, reasons, history):
             if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
                 part(policy, folder)
 

@@ -10,12 +10,11 @@ import polars as pl
 
 from decision.errors import NotFoundError, shown, suggest
 from decision.journal.journal import Journal
-from decision.journal.records import DAY
-from decision.policy.bundle import MAIN
-from decision.policy.document import Document
+from decision.policy.includes import read_policy
 from decision.policy.schema import OutcomeSpec, PolicySpec
 from decision.runtime.archive import Archive
 from decision.runtime.outcomes import in_force
+from decision.times import DAY
 
 _RECORDS_AT_ONCE = 20_000
 
@@ -36,11 +35,7 @@ class Book:
 
 def load_book(journal: Journal, policy: str, now: int) -> Book:
     versions = journal.versions()
-    specs = {
-        version: Document(journal.bundle(version).files[MAIN], policy).validate(PolicySpec)
-        for name, version in versions
-        if name == policy
-    }
+    specs = {version: read_policy(journal.bundle(version)).spec for name, version in versions if name == policy}
     if not specs:
         raise NotFoundError(f"the journal has no policy {shown(policy)}{suggest(policy, dict(versions))}")
     outcomes = {name: outcome for spec in specs.values() for name, outcome in spec.outcomes.items()}

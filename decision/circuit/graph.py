@@ -29,6 +29,7 @@ class Graph:
     def __init__(self, words: dict[str, int] | None = None) -> None:
         self.nodes: list[Node] = []
         self.words = {} if words is None else words  # the code of each text; graphs may share them
+        self.steps: dict[Ref, Ref] = {}  # for a node that follows the clock in steps, the time of its next
         self._refs: dict[Node, Ref] = {}
         self._constants: dict[Ref, float] = {}
         self._scratch = np.zeros(4)

@@ -27,6 +27,7 @@ for command in (
     models.card,
     models.score,
     service.serve,
+    service.events,
     service.explain,
     service.backtest,
 ):

@@ -42,7 +42,7 @@ def decide(
 ) -> None:
     """Decide one account and explain it. Nothing is logged.
 
-    The JSON holds the inputs, or {"inputs": {...}, "observed": {...}} for a later decision.
+    The JSON holds the inputs, or {"inputs": {...}} with any of "observed", "as_of" and "events".
     """
     from decision.cli.terminal import show, show_json
     from decision.runtime import explanation
@@ -53,7 +53,7 @@ def decide(
         content = sys.stdin.buffer.read() if source == "-" else Path(source).read_bytes()
     except OSError as error:
         raise typer.BadParameter(f"cannot read {source}: {error.strerror}", param_hint="--input") from None
-    decision = load(policy).decide(*parse_account(content))
+    decision = load(policy).decide(**parse_account(content))
     if as_json:
         show_json(explanation.as_data(decision))
     else:

@@ -37,6 +37,23 @@ def serve(
     serve(policies, listen, store, lambda address: print(f"Serving {names} on {address}", flush=True))
 
 
+def events(
+    file: Annotated[Path, Argument(help="Columns: subject_id, kind, time; perhaps account_id, amount, event_id.")],
+    store: Store = DEFAULT_STORE,
+    kinds: Annotated[str, Option(metavar="A,B", help="Kinds of your own that the file holds.")] = "",
+) -> None:
+    """Load existing history. Loading a file again adds nothing."""
+    from decision.journal.journal import Journal
+    from decision.runtime.decider import Decider
+    from decision.runtime.event_file import load_events
+    from decision.tables.read import read_table
+
+    table = read_table(file)
+    with closing(Journal(store)) as journal:
+        added = load_events(Decider([], journal), table, [kind.strip() for kind in kinds.split(",") if kind.strip()])
+    print(f"Added {added:,} events to {store}; {len(table.frame) - added:,} were there already")
+
+
 def explain(
     decision_id: Annotated[str, Argument(metavar="ID")], store: Store = DEFAULT_STORE, as_json: AsJson = False
 ) -> None:
@@ -69,7 +86,7 @@ def backtest(
     from decision.backtest.book import load_book
     from decision.cli.terminal import show, show_json
     from decision.journal.journal import Journal
-    from decision.journal.records import now
+    from decision.times import now
 
     with closing(Journal(store, create=False)) as journal:
         result = backtest(load_book(journal, policy, now()))

@@ -2,11 +2,21 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
 import polars as pl
 from numpy.random import Generator
+
+AS_OF = datetime(2026, 12, 1, 18, tzinfo=UTC)  # working hours across the mainland
+_ZONES = {
+    "NY": "America/New_York",
+    "MA": "America/New_York",
+    "IL": "America/Chicago",
+    "CO": "America/Denver",
+    "CA": "America/Los_Angeles",
+}
 
 
 @dataclass(frozen=True)
@@ -28,6 +38,21 @@ class Book:
 
     def draw(self, count: int, seed: int) -> pl.DataFrame:
         return pl.DataFrame(self.accounts(np.random.default_rng(seed), count), nan_to_null=True)
+
+    def requests(self, count: int, seed: int) -> list[dict[str, Any]]:
+        """The arguments of `Policy.decide`. A column `events:KIND` counts what happened half an hour before."""
+        return [
+            {
+                "inputs": {name: value for name, value in row.items() if ":" not in name},
+                "as_of": AS_OF,
+                "events": [
+                    {"kind": name.split(":")[1], "hours_ago": 0.5, "times": times}
+                    for name, times in row.items()
+                    if ":" in name
+                ],
+            }
+            for row in self.draw(count, seed).to_dicts()
+        ]
 
 
 def _sometimes(rng: Generator, values: Any, share_missing: float) -> Any:
@@ -51,6 +76,7 @@ def _applications(rng: Generator, n: int) -> dict[str, Any]:
         "documents_complete": rng.random(n) < 0.9,
         "age": rng.integers(18, 76, n),
         "military_covered": rng.random(n) < 0.02,
+        "fraud_alert": rng.random(n) < 0.01,
     }
 
 
@@ -76,8 +102,11 @@ def _arrears(rng: Generator, n: int) -> dict[str, Any]:
         "months_on_book": rng.integers(3, 160, n),
         "yearly_margin": rng.lognormal(5.4, 0.7, n).round(),
         "bankrupt": rng.random(n) < 0.02,
-        "asked_to_stop": rng.random(n) < 0.04,
-        "calls_this_week": rng.poisson(2.5, n),
+        "has_attorney": rng.random(n) < 0.02,
+        "dispute_open": rng.random(n) < 0.02,
+        "state": (state := rng.choice(list(_ZONES), n)),
+        "time_zones": [_ZONES[each] for each in state],
+        "events:call": rng.poisson(2, n),
     }
 
 
@@ -92,7 +121,10 @@ def _customers(rng: Generator, n: int) -> dict[str, Any]:
         "dormant": rng.random(n) < 0.15,
         "utilisation": (0.35 + 0.2 * strain + rng.normal(0, 0.12, n)).clip(0, 1.1).round(2),
         "late_payments": rng.poisson(np.exp(0.9 * strain - 1.4)),
-        "marketing_consent": rng.random(n) < 0.9,
+        "written_consent": rng.random(n) < 0.9,
+        "on_national_registry": rng.random(n) < 0.5,
+        "time_zones": rng.choice(list(_ZONES.values()), n),
+        "events:consent_withdrawn": rng.binomial(1, 0.05, n),
     }
 
 
@@ -108,7 +140,7 @@ def _transactions(rng: Generator, n: int) -> dict[str, Any]:
         "card_present": rng.random(n) < np.where(odd, 0.2, 0.65),
         "abroad": rng.random(n) < np.where(odd, 0.35, 0.04),
         "new_device": rng.random(n) < np.where(odd, 0.6, 0.05),
-        "in_last_hour": rng.poisson(np.where(odd, 1.5, 0.3)),
+        "events:transaction": rng.poisson(np.where(odd, 1.5, 0.3)),
         "customer_value": rng.lognormal(6.4, 0.8, n).round(),
         "reachable": rng.random(n) < 0.9,
         "reported_stolen": rng.random(n) < 0.0005,
@@ -185,7 +217,10 @@ BOOKS = {
     ),
     "fraud": Book(
         _transactions,
-        lambda rng, rows: {"times_usual": rows["amount"] / rows["usual_amount"]},
+        lambda rng, rows: {
+            "times_usual": rows["amount"] / rows["usual_amount"],
+            "in_last_hour": rows["events:transaction"],
+        },
         {
             "fraud": Truth(
                 "logistic(-7.6 + 0.7 * log(clip({times_usual}, 0.5, 30)) + 1.3 * (not {card_present}) + 1.4 * {abroad}"

@@ -14,12 +14,12 @@ from decision.backtest.book import load_book
 from decision.circuit.kernel import Reals
 from decision.errors import DecisionError
 from decision.journal.journal import Journal
-from decision.journal.records import now
 from decision.runtime.policy import Policy, load
 from decision.runtime.scoring import score
 from decision.service.client import Client
 from decision.sheets import Sheet
 from decision.stats.estimate import mean
+from decision.times import now
 from decision.training.calibrate import population_weights
 from decision.training.train import train
 
@@ -52,9 +52,7 @@ class GermanCredit:
             {"decision_id": decision.id, "values": {"defaulted": defaulted, "profit": earned, "stands_for": weight}}
             for decision, defaulted, earned, weight in facts
         )
-        for result in results:
-            if isinstance(result, DecisionError):
-                raise result
+        without_errors(results)
         yield Sheet(
             "Real loans: Statlog German credit (Hofmann, UCI 144, CC BY 4.0)",
             [
@@ -75,6 +73,13 @@ class GermanCredit:
             f"Best single cutoff on the training loans (PD up to {cutoff:.3f})": scores[held_out] <= cutoff,
         }
         yield _comparison(policy, approved, rivals, profit[held_out], weights[held_out])
+
+
+def without_errors(results: list[Any]) -> list[Any]:
+    for result in results:
+        if isinstance(result, DecisionError):
+            raise result
+    return results
 
 
 def best_cutoff(scores: Reals, gains: Reals) -> float:

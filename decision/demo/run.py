@@ -7,11 +7,12 @@ import sys
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
+from datetime import timedelta
 from pathlib import Path
 
-from decision.demo.books import BOOKS
-from decision.demo.german_credit import GermanCredit
-from decision.errors import DataError, DecisionError
+from decision.demo.books import AS_OF, BOOKS
+from decision.demo.german_credit import GermanCredit, without_errors
+from decision.errors import DataError
 from decision.policy.schema import ACTIONS
 from decision.policy.templates import shipped
 from decision.service.client import Client
@@ -42,14 +43,21 @@ def run(directory: Path | None) -> Iterator[Sheet]:
 def _simulated(client: Client) -> Sheet:
     rows, notes = [], []
     for name, book in BOOKS.items():
-        accounts = book.draw(_SIMULATED_ACCOUNTS, seed=1).to_dicts()
-        decisions = []
-        for result in client.decide_batch(
-            {"policy": name, "inputs": each, "subject_id": f"simulated-{i}"} for i, each in enumerate(accounts)
-        ):
-            if isinstance(result, DecisionError):
-                raise result
-            decisions.append(result)
+        requests = {
+            f"simulated-{name}-{index}": each for index, each in enumerate(book.requests(_SIMULATED_ACCOUNTS, seed=1))
+        }
+        events = [
+            {"kind": event["kind"], "subject_id": subject, "time": AS_OF - timedelta(hours=event["hours_ago"])}
+            for subject, each in requests.items()
+            for event in each["events"]
+            for _ in range(event["times"])
+        ]
+        without_errors(client.record_events(events))
+        calls = (
+            {"policy": name, "inputs": each["inputs"], "subject_id": subject, "as_of": AS_OF}
+            for subject, each in requests.items()
+        )
+        decisions = without_errors(client.decide_batch(calls))
         counts = Counter(decision.action for decision in decisions)
         rows.append([name, *(str(counts[action] or "-") for action in ACTIONS)])
         for decision in [each for each in decisions if each.adverse and name == "origination"][:1]:

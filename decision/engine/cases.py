@@ -1,21 +1,21 @@
 """From a caller's values to a row of numbers, and back for messages."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from decision.engine.layout import FIRST_NEW_WORD
 from decision.errors import InputError, Violation, shown, suggest
 from decision.policy.definition import SKIPPED, Definition
 from decision.policy.expression import Value
-from decision.policy.fields import LARGEST_INTEGER, Field
+from decision.policy.fields import LARGEST_INTEGER
+from decision.policy.history import Past, look_back
 
 _MOST_VIOLATIONS = 20
 _AS_THEY_ARE: dict[str, tuple[type, ...]] = {
     "number": (float,),
     "integer": (float,),
     "boolean": (bool,),
-    "category": (),
 }
 
 
@@ -26,6 +26,9 @@ class Case(NamedTuple):
     observed: tuple[str, ...]
     new_words: list[str]
     remote_scores: dict[bytes, float]  # by a hash of the question. Filled as they are asked for
+    now: int = 0
+    past: Past | None = None  # None if it is not known
+    history_changes: Sequence[float] = ()  # when each history value will next jump
 
 
 class Encoder:
@@ -33,8 +36,9 @@ class Encoder:
         self._definition, self._words = definition, words
         self._blank = [math.nan] * len(definition.inputs)
         self._inputs = {
-            name: (column, field, _AS_THEY_ARE[field.kind])
+            name: (column, field, _AS_THEY_ARE.get(field.kind, ()))
             for column, (name, field) in enumerate(definition.inputs.items())
+            if name in definition.spec.inputs
         }
 
     def encode(self, inputs: Mapping[str, Any], observed: Mapping[str, Any] | None) -> Case:
@@ -54,7 +58,7 @@ class Encoder:
                 else:
                     row[column] = self.number(field.convert(value), new_words)
             except (KeyError, ValueError) as error:
-                violations.append(_violation("inputs", name, error, self._definition.inputs))
+                violations.append(_violation("inputs", name, error, self._definition.spec.inputs))
                 if len(violations) == _MOST_VIOLATIONS:
                     break
         if violations:
@@ -75,7 +79,31 @@ class Encoder:
             if state is not None and (state != SKIPPED or name in self._definition.chance):
                 numbers[name] = self.number(state, new_words)
         names = tuple(sorted(numbers))
-        return Case(case.row[:count] + [numbers[name] for name in names], names, new_words, case.remote_scores)
+        return Case(case.row[:count] + [numbers[name] for name in names], names, new_words, *case[3:])
+
+    def dated(self, case: Case, now: int, past: Past | None) -> Case:
+        """The same account at this time, with this past."""
+        lookbacks = self._definition.history
+        if len(self._inputs) == len(self._blank):
+            return Case(*case[:4], now)
+        answers = [(math.nan, math.inf)] * len(lookbacks) if past is None else look_back(lookbacks, past, now)
+        return Case(
+            self._with_context(case, now, [each[0] for each in answers]),
+            *case[1:4],
+            now,
+            past,
+            [each[1] for each in answers],
+        )
+
+    def at(self, case: Case, now: int) -> Case:
+        return case if now == case.now else self.dated(case, now, case.past)
+
+    def as_logged(self, case: Case, now: int, history: list[float], remote_scores: dict[bytes, float]) -> Case:
+        return case._replace(row=self._with_context(case, now, history), now=now, remote_scores=remote_scores)
+
+    def _with_context(self, case: Case, now: int, history: list[float]) -> list[float]:
+        first, end = len(self._inputs), len(self._blank)
+        return case.row[:first] + [*history, now][: end - first] + case.row[end:]
 
     def number(self, value: Value | None, new_words: list[str]) -> float:
         if not isinstance(value, str):
@@ -87,7 +115,7 @@ class Encoder:
         return FIRST_NEW_WORD + new_words.index(value)
 
 
-def _violation(group: str, name: object, error: Exception, known: Mapping[str, Field]) -> Violation:
+def _violation(group: str, name: object, error: Exception, known: Mapping[str, object]) -> Violation:
     what = "input" if group == "inputs" else "node"
     cause = str(error) if name in known else f"unknown {what} {shown(name)}{suggest(str(name), known)}"
     return Violation(f"{group}.{str(name)[:100]}", cause)

@@ -30,12 +30,17 @@ class OptionLayout(msgspec.Struct, frozen=True):
     scores: dict[str, int]
     rules: dict[str, int]  # 1 where the rule removed the option, unknown where it could not be checked
 
+    @property
+    def is_contact(self) -> bool:
+        return self.action == "contact" or self.channel is not None
+
 
 class Layout(msgspec.Struct, frozen=True, eq=False):
     policy: str
     version: str
     decision: str
     inputs: list[str]
+    history: dict[str, Kind]
     options: list[OptionLayout]
     rules: dict[str, RuleText]
     scores_by_option: list[str]  # the models whose score depends on the option

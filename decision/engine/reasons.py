@@ -19,8 +19,8 @@ from decision.engine.engine import Engine
 from decision.engine.layout import CHOICE
 from decision.engine.stage import Stage
 from decision.engine.what_if import WhatIf
-from decision.policy.definition import Definition
-from decision.policy.expression import Value
+from decision.policy.definition import NOW, Definition
+from decision.policy.expression import NUMERIC, Value
 
 _LEAST_STEP = 0.05  # of a margin, to take a slope over
 _FAR = 1e9
@@ -70,14 +70,14 @@ class Reasoner:
         free = [
             (index, name)
             for index, name in enumerate(what_if.replaceable)
-            if not definition.spec.inputs[name].protected
+            if not definition.inputs[name].protected and name != NOW
         ]
         typical = {name: engine.encoder.number(_typical(definition, name), []) for _, name in free}
         self._typical = [(index, factors[name], typical[name]) for index, name in free if not math.isnan(typical[name])]
         self._untypical = [
             (index, factors[name])
             for index, name in free
-            if math.isnan(typical[name]) and definition.inputs[name].kind != "category"
+            if math.isnan(typical[name]) and definition.inputs[name].kind in NUMERIC
         ]
         self._may_be_missing = np.array([field.default is None for field in definition.inputs.values()], bool)
 
@@ -132,7 +132,7 @@ class Reasoner:
             }
             absent = [
                 self._wordings[index][True]
-                for index, (name, spec) in enumerate(self._definition.spec.inputs.items())
+                for index, (name, spec) in enumerate(self._definition.inputs.items())
                 if name in unchecked and math.isnan(case.row[index]) and spec.default is None and not spec.protected
             ]
             rules = absent or [_UNCHECKED]
@@ -233,7 +233,7 @@ def _typical(definition: Definition, name: str) -> Value | None:
 
 def _wordings(definition: Definition, name: str) -> tuple[Reason, Reason]:
     """For a value that counted against the account, and for one that was missing."""
-    spec, plain = definition.spec.inputs.get(name) or definition.spec.values.get(name), name.replace("_", " ")
+    spec, plain = definition.inputs.get(name) or definition.spec.values.get(name), name.replace("_", " ")
     plain = plain[:1].upper() + plain[1:]
     return (
         Reason(name, (spec and spec.reason) or plain, "input"),

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from decision.engine.layout import CHOICE, DEGRADED, EXPECTED_VALUE, FALLBACK, FIRST_NEW_WORD, Layout, OptionLayout
-from decision.policy.expression import Kind, Value
+from decision.policy.expression import TIMES, Kind, Value
+from decision.times import to_datetime
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,8 @@ def decode(number: float, kind: Kind, words: Sequence[str], new_words: Sequence[
         return None
     if kind == "category":
         return words[int(number)] if number < FIRST_NEW_WORD else new_words[int(number) - FIRST_NEW_WORD]
+    if kind in TIMES:
+        return to_datetime(number).isoformat()[: 10 if kind == "date" else None].replace("+00:00", "Z")
     return bool(number) if kind == "boolean" else int(number) if kind == "integer" else number
 
 
@@ -108,6 +111,12 @@ class Recommendation:
             )
             for option in self.layout.options
         ]
+
+    def history_from(self, numbers: Sequence[float]) -> dict[str, Value | None]:
+        return {
+            name: decode(number, kind, (), ())
+            for (name, kind), number in zip(self.layout.history.items(), numbers, strict=True)
+        }
 
     def terms_of(self, option: OptionLayout) -> dict[str, Value | None]:
         return {

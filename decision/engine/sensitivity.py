@@ -175,7 +175,7 @@ def smallest_changes(engine: Engine, stage: Stage, case: Case, decision: Recomme
     search, found = _Search(engine, case, decision, now), []
     limits: list[tuple[str, float]] = []
     for name, field in definition.inputs.items():
-        if not (direction := definition.spec.inputs[name].changeable):
+        if not (direction := field.changeable):
             continue
         if field.kind in ("boolean", "category"):
             found.append(

@@ -121,7 +121,8 @@ class _Circuit:
             policy=definition.spec.policy,
             version=definition.version,
             decision=choice.name,
-            inputs=list(definition.inputs),
+            inputs=list(definition.spec.inputs),
+            history={name: definition.inputs[name].kind for name in definition.spec.history},
             options=options,
             rules={rule.name: RuleText(rule.reason, rule.source, rule.legal) for rule in choice.rules},
             scores_by_option=[

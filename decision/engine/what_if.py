@@ -18,7 +18,7 @@ from decision.engine.factor import Factor
 from decision.engine.lowering import Lowering
 from decision.engine.permissions import permissions
 from decision.engine.stage import Stage
-from decision.policy.definition import Score
+from decision.policy.definition import NOW, Score
 
 
 @dataclass(frozen=True)
@@ -115,7 +115,9 @@ class WhatIf:
 
     def _inputs_behind(self, ref: Ref) -> set[str]:
         nodes = (self.graph.nodes[each] for each in self.graph.needed_for([ref]))
-        return {self._names[node.data] for node in nodes if node.op == Op.INPUT and node.data < len(self._names)}
+        return {self._names[node.data] for node in nodes if node.op == Op.INPUT and node.data < len(self._names)} - {
+            NOW
+        }
 
     def _column(self, ref: Ref) -> int:
         return self._columns.setdefault(ref, len(self._columns))

@@ -4,16 +4,18 @@ import hashlib
 import json
 import secrets
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from decision.journal.records import Envelope, Outcome, Record, now
+from decision.journal.records import RELEASED, Envelope, Event, Outcome, Record
 from decision.journal.sqlite import SQLite
 from decision.policy.bundle import Bundle
+from decision.times import now
 
 _ENVELOPE_WIDTH = len(Envelope._fields)
 _RECORD_COLUMNS = ", ".join([*Envelope._fields, *Record._fields[1:]])
@@ -38,8 +40,20 @@ class Journal:
 
     def __init__(self, path: Path, create: bool = True) -> None:
         self._store = SQLite(path, create)
-        self.transaction, self.close = self._store.transaction, self._store.close
+        self.close = self._store.close
         self._start_chain()
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Holds the write lock, and commits at its end. Inside another, it is part of that one."""
+        before = self._writer, self._commits
+        try:
+            with self._store.transaction():
+                yield
+        except BaseException:
+            if (self._writer, self._commits) != before:
+                self._start_chain()  # a commit that reports failure may still have reached the disk
+            raise
 
     def add_version(self, version: str, policy: str, bundle: Bundle) -> None:
         digests = {name: _digest(text) for name, text in bundle.files.items()}
@@ -71,17 +85,11 @@ class Journal:
         return str(content)
 
     def add_decisions(self, records: Sequence[Record]) -> None:
-        """One commit. Raises DuplicateError, and stores none, if a request key is taken."""
+        """One link of the chain, within a transaction. Raises DuplicateError if a request key is taken."""
         number = self._commits + 1
-        envelopes = msgspec.msgpack.encode(sorted(record.envelope for record in records))
-        link = hashlib.sha256(self._chain + envelopes).digest()
-        try:
-            with self.transaction():
-                self._insert("commits", [(self._writer, number, len(records), link)])
-                self._insert("decisions", [(*each.envelope, self._writer, number, *each[1:]) for each in records])
-        except BaseException:
-            self._start_chain()  # a commit that reports failure may still have reached the disk
-            raise
+        link = hashlib.sha256(self._chain + msgspec.msgpack.encode(sorted(each.envelope for each in records))).digest()
+        self._insert("commits", [(self._writer, number, len(records), link)])
+        self._insert("decisions", [(*each.envelope, self._writer, number, *each[1:]) for each in records])
         self._commits, self._chain = number, link
 
     def by_id(self, ids: Sequence[str]) -> dict[str, Record]:
@@ -109,6 +117,29 @@ class Journal:
             found[row[0]].append(Outcome(*row))
         return found
 
+    def add_events(self, events: Sequence[Event]) -> None:
+        self._insert("events", events)
+
+    def update_event(self, event: Event) -> None:
+        self._store.execute(
+            "UPDATE events SET time = ?, state = ? WHERE id = ? AND kind = ?",
+            [event.time, event.state, event.id, event.kind],
+        )
+
+    def events_by_id(self, ids: Sequence[str]) -> list[Event]:
+        return list(map(Event._make, self._select("SELECT * FROM events WHERE id", ids)))
+
+    def events(self, subjects: Sequence[str], since: Mapping[str, int]) -> dict[str, list[Event]]:
+        """The events that count, by subject: those of each kind after its own time."""
+        query = (
+            f"WITH wanted (kind, since) AS (VALUES {', '.join(['(?, ?)'] * len(since))}) SELECT events.* FROM wanted "
+            f"CROSS JOIN events WHERE events.kind = wanted.kind AND time > since AND state != '{RELEASED}' AND subject_id"
+        )
+        found: dict[str, list[Event]] = defaultdict(list)
+        for row in self._select(query, subjects, *chain.from_iterable(since.items())):
+            found[row[0]].append(Event._make(row))
+        return found
+
     def _start_chain(self) -> None:
         self._writer, self._commits, self._chain = secrets.token_hex(8), 0, b""
 
@@ -120,9 +151,9 @@ class Journal:
             conflict = " ON CONFLICT DO NOTHING" if unless_there else ""
             self._store.execute(f"INSERT INTO {table} VALUES {values}{conflict}", list(chain.from_iterable(some)))
 
-    def _select(self, query: str, keys: Sequence[Any]) -> Iterator[Any]:
+    def _select(self, query: str, keys: Sequence[Any], *parameters: Any) -> Iterator[Any]:
         """`query` ends with the column that must be among the keys."""
         keys = list(dict.fromkeys(keys))
         for first in range(0, len(keys), _ROWS_PER_STATEMENT):
             some = keys[first : first + _ROWS_PER_STATEMENT]
-            yield from self._store.execute(f"{query} IN ({', '.join('?' * len(some))})", some)
+            yield from self._store.execute(f"{query} IN ({', '.join('?' * len(some))})", [*parameters, *some])

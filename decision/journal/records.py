@@ -1,10 +1,9 @@
 """The rows of the journal."""
 
 import os
-import time
 from typing import NamedTuple
 
-DAY = 86_400_000_000  # times are microseconds since 1970, UTC
+RESERVED, CONFIRMED, RELEASED = "reserved", "confirmed", "released"
 
 
 class Envelope(NamedTuple):
@@ -42,8 +41,14 @@ class Outcome(NamedTuple):
     caller: str
 
 
-def now() -> int:
-    return time.time_ns() // 1000
+class Event(NamedTuple):
+    subject_id: str
+    kind: str
+    time: int
+    id: str  # of the decision that made it, or a hash of the caller's own
+    account_id: str
+    amount: float
+    state: str
 
 
 def new_ids(count: int, at: int) -> list[str]:

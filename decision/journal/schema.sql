@@ -62,3 +62,16 @@ CREATE TABLE outcomes (
     caller TEXT NOT NULL,
     PRIMARY KEY (decision_id, number)
 );
+
+-- A subject's history: what decisions reserved or recorded, and what callers reported.
+CREATE TABLE events (
+    subject_id TEXT NOT NULL,
+    kind TEXT NOT NULL,
+    time BIGINT NOT NULL,
+    id TEXT NOT NULL,  -- the decision's, or a hash of the caller's event id
+    account_id TEXT NOT NULL,  -- empty for all of the subject's accounts
+    amount DOUBLE PRECISION NOT NULL,
+    state TEXT NOT NULL,  -- reserved, confirmed or released. All but the last count
+    PRIMARY KEY (subject_id, kind, time, id)
+) WITHOUT ROWID;
+CREATE UNIQUE INDEX events_by_id ON events (id, kind);

@@ -52,6 +52,9 @@ class SQLite:
     @contextmanager
     def transaction(self) -> Iterator[None]:
         """Holds the write lock. When it ends without an error, what was written is on disk."""
+        if self._connection.in_transaction:
+            yield
+            return
         self.execute("BEGIN IMMEDIATE")
         try:
             yield

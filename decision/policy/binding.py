@@ -13,7 +13,7 @@ from decision.models.onnx import Onnx
 from decision.policy.bundle import Bundle
 from decision.policy.definition import Score
 from decision.policy.document import Place
-from decision.policy.expression import BOOLEAN, INTEGER, NUMBER, Expression, ExpressionError, Type, applied
+from decision.policy.expression import BOOLEAN, INTEGER, NUMBER, NUMERIC, Expression, ExpressionError, Type, applied
 from decision.policy.schema import ModelSpec, RemoteSpec
 
 Fit = Callable[[Expression], Expression]
@@ -79,6 +79,6 @@ def _fit(feature: Feature, expression: Expression) -> Expression:
         return applied(INTEGER, feature.level_of, expression)
     if feature.type == "boolean" and words and all(word.casefold() in TRUTH_WORDS for word in words):
         return applied(BOOLEAN, partial(feature.truth_of, words=words), expression)
-    if "category" in (feature.type, kind):
+    if feature.type == "category" or kind not in NUMERIC:
         raise ExpressionError(f"the model's feature '{feature.name}' is {Type(feature.type)}, not {expression.type}")
     return expression

@@ -7,12 +7,23 @@ from typing import Any
 
 from decision.circuit.graph import Graph
 from decision.errors import suggest
-from decision.policy.bundle import MAIN, Bundle
+from decision.policy.bundle import Bundle
 from decision.policy.declarations import BUILT_IN_ATTRIBUTES
-from decision.policy.definition import Chance, Choice, Definition, Option, Rule
-from decision.policy.document import Document, Place
-from decision.policy.expression import BOOLEAN, NUMBER, Expression, applied, by_state, condition, literal
+from decision.policy.definition import Chance, Choice, Definition, Emission, Option, Rule
+from decision.policy.document import Place
+from decision.policy.expression import (
+    NUMBER,
+    Expression,
+    ExpressionError,
+    Type,
+    applied,
+    common_type,
+    condition,
+)
+from decision.policy.history import BUILT_IN_KINDS
+from decision.policy.includes import read_policy
 from decision.policy.names import Namespace
+from decision.policy.rules import bind_rules
 from decision.policy.schema import PolicySpec
 
 SUM_TOLERANCE = 1e-9
@@ -20,22 +31,25 @@ _RESULT_COLUMNS = ("action", "expected_value", "adverse", "fallback", "degraded"
 
 
 def check_policy(bundle: Bundle) -> Definition:
-    document = Document(bundle.files[MAIN], bundle.label)
-    spec, root = document.validate(PolicySpec), Place(document)
+    merged = read_policy(bundle)
+    spec, root = merged.spec, merged.root
     for name in spec.models:
         if name in _RESULT_COLUMNS or name.startswith(("ev_", "term_")):
             raise (root / "models" / name).key_error(f"'{name}' would clash with a column of the results")
     names = Namespace(spec, root, bundle)
     chance = {name: _chance(name, spec, root / "chance" / name, names) for name in spec.chance}
-    rules = _rules(spec, root, names)
+    rules = bind_rules(merged, names)
     choices = tuple(_choice(name, spec, root / "decisions" / name, names, rules[name]) for name in spec.decisions)
     _check_outcomes(spec, root)
+    _check_history(spec, root, names)
     return Definition(
         spec=spec,
         bundle=bundle,
         version=bundle.version(),
         place=root,
         inputs=names.inputs,
+        history=names.history,
+        emissions=tuple(_emission(kind, spec, root / "events" / kind, names) for kind in spec.events),
         readings={name: names.single(name) for name in names.inputs},
         nodes=names.nodes,
         scores={name: names.scores[name] for name in spec.models},
@@ -79,11 +93,15 @@ def _choice(name: str, policy: PolicySpec, place: Place, names: Namespace, rules
         )
         for draft in drafts
     )
-    is_text: dict[str, bool] = {}
+    types: dict[str, Type] = {}
     for option in options:
         for key, term in option.terms.items():
-            if is_text.setdefault(key, term.type.kind == "category") != (term.type.kind == "category"):
-                raise (place / "options" / option.family / key).error(f"'{key}' is text for some options only")
+            try:
+                types[key] = common_type([types.get(key, term.type), term.type])
+            except ExpressionError as error:
+                raise (place / "options" / option.family / key).error(
+                    f"across the options, {error} in '{key}'"
+                ) from None
     for index, node in enumerate(spec.observes):
         if node not in policy.chance:
             raise (place / "observes" / index).error(f"'{node}' is no chance node{suggest(node, policy.chance)}")
@@ -104,45 +122,45 @@ def _choice(name: str, policy: PolicySpec, place: Place, names: Namespace, rules
         for words in (spec.asked, ["approve"], ["no_action"], known)
     )
     return Choice(
-        name, options, tuple(spec.observes), when, fallback, tuple(rules), asked, spec.expires_after_days, place
+        name,
+        options,
+        tuple(spec.observes),
+        when,
+        fallback,
+        tuple(rules),
+        asked,
+        spec.expires_after_days,
+        spec.contact_valid_hours,
+        place,
     )
 
 
-def _rules(policy: PolicySpec, root: Place, names: Namespace) -> dict[str, list[Rule]]:
-    by_decision: dict[str, list[Rule]] = {name: [] for name in policy.decisions}
-    for name, spec in policy.rules.items():
-        place = root / "rules" / name
-        if bool(spec.forbid) == bool(spec.require):
-            raise place.key_error("a rule has either `forbid` or `require`")
-        for index, decision in enumerate(spec.decision):
-            if decision not in policy.decisions:
-                cause = f"no decision '{decision}'{suggest(decision, policy.decisions)}"
-                raise (place / "decision" / index).error(cause)
-        drafts = {decision: names.options[decision] for decision in spec.decision or policy.decisions}
-        known = sorted({word for each in drafts.values() for draft in each for word in draft.answers_to()})
-        listed = spec.forbid or spec.require
-        for index, word in enumerate(listed):
-            if word not in known:
-                cause = f"'{word}' matches no option, action or channel{suggest(word, known)}"
-                raise (place / ("forbid" if spec.forbid else "require") / index).error(cause)
-        matches = {
-            decision: tuple(not draft.answers_to().isdisjoint(listed) for draft in each)
-            for decision, each in drafts.items()
-        }
-        bound = [decision for decision in matches if any(matches[decision])]
-        for decision in bound:
-            when = names.expression(spec.when, place / "when", condition, names.candidate_lookup(decision, bound))
-            never = literal(False)
-            # An unknown requirement removes even the options that it names.
-            if_unknown = applied(BOOLEAN, Graph.branch, when, never, never)
-            named, other = (if_unknown, when) if spec.require else (when, never)
-            branches = [named if match else other for match in matches[decision]]
-            skipped = [] if policy.decisions[decision].when is None else [never]
-            removes = by_state(BOOLEAN, decision, branches + skipped)
-            by_decision[decision].append(
-                Rule(name, removes, bool(spec.require), spec.reason, spec.source, spec.legal, place)
+def _emission(kind: str, policy: PolicySpec, place: Place, names: Namespace) -> Emission:
+    spec, drafts = (
+        policy.events[kind],
+        [(decision, draft) for decision, each in names.options.items() for draft in each],
+    )
+    if kind in (*BUILT_IN_KINDS, "contact", "confirm", "release"):
+        raise place.key_error(f"'{kind}' is a built-in kind of event")
+    known = {word for _, draft in drafts for word in draft.answers_to()}
+    for word in set(spec.options) - known:
+        raise (place / "options").error(f"'{word}' matches no option, action or channel{suggest(word, known)}")
+    numbers = [name for name, each in policy.inputs.items() if each.type in ("number", "integer")]
+    if spec.amount is not None and spec.amount not in numbers:
+        raise (place / "amount").error(f"'{spec.amount}' is no number input{suggest(spec.amount, numbers)}")
+    options = frozenset((decision, draft.name) for decision, draft in drafts if draft.answers_to() & set(spec.options))
+    return Emission(kind, options, spec.amount)
+
+
+def _check_history(policy: PolicySpec, root: Place, names: Namespace) -> None:
+    """A misspelt kind would count nothing, and so never stop a contact."""
+    known = [*BUILT_IN_KINDS, *policy.events, *policy.reported_events]
+    for lookback in names.history:
+        for kind in {*lookback.kinds, *lookback.reset_by} - set(known):
+            cause = (
+                f"no kind of event '{kind}'{suggest(kind, known)}; list your own under `events` or `reported_events`"
             )
-    return by_decision
+            raise (root / "history" / lookback.name).key_error(cause)
 
 
 def _causal_order(chance: dict[str, Chance], choices: tuple[Choice, ...]) -> list[str]:

@@ -25,9 +25,22 @@ def input_field(name: str, spec: InputSpec, place: Place) -> Field:
         raise (place / "min").error("`min` is above `max`")
     required = not spec.optional and spec.default is None
     values = None if spec.values is None else tuple(spec.values)
-    if spec.protected and spec.changeable:
-        raise (place / "changeable").key_error("a protected input cannot be suggested as something to change")
-    field = Field(name, spec.type, values, spec.min, spec.max, required)
+    if spec.changeable and (spec.protected or spec.type in ("date", "timestamp", "time_zones")):
+        raise (place / "changeable").key_error("a protected input or a time cannot be suggested as something to change")
+    field = Field(
+        name,
+        spec.type,
+        values,
+        spec.min,
+        spec.max,
+        required,
+        None,
+        None,
+        spec.protected,
+        spec.changeable,
+        spec.reason,
+        spec.reason_if_missing,
+    )
     return replace(
         field,
         default=_stated(field, "default", spec.default, place),
@@ -73,9 +86,12 @@ class Draft:
     attributes: dict[str, str]
     place: Place
 
+    def kinds(self) -> set[str]:
+        return {self.action, *([self.channel, "contact"] if self.channel else [])}
+
     def answers_to(self) -> set[str]:
-        """The words by which a rule can name it."""
-        return {self.name, self.family, self.action, *([self.channel, "contact"] if self.channel else [])}
+        """The words by which a policy's own rule can name it."""
+        return {self.name, self.family, *self.kinds()}
 
 
 def expand_options(spec: PolicySpec, decision: str, root: Place) -> list[Draft]:

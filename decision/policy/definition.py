@@ -9,9 +9,11 @@ from decision.policy.bundle import Bundle
 from decision.policy.document import Place
 from decision.policy.expression import Expression
 from decision.policy.fields import Field
+from decision.policy.history import Lookback
 from decision.policy.schema import PolicySpec
 
 SKIPPED = "skipped"
+NOW = "now"
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,7 @@ class Choice:
     rules: tuple[Rule, ...]
     asked: tuple[tuple[int, ...], ...]  # the first group with an option that is not adverse is what was asked for
     expires_after_days: float
+    contact_valid_hours: float
     place: Place
 
 
@@ -76,12 +79,23 @@ class Score:
 
 
 @dataclass(frozen=True)
+class Emission:
+    """An event that a decision adds to its subject's history."""
+
+    kind: str
+    options: frozenset[tuple[str, str]]  # of a decision and its option. Empty for every first decision
+    amount: str | None
+
+
+@dataclass(frozen=True)
 class Definition:
     spec: PolicySpec
     bundle: Bundle
     version: str
     place: Place
-    inputs: dict[str, Field]
+    inputs: dict[str, Field]  # the caller's, then the history, then `now` if anything reads it
+    history: tuple[Lookback, ...]
+    emissions: tuple[Emission, ...]
     readings: dict[str, Expression]  # of the inputs
     nodes: dict[str, Field]  # what `observed` may hold
     scores: dict[str, Score]

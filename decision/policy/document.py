@@ -26,7 +26,8 @@ class Place:
     path: Path = ()
 
     def __truediv__(self, step: str | int) -> "Place":
-        return Place(self.document, (*self.path, step))
+        path = (*self.path, step)
+        return self.document.borrowed.get(path) or Place(self.document, path)
 
     def holds_mapping(self) -> bool:
         return isinstance(self.document.values.get(self.path), MappingNode)
@@ -44,6 +45,7 @@ class Document:
         self._file = file
         self._text = text
         self.values: dict[Path, Node] = {}
+        self.borrowed: dict[Path, Place] = {}  # entries that stand in a file which this one includes
         self._keys: dict[Path, Node] = {}
         start = Position(file, 1, 1)
         if len(text) > MOST_CHARACTERS:

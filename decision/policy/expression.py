@@ -6,7 +6,15 @@ from typing import Literal
 
 from decision.circuit.graph import UNKNOWN, Graph, Ref
 
-Kind = Literal["number", "integer", "boolean", "category"]
+Kind = Literal["number", "integer", "boolean", "category", "date", "timestamp", "time_zones"]
+NUMERIC, TIMES = {"number", "integer", "boolean"}, {"date", "timestamp"}
+_KIND_NAMES = {
+    "category": "text",
+    "boolean": "true or false",
+    "date": "a date",
+    "timestamp": "a timestamp",
+    "time_zones": "time zones",
+}
 Value = float | bool | str
 Build = Callable[..., Ref]  # takes the graph, then one Ref an argument
 
@@ -17,7 +25,7 @@ class Type:
     words: tuple[str, ...] | None = None  # all that a category can hold, if that is known
 
     def __str__(self) -> str:
-        return {"category": "text", "boolean": "true or false"}.get(self.kind, "a number")
+        return _KIND_NAMES.get(self.kind, "a number")
 
 
 NUMBER, INTEGER, BOOLEAN = Type("number"), Type("integer"), Type("boolean")
@@ -80,15 +88,26 @@ def common_type(types: Iterable[Type]) -> Type:
         if any(type_.words is None for type_ in each):
             return Type("category")
         return Type("category", tuple(dict.fromkeys(word for type_ in each for word in type_.words or ())))
-    if "category" in kinds:
-        other = next(type_ for type_ in each if type_.kind != "category")
-        raise ExpressionError(f"text is mixed with {other}")
-    return BOOLEAN if kinds == {"boolean"} else NUMBER if "number" in kinds else INTEGER
+    if len(kinds) == 1:
+        return each[0]
+    if kinds == TIMES:
+        return Type("timestamp")
+    if kinds - NUMERIC:
+        raise ExpressionError(" is mixed with ".join(sorted(set(map(str, each)), reverse=True)))
+    return NUMBER if "number" in kinds else INTEGER
 
 
 def numeric(expression: Expression) -> Expression:
-    if expression.type.kind == "category":
-        raise ExpressionError("a number is needed here, not text")
+    if expression.type.kind not in NUMERIC:
+        hint = "; use days_since(...)" if expression.type.kind in TIMES else ""
+        raise ExpressionError(f"a number is needed here, not {expression.type}{hint}")
+    return expression
+
+
+def timely(expression: Expression) -> Expression:
+    if expression.type.kind not in TIMES:
+        hint = '; write date("2026-01-31")' if expression.literal is not None else ""
+        raise ExpressionError(f"a date or a timestamp is needed here, not {expression.type}{hint}")
     return expression
 
 

@@ -10,10 +10,13 @@ import numpy as np
 from decision.circuit.graph import Graph, Ref
 from decision.circuit.kernel import Op
 from decision.errors import shown, suggest
+from decision.policy import zones
 from decision.policy.expression import Kind, Type, Value, constant
+from decision.times import parse_date, parse_timestamp
 
 LARGEST_INTEGER = 2**53 - 1  # beyond it, a float64 skips integers
 LONGEST_WORD = 1000
+_READERS = {"date": parse_date, "timestamp": parse_timestamp, "time_zones": zones.code_of}
 Complaint = Callable[[Value | None], str]
 
 
@@ -27,6 +30,10 @@ class Field:
     required: bool = True
     default: Value | None = None
     typical: Value | None = None
+    protected: bool = False
+    changeable: bool | str = False
+    reason: str = ""
+    reason_if_missing: str = ""
 
     @property
     def type(self) -> Type:
@@ -44,6 +51,8 @@ class Field:
             value = value.item()
         if value is None or (isinstance(value, float) and value != value):
             return None
+        if self.kind in _READERS:
+            return None if value == "" else _READERS[self.kind](value, self.name)
         if isinstance(value, bool):
             if self.kind == "boolean":
                 return value

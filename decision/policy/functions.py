@@ -12,6 +12,7 @@ from decision.policy.expression import (
     BOOLEAN,
     INTEGER,
     NUMBER,
+    TIMES,
     Build,
     Expression,
     ExpressionError,
@@ -19,6 +20,7 @@ from decision.policy.expression import (
     common_type,
     numeric,
 )
+from decision.policy.time_functions import TIME_FUNCTIONS
 
 
 def floor(graph: Graph, x: Ref) -> Ref:
@@ -100,7 +102,7 @@ FUNCTIONS: dict[str, Build] = {
 
 def call(name: str, arguments: list[Expression]) -> Expression:
     if name not in FUNCTIONS:
-        raise ExpressionError(f"unknown function '{name}'{suggest(name, FUNCTIONS)}")
+        raise ExpressionError(f"unknown function '{name}'{suggest(name, [*FUNCTIONS, *TIME_FUNCTIONS])}")
     build = FUNCTIONS[name]
     signature = inspect.signature(build)
     try:
@@ -110,7 +112,7 @@ def call(name: str, arguments: list[Expression]) -> Expression:
         raise ExpressionError(f"wrong number of arguments: write {name}({usage})") from None
     if name == "missing":
         return applied(BOOLEAN, build, *arguments)
-    if name == "coalesce":
+    if name == "coalesce" or (name in ("min", "max") and arguments[0].type.kind in TIMES):
         return applied(common_type(argument.type for argument in arguments), build, *arguments)
     numbers = arguments
     if name == "basel_capital" and len(arguments) == 3:

@@ -9,10 +9,11 @@ from decision.errors import suggest
 from decision.policy.binding import bind_model
 from decision.policy.bundle import Bundle
 from decision.policy.declarations import Draft, chance_field, expand_options, input_field
-from decision.policy.definition import SKIPPED, Score
+from decision.policy.definition import NOW, SKIPPED, Score
 from decision.policy.document import Place
 from decision.policy.expression import (
     NUMBER,
+    NUMERIC,
     Expression,
     ExpressionError,
     Type,
@@ -24,11 +25,12 @@ from decision.policy.expression import (
     unknown,
 )
 from decision.policy.fields import Field
+from decision.policy.history import Lookback
 from decision.policy.parser import Lookup, Meaning, parse
 from decision.policy.schema import ACTIONS, CHANNELS, PolicySpec, as_text
 
-_SECTIONS = ("inputs", "parameters", "models", "values", "chance", "decisions", "utilities")
-_RESERVED = ("option", "true", "false")
+_SECTIONS = ("inputs", "history", "parameters", "models", "values", "chance", "decisions", "utilities")
+_RESERVED = ("option", NOW, "true", "false")
 Check = Callable[[Expression], object]
 
 
@@ -40,6 +42,8 @@ class Namespace:
         self._unfinished: list[str] = []
         self.options = {name: expand_options(spec, name, root) for name in spec.decisions}
         self.inputs = {name: input_field(name, each, root / "inputs" / name) for name, each in spec.inputs.items()}
+        self.history = tuple(Lookback.of(name, each, root / "history" / name) for name, each in spec.history.items())
+        self.inputs |= {each.name: each.field(spec.history[each.name]) for each in self.history}
         self.nodes = {name: chance_field(name, each, root / "chance" / name) for name, each in spec.chance.items()}
         for name, drafts in self.options.items():
             skippable = [] if spec.decisions[name].when is None else [SKIPPED]
@@ -47,7 +51,7 @@ class Namespace:
         self.scores: dict[str, Score] = {}
         for name in bundle.parameters.keys() - spec.parameters.keys():
             raise (root / "parameters").key_error(f"no parameter '{name}'{suggest(name, spec.parameters)}")
-        for name in self._section:
+        for name in [*self._section, *[NOW] * bool(self.history)]:
             self.lookup(name, None)
 
     def expression(self, text: object, place: Place, check: Check, lookup: Lookup | None = None) -> Expression:
@@ -58,7 +62,7 @@ class Namespace:
 
     def unprotected(self, expression: Expression, what: str) -> Expression:
         for name in sorted(expression.inputs):
-            if self._spec.inputs[name].protected:
+            if self.inputs[name].protected:
                 raise ExpressionError(f"the protected input '{name}' reaches {what}; only rules may use it")
         return expression
 
@@ -66,8 +70,8 @@ class Namespace:
         """A probability or a utility."""
 
         def check(expression: Expression) -> None:
-            if self.unprotected(expression, what).type.kind == "category":
-                raise ExpressionError(f"{what} must be a number, not text")
+            if self.unprotected(expression, what).type.kind not in NUMERIC:
+                raise ExpressionError(f"{what} must be a number, not {expression.type}")
 
         return self.expression(cell, place, check)
 
@@ -82,6 +86,9 @@ class Namespace:
     def lookup(self, name: str, attribute: str | None) -> Meaning:
         if name == "option":
             raise ExpressionError("`option` is only for rules and terms; here, use the decision's name")
+        if name == NOW and attribute is None:
+            field = self.inputs.setdefault(NOW, Field(NOW, "timestamp", required=False))
+            return self._once(NOW, partial(self._input, field, len(self.inputs) - 1))
         if name not in self._section:
             raise ExpressionError(f"unknown name '{name}'{suggest(name, self._section)}")
         if attribute is None:
@@ -123,6 +130,8 @@ class Namespace:
         def check(expression: Expression) -> None:
             if attribute == "adverse":
                 condition(expression)
+            if expression.type.kind == "time_zones":
+                raise ExpressionError("a term cannot be time zones")
             self.unprotected(expression, f"the term '{attribute}'")
 
         text, place = draft.attributes[attribute], draft.place / attribute
@@ -157,7 +166,7 @@ class Namespace:
     def _define(self, name: str) -> Meaning:
         place = self._root / self._section[name] / name
         match self._section[name]:
-            case "inputs":
+            case "inputs" | "history":
                 return self._input(self.inputs[name], list(self.inputs).index(name))
             case "parameters":
                 return self._parameter(name, place)

@@ -10,11 +10,14 @@ from itertools import pairwise
 from decision.circuit.graph import ZERO, Graph, Ref
 from decision.circuit.kernel import TOLERANCE, Op
 from decision.errors import suggest
+from decision.policy.definition import NOW
 from decision.policy.document import Place
 from decision.policy.expression import (
     BOOLEAN,
     INTEGER,
     NUMBER,
+    NUMERIC,
+    TIMES,
     Build,
     Expression,
     ExpressionError,
@@ -23,8 +26,10 @@ from decision.policy.expression import (
     condition,
     literal,
     numeric,
+    timely,
 )
 from decision.policy.functions import call, floor
+from decision.policy.time_functions import TIME_FUNCTIONS, call_with_clock, date_literal
 
 MOST_CHARACTERS = 10_000
 Meaning = Expression | list[Expression]  # a list is for `in`
@@ -125,6 +130,11 @@ class _Reader:
             case ast.IfExp(test, body, otherwise):
                 a, test_value, b = self.read(body), self.read(test, condition), self.read(otherwise)
                 return applied(common_type([a.type, b.type]), Graph.branch, test_value, a, b)
+            case ast.Call(ast.Name("date"), [ast.Constant(str() as text)], []):
+                return date_literal(text)
+            case ast.Call(ast.Name(name), arguments, []) if name in TIME_FUNCTIONS:
+                now = self.read(ast.copy_location(ast.Name(NOW), tree))
+                return call_with_clock(name, now, [self.read(argument) for argument in arguments])
             case ast.Call(ast.Name(name), arguments, []):
                 return call(name, [self.read(argument) for argument in arguments])
         hints = {ast.BitXor: "; use ** for a power", ast.BitAnd: "; use `and`", ast.BitOr: "; use `or`"}
@@ -140,7 +150,8 @@ class _Reader:
             a = self.read(left)
             result = self.read(right, lambda b: _equal(a, b))
         else:
-            a, b = self.read(left, numeric), self.read(right, numeric)
+            a = self.read(left, lambda each: each if each.type.kind in TIMES else numeric(each))
+            b = self.read(right, timely if a.type.kind in TIMES else numeric)
             if isinstance(operator, ast.Gt | ast.LtE):
                 a, b = b, a
             tolerance = _tolerance(a, b)
@@ -170,7 +181,7 @@ def _tolerance(a: Expression, b: Expression) -> float:
 
 
 def _equal(a: Expression, b: Expression) -> Expression:
-    if (a.type.kind == "category") != (b.type.kind == "category"):
+    if not any({a.type.kind, b.type.kind} <= kinds for kinds in ({"category"}, NUMERIC, TIMES)):
         raise ExpressionError(f"cannot compare {a.type} with {b.type}")
     if a.type.words and b.type.words and not set(a.type.words) & set(b.type.words):
         word, other = (a, b) if a.literal is not None else (b, a)

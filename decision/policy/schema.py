@@ -53,7 +53,7 @@ class Section(BaseModel):
 
 
 class InputSpec(Section):
-    type: Literal["number", "integer", "boolean", "category"]
+    type: Literal["number", "integer", "boolean", "category", "date", "timestamp", "time_zones"]
     description: str = ""
     min: Number | None = None
     max: Number | None = None
@@ -134,6 +134,8 @@ class DecisionSpec(Section):
     """The options that reasons are measured against. By default, the approvals that are not adverse."""
     expires_after_days: Number = Field(30, gt=0, le=36_500)
     """How long it can be followed up or overridden."""
+    contact_valid_hours: Number = Field(24, gt=0, le=24 * 30)
+    """How long a recommended contact holds at most."""
 
     @field_validator("options", mode="before", json_schema_input_type=list[Action] | dict[str, OptionSpec])
     @classmethod
@@ -170,6 +172,43 @@ class RuleSpec(Section):
     source: Text = ""
     legal: bool = True
     """False marks a house rule, which a person may override."""
+    from_: str | None = Field(None, alias="from")
+    """The first date on which it is in force."""
+    until: str | None = None
+    """The last."""
+
+
+class HistorySpec(Section):
+    """One of `count`, `sum`, `last`, `days_since` and `hours_since`, with the kinds of event that it reads."""
+
+    count: Names = []
+    sum: Names = []
+    last: Names = []
+    days_since: Names = []
+    hours_since: Names = []
+    days: Number = Field(0, ge=0, le=36_500)
+    hours: Number = Field(0, ge=0, le=876_000)
+    per: Literal["subject", "account"] = "subject"
+    reset_by: Names = []
+    """Events before the latest of these kinds no longer count."""
+    reason: str = ""
+
+
+class EmissionSpec(Section):
+    options: Names = []
+    """Only when one of these options, actions or channels is taken. Otherwise, for every first decision."""
+    amount: str | None = None
+    """The input that `sum` adds up."""
+
+
+class EventSpec(Section):
+    kind: str
+    time: Any = None
+    days_ago: Number = Field(0, ge=-36_500, le=36_500)
+    hours_ago: Number = Field(0, ge=-876_000, le=876_000)
+    times: int = Field(1, ge=0, le=10_000)
+    amount: Number = 0
+    other_account: bool = False
 
 
 class OutcomeSpec(Section):
@@ -196,6 +235,8 @@ class Expectation(Section):
     fallback: bool | None = None
     reasons: list[Text] | None = None
     """The codes of the first reasons, in order."""
+    valid_until: str | None = None
+    opens_at: dict[str, str | None] = {}
     error: Text | None = None
 
 
@@ -203,23 +244,45 @@ class TestSpec(Section):
     name: Text
     inputs: dict[str, Any] = {}
     observed: dict[str, Any] = {}
+    as_of: str | None = None
+    events: list[EventSpec] = []
     expect: Expectation
 
 
-class PolicySpec(Section):
-    policy: Text = Field(min_length=1, max_length=200)
+class _Shared(Section):
     description: str = ""
+    include: Names = []
+    """Rule packs: shipped ones by name, or YAML files in the policy's folder."""
+    inputs: dict[str, InputSpec] = {}
+    parameters: dict[str, Any] = {}
+    history: dict[str, HistorySpec] = {}
+    values: dict[str, Annotated[ValueSpec, _short_for(ValueSpec, "value")]] = {}
+    rules: dict[str, RuleSpec] = {}
+
+
+class PackSpec(_Shared):
+    pack: str
+    protects: Names = []
+    """Any input with one of these names is protected."""
+    needs_terms: dict[Action | Channel, Names] = {}
+    needs_reasons: bool = False
+
+
+class PolicySpec(_Shared):
+    policy: Text = Field(min_length=1, max_length=200)
     currency: str = ""
     ranked_reasons: int = Field(4, ge=0)
     """How many inputs an adverse decision names. Regulation B's commentary finds more than four unhelpful."""
-    inputs: dict[str, InputSpec] = {}
-    parameters: dict[str, Any] = {}
+    events: dict[str, EmissionSpec] = {}
+    """Events that this policy's own decisions add to the subject's history."""
+    reported_events: Names = []
+    """Kinds of event of your own, which callers send to RecordEvents."""
     grids: dict[str, dict[str, Annotated[list[Number], Field(min_length=1)]]] = {}
     models: dict[str, ModelSpec] = {}
-    values: dict[str, Annotated[ValueSpec, _short_for(ValueSpec, "value")]] = {}
     chance: dict[str, ChanceSpec] = {}
     decisions: dict[str, DecisionSpec] = Field(min_length=1)
     utilities: dict[str, Annotated[TableSpec, _short_for(TableSpec, "table")]] = {}
-    rules: dict[str, RuleSpec] = {}
     outcomes: dict[str, OutcomeSpec] = {}
+    tests_as_of: str | None = None
+    """The clock for tests that do not set their own."""
     tests: list[TestSpec] = []

@@ -6,9 +6,12 @@ from typing import Any
 
 from decision.errors import InputError, shown
 
+_PARTS = {"inputs": dict, "observed": dict, "as_of": str, "events": list}
+_IGNORED = ("policy", "request_id", "subject_id", "account_id")
 
-def parse_account(content: bytes) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The inputs and what was observed, from a bare object of inputs or from the body of a `Decide` call."""
+
+def parse_account(content: bytes) -> dict[str, Any]:
+    """The arguments of `Policy.decide`, from a bare object of inputs or one like the body of a `Decide` call."""
     try:
         account = json.loads(content, object_pairs_hook=_without_repeats)
     except (ValueError, RecursionError) as error:
@@ -16,15 +19,12 @@ def parse_account(content: bytes) -> tuple[dict[str, Any], dict[str, Any]]:
     if not isinstance(account, dict):
         raise InputError.on("inputs", 'the account must be one JSON object, such as {"amount": 9000}')
     if not any(isinstance(account.get(part), dict) for part in ("inputs", "observed")):
-        return account, {}
+        return {"inputs": account}
     for key, value in account.items():
-        if not (
-            isinstance(value, dict)
-            if key in ("inputs", "observed")
-            else key in ("policy", "request_id", "subject_id", "account_id")
-        ):
-            raise InputError.on(key, f"{shown(key)} cannot stand beside the objects `inputs` and `observed`")
-    return account.get("inputs", {}), account.get("observed", {})
+        if key not in _IGNORED and not isinstance(value, _PARTS.get(key, ())):
+            cause = "`inputs` and `observed` are objects, `as_of` is text and `events` is a list"
+            raise InputError.on(key, f"{shown(key)} does not fit: {cause}")
+    return {key: value for key, value in account.items() if key in _PARTS}
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

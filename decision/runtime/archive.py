@@ -1,6 +1,8 @@
 """Packs decisions into journal records, and unpacks them with the layout that they were stored under."""
 
 import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -10,10 +12,12 @@ from decision.engine.layout import Layout
 from decision.engine.plan import Step
 from decision.engine.reasons import Reason
 from decision.engine.recommendation import Recommendation
+from decision.engine.timing import Timing
 from decision.errors import NotFoundError, shown
 from decision.journal.journal import Journal
-from decision.journal.records import DAY, Envelope, Record
+from decision.journal.records import Envelope, Record
 from decision.runtime.policy import Policy
+from decision.times import DAY
 
 
 class Override(msgspec.Struct, frozen=True, array_like=True):
@@ -32,11 +36,13 @@ class Payload(msgspec.Struct, frozen=True, array_like=True):
     account_id: str
     previous_decision_id: str
     inputs: list[Any]  # as sent, in the layout's order
+    history: list[float]  # likewise
     observed: dict[str, Any]
     numbers: list[float]
     new_words: list[str]
     plan: list[Step]
     reasons: list[Reason]
+    timing: Timing
     remote_scores: dict[bytes, float]
     amended: dict[str, Any]  # for each input that a follow-up changed, the value it had
     override: Override | None = None
@@ -71,6 +77,15 @@ class Archive:
         self.policy = lru_cache(16)(self._compile)
         self._layout = lru_cache(1024)(self._read_layout)
         self._layout_key = lru_cache(1024)(self._store_layout)
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        try:
+            with self.journal.transaction():
+                yield
+        except BaseException:
+            self._layout_key.cache_clear()  # a layout that was stored within it is gone again
+            raise
 
     def pack(self, logged: Logged, caller: str, request_key: bytes | None) -> Record:
         layout, payload = logged.decision.layout, _pack(logged.payload)

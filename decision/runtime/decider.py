@@ -1,9 +1,9 @@
-"""The decide path: find retries, evaluate, write, commit. It works on a block of requests."""
+"""The decide path, on a block of requests: find retries, lock, read history, evaluate, write with reservations, commit."""
 
 import hashlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any, NamedTuple
 
 import msgspec
@@ -21,10 +21,12 @@ from decision.errors import (
     suggest,
 )
 from decision.journal.journal import Journal
-from decision.journal.records import new_ids, new_salts, now
+from decision.journal.records import Event, Record, new_ids, new_salts
 from decision.journal.sqlite import DuplicateError
 from decision.runtime.archive import Archive, Logged, Payload
+from decision.runtime.pasts import Pasts, events_of
 from decision.runtime.policy import Decision, Policy, work_out_together
+from decision.times import now
 
 LONGEST_ID = 256
 _canonical = msgspec.msgpack.Encoder(order="sorted").encode
@@ -54,8 +56,12 @@ class Request(msgspec.Struct, frozen=True):
 
 class _Pending(NamedTuple):
     place: int  # in its block
-    request: Request
+    key: bytes | None
+    sent: Request
+    request: Request  # with all that a follow-up inherits
     amended: dict[str, Any]
+    policy: Policy
+    as_of: int
     case: Case
 
 
@@ -83,101 +89,92 @@ class Decider:
                 return self._decide(requests)
         return self._decide(requests)
 
-    def _decide(self, requests: Sequence[Request]) -> list[Answer]:
-        journal = self.archive.journal
-        keys = [request.key() for request in requests]
-        earlier = {
-            key: self.archive.unpack(record) for key, record in journal.by_request([key for key in keys if key]).items()
-        }
-        answers = self._evaluate(
-            {index: request for index, request in enumerate(requests) if keys[index] not in earlier}
-        )
-        records = []
-        for index, (request, key) in enumerate(zip(requests, keys, strict=True)):
-            if key in earlier:
-                answers[index] = _repeat(request, earlier[key])
-            elif isinstance(answer := answers[index], Logged) and not request.dry_run:
-                records.append(self.archive.pack(answer, request.caller, key))
-                if key:
-                    earlier[key] = answer
-        if records:
-            journal.add_decisions(records)
-        return [answers[index] for index in range(len(requests))]
-
     def revive(self, logged: Logged) -> Decision:
         """A logged decision with its own policy version, so that it can be asked more."""
-        policy = self.policy_at(logged.decision.policy, logged.decision.policy_version)
-        case = policy.engine.encoder.encode(logged.inputs, logged.payload.observed)
-        case = case._replace(remote_scores=dict(logged.payload.remote_scores))
+        policy, payload = self.policy_at(logged.decision.policy, logged.decision.policy_version), logged.payload
+        case = policy.engine.encoder.encode(logged.inputs, payload.observed)
+        case = policy.engine.encoder.as_logged(case, logged.as_of, payload.history, dict(payload.remote_scores))
         step = policy.engine.stage(case.observed, list(policy.definition.spec.decisions).index(logged.decision.stage))
         numbers = policy.engine.outputs(step.program, [case])[0].tolist()
         numbers[:HEADER] = logged.decision.numbers[:HEADER]  # a person may have chosen
-        return Decision(policy, step, case, numbers)
+        decision = Decision(policy, step, case, numbers)
+        decision.timing = payload.timing
+        return decision
 
     def policy_at(self, name: str, version: str) -> Policy:
         serving = self.policies.get(name)
         return serving if serving and serving.version == version else self.archive.policy(version)
 
-    def _evaluate(self, requests: dict[int, Request]) -> dict[int, Answer]:
-        time = now()
+    def _decide(self, requests: Sequence[Request]) -> list[Answer]:
+        archive, time, keys = self.archive, now(), [request.key() for request in requests]
+        earlier = {
+            key: archive.unpack(record) for key, record in archive.journal.by_request(list(filter(None, keys))).items()
+        }
         answers: dict[int, Answer] = {}
-        by_policy: dict[Policy, list[_Pending]] = defaultdict(list)
-        for index, sent in requests.items():
+        fresh = []
+        for place, (request, key) in enumerate(zip(requests, keys, strict=True)):
             try:
-                policy, request, amended = self._resolve(sent, time)
-                by_policy[policy].append(
-                    _Pending(index, request, amended, policy.engine.encoder.encode(request.inputs, request.observed))
-                )
-            except (InputError, NotFoundError, ForbiddenError) as error:
-                answers[index] = error
-
-        decided: list[tuple[_Pending, Decision]] = []
-        for policy, group in by_policy.items():
-            for pending, result in zip(group, policy.engine.run([each.case for each in group]), strict=True):
-                if isinstance(result, DecisionError):
-                    answers[pending.place] = result
+                if key in earlier:
+                    answers[place] = _repeat(request, earlier[key])
                 else:
-                    decided.append((pending, Decision(policy, result[0], pending.case, result[1])))
-        work_out_together(decision for _, decision in decided)
+                    fresh.append(self._prepare(place, key, request, time))
+            except (InputError, NotFoundError, ForbiddenError) as error:
+                answers[place] = error
 
-        decided.sort(key=lambda pair: pair[0].place)
-        for ((index, request, amended, case), decision), new_id, salt in zip(
-            decided, new_ids(len(decided), time), new_salts(len(decided)), strict=True
-        ):
-            payload = Payload(
-                salt=salt,
-                fingerprint=requests[index].fingerprint() if request.request_id else b"",
-                request_id=request.request_id,
-                subject_id=request.subject_id,
-                account_id=request.account_id,
-                previous_decision_id=request.previous_decision_id,
-                inputs=list(map(request.inputs.get, decision.layout.inputs)),
-                observed=request.observed,
-                numbers=list(decision.numbers),
-                new_words=case.new_words,
-                plan=decision.plan,
-                reasons=decision.reasons,
-                remote_scores=case.remote_scores,
-                amended=amended,
+        with_history = [each for each in fresh if each.policy.horizons]
+        records: list[Record] = []
+        events: list[Event] = []
+        with archive.transaction() if any(not each.request.dry_run for each in with_history) else nullcontext():
+            pasts = Pasts(
+                archive.journal, [(each.policy, each.request.subject_id, each.as_of) for each in with_history]
             )
-            as_of = time if request.as_of is None else request.as_of
-            answers[index] = Logged("" if request.dry_run else new_id, time, as_of, decision, payload)
-        return answers
+            for wave in _waves(fresh, {each.request.subject_id for each in with_history}):
+                answers |= {each.place: _repeat(each.sent, earlier[each.key]) for each in wave if each.key in earlier}
+                decided = _evaluate([each for each in wave if each.key not in earlier], pasts, answers)
+                for (pending, decision), new_id, salt in zip(
+                    decided, new_ids(len(decided), time), new_salts(len(decided)), strict=True
+                ):
+                    dry_run = pending.request.dry_run
+                    logged = answers[pending.place] = Logged(
+                        "" if dry_run else new_id, time, pending.as_of, decision, _payload(pending, decision, salt)
+                    )
+                    if not dry_run:
+                        records.append(archive.pack(logged, pending.request.caller, pending.key))
+                        events += (added := list(events_of(logged, decision)))
+                        pasts.add(added)
+                        if pending.key:
+                            earlier[pending.key] = logged
+            if records:
+                with archive.transaction():
+                    archive.journal.add_decisions(records)
+                    archive.journal.add_events(events)
+        return [answers[place] for place in range(len(requests))]
 
-    def _resolve(self, request: Request, time: int) -> tuple[Policy, Request, dict[str, Any]]:
-        """The policy that decides it, the request with all that a follow-up inherits, and what it amends."""
-        for name in ("request_id", "subject_id", "account_id"):
-            if len(getattr(request, name)) > LONGEST_ID:
-                raise InputError.on(name, f"{name} may hold {LONGEST_ID} characters at most")
-        if request.previous_decision_id:
-            return self._follow_up(request, time)
-        if not request.policy:
+    def _prepare(self, place: int, key: bytes | None, sent: Request, time: int) -> _Pending:
+        check_ids(sent, "request_id", "subject_id", "account_id")
+        as_of = time if sent.as_of is None else sent.as_of
+        if sent.previous_decision_id:
+            policy, request, amended = self._follow_up(sent, time, as_of)
+        elif sent.policy in self.policies:
+            policy, request, amended = self.policies[sent.policy], sent, {}
+        elif sent.policy:
+            raise NotFoundError(f"no policy {shown(sent.policy)}{suggest(sent.policy, self.policies)}")
+        else:
             raise InputError.on("policy", f"policy is required{suggest('', self.policies)}")
-        if request.policy not in self.policies:
-            raise NotFoundError(f"no policy {shown(request.policy)}{suggest(request.policy, self.policies)}")
-        return self.policies[request.policy], request, {}
+        if policy.horizons and not request.subject_id:
+            raise InputError.on("subject_id", f"subject_id is required, as '{policy.name}' reads the subject's history")
+        return _Pending(
+            place,
+            key,
+            sent,
+            request,
+            amended,
+            policy,
+            as_of,
+            policy.engine.encoder.encode(request.inputs, request.observed),
+        )
 
-    def _follow_up(self, request: Request, time: int) -> tuple[Policy, Request, dict[str, Any]]:
+    def _follow_up(self, request: Request, time: int, as_of: int) -> tuple[Policy, Request, dict[str, Any]]:
         previous = self.archive.get(request.previous_decision_id)
         decision, payload, before = previous.decision, previous.payload, previous.inputs
         inherited = {"policy": decision.policy, "subject_id": payload.subject_id, "account_id": payload.account_id}
@@ -192,7 +189,7 @@ class Decider:
                 )
         if override := self.archive.override_of(previous.id):
             raise ForbiddenError(f"that decision was overridden; follow up {override.id} instead")
-        require_open(previous, time, time if request.as_of is None else request.as_of)
+        require_open(previous, time, as_of)
         amended = {name: before.get(name) for name, value in request.inputs.items() if value != before.get(name)}
         whole = msgspec.structs.replace(
             request, **inherited, inputs=before | request.inputs, observed=settled | request.observed
@@ -200,11 +197,80 @@ class Decider:
         return self.policy_at(decision.policy, decision.policy_version), whole, amended
 
 
+def check_ids(holder: object, *names: str) -> None:
+    for name in names:
+        text = getattr(holder, name)
+        if len(text) > LONGEST_ID:
+            raise InputError.on(name, f"{name} may hold {LONGEST_ID} characters at most")
+        if text != text.strip():  # or "c-17 " would be another person, with a clean history
+            raise InputError.on(name, f"{name} cannot start or end with white space")
+
+
 def require_open(previous: Logged, time: int, as_of: int) -> None:
     """Both clocks count, so that backdating cannot revive a decision whose facts have gone stale."""
     if max(time - previous.time, as_of - previous.as_of) > previous.lifetime:
         days = previous.decision.layout.expires_after_days
         raise ForbiddenError(f"that decision expired after {days:g} days; ask for a new one")
+
+
+def _waves(block: list[_Pending], watched_subjects: set[str]) -> Iterable[list[_Pending]]:
+    """A request waits for an earlier one with its request id, or for a subject whose history is read."""
+    waves: dict[int, list[_Pending]] = defaultdict(list)
+    next_wave: Counter[object] = Counter()
+    for pending in block:
+        subject = pending.request.subject_id if pending.request.subject_id in watched_subjects else None
+        wave = max(next_wave[pending.key], next_wave[subject])
+        waves[wave].append(pending)
+        for shared in filter(None, (pending.key, subject)):
+            next_wave[shared] = wave + 1
+    return [waves[wave] for wave in sorted(waves)]
+
+
+def _evaluate(wave: list[_Pending], pasts: Pasts, answers: dict[int, Answer]) -> list[tuple[_Pending, Decision]]:
+    """The decisions, in order. An account that fails gets its error in `answers`."""
+    by_policy: dict[Policy, list[_Pending]] = defaultdict(list)
+    for pending in wave:
+        by_policy[pending.policy].append(pending)
+    decided = []
+    for policy, group in by_policy.items():
+        dated = policy.engine.encoder.dated
+        cases = [
+            dated(
+                each.case,
+                each.as_of,
+                pasts.of(policy, each.request.subject_id, each.request.account_id, each.request.previous_decision_id),
+            )
+            for each in group
+        ]
+        for pending, case, result in zip(group, cases, policy.engine.run(cases), strict=True):
+            if isinstance(result, DecisionError):
+                answers[pending.place] = result
+            else:
+                decided.append((pending, Decision(policy, result[0], case, result[1])))
+    work_out_together(decision for _, decision in decided)
+    return sorted(decided, key=lambda pair: pair[0].place)
+
+
+def _payload(pending: _Pending, decision: Decision, salt: bytes) -> Payload:
+    request, layout = pending.request, decision.layout
+    return Payload(
+        salt=salt,
+        fingerprint=pending.sent.fingerprint() if pending.key else b"",
+        request_id=request.request_id,
+        subject_id=request.subject_id,
+        account_id=request.account_id,
+        previous_decision_id=request.previous_decision_id,
+        inputs=list(map(request.inputs.get, layout.inputs)),
+        history=decision.history_numbers,
+        observed=request.observed,
+        numbers=list(decision.numbers),
+        new_words=decision.case.new_words,
+        plan=decision.plan,
+        reasons=decision.reasons,
+        timing=decision.timing,
+        remote_scores=decision.case.remote_scores,
+        amended=pending.amended,
+    )
 
 
 def _repeat(request: Request, first: Logged) -> Answer:

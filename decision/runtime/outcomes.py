@@ -5,11 +5,12 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from decision.errors import DecisionError, InputError, shown, suggest
-from decision.journal.records import Outcome, now
+from decision.journal.records import Outcome
 from decision.policy.fields import Field
 from decision.policy.schema import OutcomeSpec
 from decision.runtime.archive import no_such_decision
 from decision.runtime.decider import Decider
+from decision.times import now
 
 
 class Report(NamedTuple):

@@ -7,11 +7,13 @@ import msgspec
 from decision.engine.layout import CHOICE, DEGRADED, EXPECTED_VALUE, FALLBACK
 from decision.engine.reasons import Reason
 from decision.errors import ConflictError, ForbiddenError, InputError, shown, suggest
-from decision.journal.records import new_ids, new_salts, now
-from decision.journal.sqlite import DuplicateError
+from decision.journal.records import RELEASED, RESERVED, new_ids, new_salts
 from decision.runtime.archive import Logged, Override
 from decision.runtime.decider import Decider, require_open
+from decision.runtime.events import reservation
+from decision.runtime.pasts import Pasts, events_of
 from decision.runtime.policy import Decision
+from decision.times import now
 
 _LONGEST_TEXT = 2000
 
@@ -22,49 +24,68 @@ class OverrideRequest(NamedTuple):
     who: str
     why: str
     customer_reason: str = ""
+    as_of: int | None = None
     caller: str = ""
 
 
 def record_override(decider: Decider, request: OverrideRequest) -> Logged:
     """A decision is overridden once, so a retry is safe. To change it again, override the override."""
-    for name, text in request._asdict().items():
-        if len(text) > _LONGEST_TEXT or (name in ("decision_id", "option", "who", "why") and not text.strip()):
-            raise InputError.on(
-                name,
-                f"{name} is required"
-                if len(text) <= _LONGEST_TEXT
-                else f"{name} may hold {_LONGEST_TEXT:,} characters at most",
-            )
+    for name in ("decision_id", "option", "who", "why", "customer_reason"):
+        if len(text := getattr(request, name)) > _LONGEST_TEXT:
+            raise InputError.on(name, f"{name} may hold {_LONGEST_TEXT:,} characters at most")
+        if not text.strip() and name != "customer_reason":
+            raise InputError.on(name, f"{name} is required")
     archive, note, time = decider.archive, Override(request.who, request.why, request.customer_reason), now()
-    original = archive.get(request.decision_id)
-    if done := archive.override_of(original.id):
-        if (done.decision.option, done.payload.override) == (request.option, note):
-            return done
-        raise ConflictError(f"that decision was already overridden by {done.id}; override that one to change it")
-    require_open(original, time, time if original.as_of == original.time else original.as_of)
-    decision = _with_option(decider.revive(original), request.option)
-    stated = [Reason("reviewer", request.customer_reason, "other")] if request.customer_reason else []
-    reasons = stated + decision.reasons if decision.adverse else []
-    if decision.adverse and not stated:
-        raise InputError.on("customer_reason", "an adverse override needs customer_reason: what the customer is told")
-    payload = msgspec.structs.replace(
-        original.payload,
-        salt=new_salts(1)[0],
-        request_id="",
-        fingerprint=b"",
-        previous_decision_id=original.id,
-        numbers=list(decision.numbers),
-        plan=decision.plan,
-        reasons=reasons,
-        amended={},
-        override=note,
-    )
-    logged = Logged(new_ids(1, time)[0], time, original.as_of, decision, payload)
-    try:
+    with archive.transaction():
+        original = archive.get(request.decision_id)
+        if done := archive.override_of(original.id):
+            if (done.decision.option, done.payload.override) == (request.option, note):
+                return done
+            raise ConflictError(f"that decision was already overridden by {done.id}; override that one to change it")
+        as_of = max(time, original.as_of) if request.as_of is None else request.as_of
+        require_open(original, time, as_of)
+        decision = _with_option(_brought_up_to_date(decider, original, as_of), request.option)
+        if decision.adverse and not request.customer_reason.strip():
+            raise InputError.on(
+                "customer_reason", "an adverse override needs customer_reason: what the customer is told"
+            )
+        payload = msgspec.structs.replace(
+            original.payload,
+            salt=new_salts(1)[0],
+            request_id="",
+            fingerprint=b"",
+            previous_decision_id=original.id,
+            history=decision.history_numbers,
+            numbers=list(decision.numbers),
+            plan=decision.plan,
+            reasons=[Reason("reviewer", request.customer_reason, "other"), *decision.reasons]
+            if decision.adverse
+            else [],
+            timing=decision.source.timer(decision.step).timings([decision.case], [decision.numbers], legal_only=True)[
+                0
+            ],
+            remote_scores=decision.case.remote_scores,
+            amended={},
+            override=note,
+        )
+        logged = Logged(new_ids(1, time)[0], time, as_of, decision, payload)
         archive.journal.add_decisions([archive.pack(logged, request.caller, archive.override_key(original.id))])
-    except DuplicateError:  # another process was first
-        return record_override(decider, request)
+        if (held := reservation(archive, original.id, original.decision.channel)) and held.state == RESERVED:
+            archive.journal.update_event(held._replace(state=RELEASED))
+        archive.journal.add_events(list(events_of(logged, decision)))
     return logged
+
+
+def _brought_up_to_date(decider: Decider, original: Logged, as_of: int) -> Decision:
+    """The law binds a person at the time they choose, with all that has happened since."""
+    decision, subject = decider.revive(original), original.payload.subject_id
+    policy = decision.source
+    past = Pasts(decider.archive.journal, [(policy, subject, as_of)]).of(
+        policy, subject, original.payload.account_id, original.id, in_its_place=True
+    )
+    case = policy.engine.encoder.dated(decision.case, as_of, past)
+    numbers = policy.engine.outputs(decision.step.program, [case])[0].tolist()
+    return Decision(policy, decision.step, case, [decision.numbers[CHOICE], *numbers[1:]])
 
 
 def _with_option(original: Decision, name: str) -> Decision:
@@ -81,4 +102,4 @@ def _with_option(original: Decision, name: str) -> Decision:
     numbers = list(original.numbers)
     numbers[CHOICE], numbers[EXPECTED_VALUE] = options[name], numbers[option.value]
     numbers[FALLBACK] = numbers[DEGRADED] = 0
-    return original.with_numbers(numbers)
+    return Decision(original.source, original.step, original.case, numbers)

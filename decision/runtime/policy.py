@@ -1,13 +1,16 @@
 """The object that `decision.load` returns."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
 from functools import cached_property, lru_cache, partial
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from pydantic import ValidationError
 
 from decision.circuit.kernel import Reals
 from decision.engine.cases import Case
@@ -17,10 +20,15 @@ from decision.engine.reasons import Reason, Reasoner
 from decision.engine.recommendation import Recommendation
 from decision.engine.sensitivity import Explanation, break_evens, information, smallest_changes
 from decision.engine.stage import Stage
-from decision.errors import DecisionError, PolicyError
+from decision.engine.timing import Timer, Timing
+from decision.errors import DecisionError, InputError, PolicyError, suggest
+from decision.files import read_text
 from decision.policy.bundle import Bundle
 from decision.policy.checker import check_policy
-from decision.policy.schema import RemoteSpec
+from decision.policy.expression import Value
+from decision.policy.history import BUILT_IN_KINDS, Past, horizons, stated_past
+from decision.policy.schema import EventSpec, RemoteSpec
+from decision.times import now, parse_timestamp, to_datetime
 
 if TYPE_CHECKING:
     import polars as pl
@@ -54,12 +62,31 @@ class Decision(Recommendation):
             smallest_changes(engine, self.step, self.case, self),
         )
 
-    def with_numbers(self, numbers: list[float]) -> "Decision":
-        return Decision(self.source, self.step, self.case, numbers)
+    @cached_property
+    def timing(self) -> Timing:
+        return self.source.timer(self.step).timings([self.case], [self.numbers])[0]
+
+    @property
+    def valid_until(self) -> datetime | None:
+        """For a contact, the time from which it may no longer be made."""
+        return None if self.timing.valid_until is None else to_datetime(self.timing.valid_until)
+
+    @property
+    def opens_at(self) -> dict[str, datetime]:
+        """For each option that only time forbids, when it will be allowed if nothing else happens."""
+        return {option: to_datetime(time) for option, time in self.timing.opens_at.items()}
+
+    @property
+    def history_numbers(self) -> list[float]:
+        return self.case.row[len(self.layout.inputs) : len(self.layout.inputs) + len(self.layout.history)]
+
+    @property
+    def history(self) -> dict[str, Value | None]:
+        return self.history_from(self.history_numbers)
 
 
 def work_out_together(decisions: Iterable[Decision]) -> None:
-    """Fills in the plans and reasons of many decisions, which is much quicker than asking each for its own."""
+    """Fills in the plans, timings and reasons of many decisions, which is much quicker than asking each for its own."""
     by_step: dict[Stage, list[Decision]] = defaultdict(list)
     for decision in decisions:
         by_step[decision.step].append(decision)
@@ -71,6 +98,9 @@ def work_out_together(decisions: Iterable[Decision]) -> None:
             decision.plan, decision.reasons = plan, []
             if decision.adverse:
                 adverse.append(decision)
+        timings = policy.timer(step).timings([each.case for each in group], [each.numbers for each in group])
+        for decision, timing in zip(group, timings, strict=True):
+            decision.timing = timing
         if adverse:
             found = policy.reasoner(step).reasons([each.case for each in adverse], [each.numbers for each in adverse])
             for decision, reasons in zip(adverse, found, strict=True):
@@ -83,6 +113,13 @@ def _call_remote(spec: RemoteSpec, features: Reals) -> Reals:
     return call_remote(spec, features)
 
 
+def _moment(as_of: datetime | str | None) -> int:
+    try:
+        return now() if as_of is None else parse_timestamp(as_of, "as_of")
+    except ValueError as error:
+        raise InputError.on("as_of", str(error)) from None
+
+
 class Policy:
     """A compiled policy. It is safe to share between threads."""
 
@@ -90,11 +127,22 @@ class Policy:
         self.definition = check_policy(bundle)
         self.engine = Engine(self.definition, _call_remote)
         self.reasoner = lru_cache(64)(partial(Reasoner, self.engine))
+        self.timer = lru_cache(64)(partial(Timer, self.engine))
+        self.horizons = horizons(self.definition.history)
         self.name = self.definition.spec.policy
         self.version = self.definition.version
 
-    def decide(self, inputs: Mapping[str, Any] | None = None, observed: Mapping[str, Any] | None = None) -> Decision:
-        case = self.engine.encoder.encode(inputs or {}, observed)
+    def decide(
+        self,
+        inputs: Mapping[str, Any] | None = None,
+        observed: Mapping[str, Any] | None = None,
+        as_of: datetime | str | None = None,
+        events: Iterable[Mapping[str, Any] | EventSpec] | None = None,
+    ) -> Decision:
+        """`as_of` is now unless given. Without `events`, even an empty list, the history is unknown."""
+        time = _moment(as_of)
+        past = None if events is None else self._past(events, time)
+        case = self.engine.encoder.dated(self.engine.encoder.encode(inputs or {}, observed), time, past)
         (result,) = self.engine.run([case])
         if isinstance(result, DecisionError):
             raise result
@@ -104,6 +152,7 @@ class Policy:
         """Compiles now what the first adverse decision would otherwise wait for."""
         for stage in self.engine.usual_stages:
             self.reasoner(stage)
+            self.timer(stage)
         for score in self.definition.scores.values():
             if score.attribution:
                 score.attribution(np.zeros((1, len(score.features))))
@@ -112,11 +161,27 @@ class Policy:
     def simulated(self) -> bool:
         return any(score.model and score.model.card.simulated for score in self.definition.scores.values())
 
-    def decide_table(self, frame: Any, observed: Sequence[str] = (), threads: int | None = None) -> "pl.DataFrame":
+    def decide_table(
+        self, frame: Any, observed: Sequence[str] = (), threads: int | None = None, as_of: datetime | str | None = None
+    ) -> "pl.DataFrame":
         """Decide each row of a Polars, Arrow or pandas table. `observed` names columns that hold nodes."""
         from decision.runtime.table import decide_table  # Polars is slow to import, and a server needs none
 
-        return decide_table(self.engine, frame, observed, threads)
+        return decide_table(self.engine, frame, observed, threads, _moment(as_of))
+
+    def _past(self, events: Iterable[Mapping[str, Any] | EventSpec], time: int) -> Past:
+        try:
+            past = stated_past(map(EventSpec.model_validate, events), time)
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise InputError.on("events", f"in an event, {'.'.join(map(str, first['loc']))} {first['msg']}") from None
+        except ValueError as error:
+            raise InputError.on("events", str(error)) from None
+        for kind in past.keys() - {*self.horizons, *BUILT_IN_KINDS}:
+            raise InputError.on(
+                "events", f"no kind of event '{kind}'{suggest(kind, [*self.horizons, *BUILT_IN_KINDS])}"
+            )
+        return past
 
     def __repr__(self) -> str:
         return f"<Policy {self.name!r} version {self.version}>"
@@ -128,7 +193,7 @@ def load(path: str | PathLike[str], parameters: Mapping[str, object] | None = No
 
 
 def find_policies(paths: Sequence[Path]) -> list[Path]:
-    """Each file named, and each YAML file under a folder named. Hidden files and folders are passed over."""
+    """Each file named, and each YAML file under a folder named. Packs and hidden files are passed over."""
     found = []
     for path in paths:
         inside = [
@@ -136,6 +201,7 @@ def find_policies(paths: Sequence[Path]) -> list[Path]:
             for file in sorted(path.rglob("*"))
             if file.suffix in (".yaml", ".yml")
             and not any(part.startswith(".") for part in file.relative_to(path).parts)
+            and not re.search("(?m)^pack:", read_text(file, PolicyError))
         ]
         if path.is_dir() and not inside:
             raise PolicyError(f"there is no policy file in {path}")

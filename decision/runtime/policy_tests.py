@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from decision.errors import InputError, PolicyError, Position, ServiceError, shown, suggest
+from decision.policy.definition import NOW
 from decision.policy.schema import TestSpec
 from decision.runtime.policy import Policy, load
+from decision.times import parse_timestamp, to_datetime
 
 TOLERANCE = 1e-6
 
@@ -42,8 +44,12 @@ def _differences(policy: Policy, test: TestSpec) -> Iterator[str]:
     expect = test.expect
     if not expect.model_fields_set:
         yield "it expects nothing"
+    as_of = test.as_of or policy.definition.spec.tests_as_of
+    if as_of is None and (NOW in policy.definition.inputs or expect.valid_until):
+        yield "the policy reads the clock, so pin it with `as_of` here or `tests_as_of` for all tests"
+        return
     try:
-        decision = policy.decide(test.inputs, test.observed)
+        decision = policy.decide(test.inputs, test.observed, as_of, test.events)
     except (InputError, ServiceError) as error:
         if expect.error is None or expect.error.casefold() not in str(error).casefold():
             yield f"the account failed: {error}"
@@ -53,6 +59,17 @@ def _differences(policy: Policy, test: TestSpec) -> Iterator[str]:
     for key in ("option", "action", "adverse", "expected_value", "fallback"):
         if key in expect.model_fields_set:
             yield from _compare(key, getattr(expect, key), getattr(decision, key))
+    times = {f"opens_at.{name}": (time, decision.timing.opens_at.get(name)) for name, time in expect.opens_at.items()}
+    if expect.valid_until is not None:
+        times["valid_until"] = expect.valid_until, decision.timing.valid_until
+    for key, (stated, time) in times.items():
+        try:
+            wanted = None if stated is None else parse_timestamp(stated, key)
+            yield from _compare(
+                key, *(None if each is None else to_datetime(each).isoformat() for each in (wanted, time))
+            )
+        except ValueError as error:
+            yield str(error)
     if expect.reasons is not None:
         yield from _compare(
             "reasons", expect.reasons, [each.code for each in decision.reasons][: len(expect.reasons) or None]

@@ -1,6 +1,7 @@
 """Decides a whole table, in columns."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -11,17 +12,20 @@ from decision.engine.engine import Engine
 from decision.engine.layout import CHOICE, DEGRADED, EXPECTED_VALUE, FAILED, FALLBACK, FIRST_NEW_WORD, NOT_DUE
 from decision.engine.stage import Stage
 from decision.errors import InputError, suggest
-from decision.policy.expression import Kind
+from decision.policy.definition import NOW
+from decision.policy.expression import TIMES, Kind
 from decision.policy.fields import Field
 from decision.tables import cells
 from decision.tables.table import Table
 
 
-def decide_table(engine: Engine, frame: Any, observed: Sequence[str], threads: int | None) -> pl.DataFrame:
+def decide_table(engine: Engine, frame: Any, observed: Sequence[str], threads: int | None, now: int) -> pl.DataFrame:
     definition, nodes = engine.definition, tuple(sorted(observed))
     for name in set(nodes) - definition.nodes.keys():
         raise InputError.on("observed", f"unknown node '{name}'{suggest(name, definition.nodes)}")
-    block = _Block(engine, Table.of(frame), [*definition.inputs.values(), *(definition.nodes[name] for name in nodes)])
+    block = _Block(
+        engine, Table.of(frame), [*definition.inputs.values(), *(definition.nodes[name] for name in nodes)], now
+    )
     rows, matrix = np.arange(len(block.matrix)), block.matrix
     parts: list[tuple[Any, pl.DataFrame]] = []
     for stage in engine.stages(nodes):
@@ -50,16 +54,23 @@ def decide_table(engine: Engine, frame: Any, observed: Sequence[str], threads: i
 class _Block:
     """A table as a matrix of numbers, with an error for each row that has a cell of the wrong type."""
 
-    def __init__(self, engine: Engine, table: Table, fields: list[Field]) -> None:
+    def __init__(self, engine: Engine, table: Table, fields: list[Field], now: int) -> None:
         self._words = engine.words
         self.new_words: dict[str, int] = {}
         self.errors: dict[int, str] = {}
         self.matrix = np.empty((len(table.frame), len(fields)), order="F")
         for index, field in enumerate(fields):
-            column = table.column(field.name) if field.default is None else table.find(field.name)
-            self.matrix[:, index] = np.nan if column is None else self._numbers(field, column, table)
+            may_be_absent = field.default is not None or field.name in engine.definition.spec.history
+            column = (
+                None if field.name == NOW else table.find(field.name) if may_be_absent else table.column(field.name)
+            )
+            self.matrix[:, index] = (
+                self._numbers(field, column, table) if column is not None else now if field.name == NOW else np.nan
+            )
 
     def _numbers(self, field: Field, column: pl.Series, table: Table) -> Reals:
+        if field.kind in (*TIMES, "time_zones"):
+            return self._one_by_one(field, column)
         read = cells.read(column, field.kind, table.decimal_mark)
         self.errors = read.problems | self.errors
         if field.kind != "category":
@@ -67,12 +78,27 @@ class _Block:
         codes = {word: self._code(word) for word in read.values.drop_nulls().unique()}
         return cells.coded(read.values, codes)
 
+    def _one_by_one(self, field: Field, column: pl.Series) -> Reals:
+        numbers, convert = np.full(len(column), np.nan), lru_cache(4096)(field.convert)
+        for row, cell in enumerate(column.to_list()):
+            try:
+                numbers[row] = convert(tuple(cell) if isinstance(cell, list) else cell)
+            except ValueError as error:
+                self.errors.setdefault(row, str(error))
+        return numbers
+
     def _code(self, word: str) -> int:
         if word in self._words:
             return self._words[word]
         return self.new_words.setdefault(word, FIRST_NEW_WORD + len(self.new_words))
 
     def decode(self, values: pl.Series, kind: Kind) -> pl.Series:
+        if kind in TIMES:
+            return (
+                values.cast(pl.Int64)
+                .cast(pl.Datetime("us", "UTC"))
+                .cast(pl.Date if kind == "date" else pl.Datetime("us", "UTC"))
+            )
         if kind != "category":
             return values.cast({"number": pl.Float64, "integer": pl.Int64, "boolean": pl.Boolean}[kind], strict=False)
         words = {code: word for word, code in (self._words | self.new_words).items()}
@@ -104,7 +130,9 @@ def _results(stage: Stage, outputs: Reals, block: _Block) -> pl.DataFrame:
         terms = [option.terms.get(name) for option in options]
         kinds = {term[1] for term in terms if term}
         values = column([term[0] if term else None for term in terms])
-        results[f"term_{name}"] = block.decode(values, kinds.pop() if len(kinds) == 1 else "number")
+        results[f"term_{name}"] = block.decode(
+            values, kinds.pop() if len(kinds) == 1 else "timestamp" if kinds == TIMES else "number"
+        )
     results["adverse"] = column([option.adverse for option in options]).cast(pl.Boolean)
     results["fallback"] = column([FALLBACK]).cast(pl.Boolean)
     results["degraded"] = column([DEGRADED]).cast(pl.Boolean)

@@ -7,10 +7,13 @@ from typing import TypeVar
 
 from decision.errors import DecisionError, InputError
 from decision.runtime.archive import Logged
+from decision.runtime.contacts import check_contact
+from decision.runtime.events import EventReport, record_events
 from decision.runtime.outcomes import Report, record_outcomes
 from decision.runtime.overrides import OverrideRequest, record_override
 from decision.service import convert, status
 from decision.service.worker import Worker
+from decision.times import now
 from decision.v1 import decision_pb2 as pb
 
 MOST_ITEMS = 10_000
@@ -66,12 +69,39 @@ class Api:
         return response
 
     async def record_override(self, request: pb.RecordOverrideRequest) -> pb.RecordOverrideResponse:
-        wanted = OverrideRequest(request.decision_id, request.option, request.who, request.why, request.customer_reason)
+        wanted = OverrideRequest(
+            request.decision_id,
+            request.option,
+            request.who,
+            request.why,
+            request.customer_reason,
+            convert.time_in(request, "as_of"),
+        )
         response = pb.RecordOverrideResponse()
         convert.fill_decision(
             response.decision, await self._worker.call(partial(record_override, self._decider, wanted))
         )
         return response
+
+    async def record_events(self, request: pb.RecordEventsRequest) -> pb.RecordEventsResponse:
+        def record(reports: Sequence[EventReport]) -> Awaitable[list[bool | DecisionError]]:
+            return self._worker.call(partial(record_events, self._decider, reports))
+
+        return pb.RecordEventsResponse(
+            results=[
+                pb.EventResult(error=status.to_message(result))
+                if isinstance(result, DecisionError)
+                else pb.EventResult(recorded=result)
+                for result in await _each(request.events, "events", convert.to_event, record)
+            ]
+        )
+
+    async def check_contact(self, request: pb.CheckContactRequest) -> pb.CheckContactResponse:
+        as_of = convert.time_in(request, "as_of")
+        verdict = await self._worker.call(
+            lambda: check_contact(self._decider, request.decision_id, now() if as_of is None else as_of)
+        )
+        return convert.to_verdict(verdict)
 
     async def list_policies(self, request: pb.ListPoliciesRequest) -> pb.ListPoliciesResponse:
         return pb.ListPoliciesResponse(policies=map(convert.describe, self._decider.policies.values()))

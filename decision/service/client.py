@@ -4,7 +4,7 @@ import random
 import time
 import uuid
 from collections.abc import Callable, Iterable, Mapping
-from datetime import datetime
+from datetime import date, datetime
 from decimal import Decimal
 from numbers import Real
 from typing import Any, Self, TypeVar
@@ -42,34 +42,40 @@ class Client:
 
     def decide_batch(self, requests: Iterable[Mapping[str, Any]]) -> list[Reply | DecisionError]:
         """Each request holds the arguments of `decide`. A bad one gets its error in its place."""
-        messages = [_decide_request(**request) for request in requests]
-        return [
-            status.from_message(result.error) if result.HasField("error") else Reply(result.decision)
-            for first in range(0, len(messages), _ITEMS_PER_CALL)
-            for result in self._call(
-                self._stub.DecideBatch,
-                pb.DecideBatchRequest(requests=messages[first : first + _ITEMS_PER_CALL]),
-            ).results
-        ]
+        results = self._in_parts(
+            self._stub.DecideBatch, pb.DecideBatchRequest, "requests", [_decide_request(**each) for each in requests]
+        )
+        return [result if isinstance(result, DecisionError) else Reply(result.decision) for result in results]
 
     def record_outcome(self, decision_id: str, values: Mapping[str, Any], observed_at: datetime | None = None) -> int:
         """Returns how many of the values were new."""
-        (result,) = self.record_outcomes([{"decision_id": decision_id, "values": values, "observed_at": observed_at}])
-        if isinstance(result, DecisionError):
-            raise result
-        return result
+        return _only(self.record_outcomes([{"decision_id": decision_id, "values": values, "observed_at": observed_at}]))
 
     def record_outcomes(self, outcomes: Iterable[Mapping[str, Any]]) -> list[int | DecisionError]:
         """Each outcome holds the arguments of `record_outcome`. A bad one gets its error in its place."""
-        messages = [_outcome(**outcome) for outcome in outcomes]
-        return [
-            status.from_message(result.error) if result.HasField("error") else result.recorded
-            for first in range(0, len(messages), _ITEMS_PER_CALL)
-            for result in self._call(
-                self._stub.RecordOutcomes,
-                pb.RecordOutcomesRequest(outcomes=messages[first : first + _ITEMS_PER_CALL]),
-            ).results
+        results = self._in_parts(
+            self._stub.RecordOutcomes, pb.RecordOutcomesRequest, "outcomes", [_outcome(**each) for each in outcomes]
+        )
+        return [result if isinstance(result, DecisionError) else result.recorded for result in results]
+
+    def record_event(self, kind: str, **fields: Any) -> bool:
+        """`fields` are the other fields of `Event`. Returns whether it was new."""
+        return _only(self.record_events([{"kind": kind, **fields}]))
+
+    def record_events(self, events: Iterable[Mapping[str, Any]]) -> list[bool | DecisionError]:
+        messages = [
+            pb.Event(**{"event_id": uuid.uuid4().hex, **each, "time": _aware(each.get("time"), "time")})
+            for each in events
         ]
+        results = self._in_parts(self._stub.RecordEvents, pb.RecordEventsRequest, "events", messages)
+        return [result if isinstance(result, DecisionError) else result.recorded for result in results]
+
+    def check_contact(self, decision_id: str, as_of: datetime | None = None) -> Reply:
+        return Reply(
+            self._call(
+                self._stub.CheckContact, pb.CheckContactRequest(decision_id=decision_id, as_of=_aware(as_of, "as_of"))
+            )
+        )
 
     def get_decision(self, decision_id: str) -> Reply:
         return Reply(self._call(self._stub.GetDecision, pb.GetDecisionRequest(id=decision_id)).decision)
@@ -77,9 +83,22 @@ class Client:
     def explain(self, decision_id: str) -> Reply:
         return Reply(self._call(self._stub.Explain, pb.ExplainRequest(id=decision_id)))
 
-    def record_override(self, decision_id: str, option: str, who: str, why: str, customer_reason: str = "") -> Reply:
+    def record_override(
+        self,
+        decision_id: str,
+        option: str,
+        who: str,
+        why: str,
+        customer_reason: str = "",
+        as_of: datetime | None = None,
+    ) -> Reply:
         request = pb.RecordOverrideRequest(
-            decision_id=decision_id, option=option, who=who, why=why, customer_reason=customer_reason
+            decision_id=decision_id,
+            option=option,
+            who=who,
+            why=why,
+            customer_reason=customer_reason,
+            as_of=_aware(as_of, "as_of"),
         )
         return Reply(self._call(self._stub.RecordOverride, request).decision)
 
@@ -95,6 +114,15 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _in_parts(
+        self, method: Callable[..., Any], request: Callable[..., Any], field: str, items: list[Any]
+    ) -> list[Any]:
+        return [
+            status.from_message(result.error) if result.HasField("error") else result
+            for first in range(0, len(items), _ITEMS_PER_CALL)
+            for result in self._call(method, request(**{field: items[first : first + _ITEMS_PER_CALL]})).results
+        ]
+
     def _call(self, method: Callable[..., _Response], request: object) -> _Response:
         deadline, pause = time.monotonic() + self._timeout, 0.02
         while True:
@@ -105,6 +133,12 @@ class Client:
                     raise status.from_call(error) from None
             time.sleep(pause * random.uniform(0.5, 1))
             pause = min(2 * pause, 0.5)
+
+
+def _only(results: list[_Response | DecisionError]) -> _Response:
+    if isinstance(results[0], DecisionError):
+        raise results[0]
+    return results[0]
 
 
 def _decide_request(
@@ -140,7 +174,14 @@ def _fill(struct: Struct, values: Mapping[str, Any], group: str) -> None:
         value = sent.item() if hasattr(sent, "item") else sent  # NumPy's scalars
         if value is None or isinstance(value, str | bool):
             struct[name] = value
+        elif isinstance(value, date):
+            struct[name] = value.isoformat()
+        elif isinstance(value, list | tuple):
+            struct[name] = list(map(str, value))
         elif isinstance(value, Real | Decimal):
             struct[name] = float(value)
         else:
-            raise InputError.on(f"{group}.{name}", f"{name} must be a number, text, true or false, not {shown(value)}")
+            raise InputError.on(
+                f"{group}.{name}",
+                f"{name} must be a number, text, true or false, a time or a list of zones, not {shown(value)}",
+            )

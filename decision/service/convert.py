@@ -1,19 +1,24 @@
 """Between the API's messages and the decide path's own types."""
 
+from typing import Any
+
 from google.protobuf.struct_pb2 import Struct, Value
 from google.protobuf.timestamp_pb2 import Timestamp
 
+from decision.engine.reasons import Reason
 from decision.engine.sensitivity import Explanation
 from decision.errors import InputError
 from decision.journal.records import Outcome
+from decision.policy.expression import NUMERIC
 from decision.runtime.archive import Logged
+from decision.runtime.contacts import Verdict
 from decision.runtime.decider import Request
+from decision.runtime.events import EventReport
 from decision.runtime.outcomes import Report, in_force
 from decision.runtime.policy import Policy
 from decision.service.structs import to_dict
+from decision.times import in_range
 from decision.v1 import decision_pb2 as pb
-
-_SECONDS = range(-62_135_596_800, 253_402_300_800)  # the years 1 to 9999
 
 
 def to_request(message: pb.DecideRequest) -> Request:
@@ -24,15 +29,33 @@ def to_request(message: pb.DecideRequest) -> Request:
         request_id=message.request_id,
         subject_id=message.subject_id,
         account_id=message.account_id,
-        as_of=_microseconds(message.as_of, "as_of") if message.HasField("as_of") else None,
+        as_of=time_in(message, "as_of"),
         previous_decision_id=message.previous_decision_id,
         dry_run=message.dry_run,
     )
 
 
 def to_report(message: pb.Outcome) -> Report:
-    observed_at = _microseconds(message.observed_at, "observed_at") if message.HasField("observed_at") else None
-    return Report(message.decision_id, to_dict(message.values), observed_at)
+    return Report(message.decision_id, to_dict(message.values), time_in(message, "observed_at"))
+
+
+def to_event(message: pb.Event) -> EventReport:
+    return EventReport(
+        message.kind,
+        message.subject_id,
+        message.account_id,
+        time_in(message, "time"),
+        message.amount,
+        message.event_id,
+        message.decision_id,
+    )
+
+
+def to_verdict(verdict: Verdict) -> pb.CheckContactResponse:
+    message = pb.CheckContactResponse(allowed=not verdict.against, reasons=map(_reason, verdict.against))
+    _fill_time(message.valid_until, verdict.valid_until)
+    _fill_time(message.opens_at, verdict.opens_at)
+    return message
 
 
 def fill_decision(message: pb.Decision, logged: Logged) -> None:
@@ -62,6 +85,7 @@ def fill_decision(message: pb.Decision, logged: Logged) -> None:
         )
         if not allowed:
             alternative.rules.extend(decision.rules_against(option))
+            _fill_time(alternative.opens_at, payload.timing.opens_at.get(option.name))
         if option.terms:
             alternative.terms.update(decision.terms_of(option))
         if layout.scores_by_option:
@@ -71,14 +95,15 @@ def fill_decision(message: pb.Decision, logged: Logged) -> None:
                 logged,
             )
     message.unchecked.extend(decision.unchecked)
-    for reason in payload.reasons:
-        message.reasons.add(code=reason.code, text=reason.text, source=reason.source, kind=reason.kind)
+    if payload.reasons:
+        message.reasons.extend(map(_reason, payload.reasons))
+    _fill_time(message.valid_until, payload.timing.valid_until)
     if payload.amended:
         message.amended_from.update(payload.amended)
     if payload.override:
         message.override.who, message.override.why = payload.override.who, payload.override.why
     if payload.plan:
-        _fill_time(message.expires_at, min(logged.as_of + logged.lifetime, _SECONDS[-1] * 1_000_000))
+        _fill_time(message.expires_at, logged.as_of + logged.lifetime)
     for step in payload.plan:
         added = message.plan.add(
             probability=step.probability,
@@ -99,6 +124,7 @@ def fill_record(message: pb.Decision, logged: Logged, history: list[Outcome]) ->
     _fill_time(message.decided_at, logged.time)
     message.inputs.update(logged.inputs)
     message.observed.update(payload.observed)
+    message.history.update(logged.decision.history_from(payload.history))
     message.outcomes.update(
         {name: _reported(each) for name, each in in_force(history).items() if each.value is not None}
     )
@@ -125,11 +151,14 @@ def describe(policy: Policy) -> pb.Policy:
             min=field.minimum,
             max=field.maximum,
             values=spec.inputs[name].values,
-            default=None if field.default is None else _value(field.default),
+            default=None
+            if field.default is None
+            else _value(field.default if field.kind in (*NUMERIC, "category") else spec.inputs[name].default),
             protected=spec.inputs[name].protected,
             description=spec.inputs[name].description,
         )
         for name, field in definition.inputs.items()
+        if name in spec.inputs
     ]
     options = [
         pb.Option(name=option.name, action=option.action, channel=option.channel or "", stage=choice.name)
@@ -154,21 +183,30 @@ def _fill_scores(message: pb.Decision | pb.Alternative, slots: dict[str, int], l
             scores[name] = numbers[slot]
 
 
+def _reason(reason: Reason) -> pb.Reason:
+    return pb.Reason(code=reason.code, text=reason.text, source=reason.source, kind=reason.kind)
+
+
 def _reported(outcome: Outcome) -> float | bool | None:
     return bool(outcome.value) if outcome.kind == "boolean" and outcome.value is not None else outcome.value
 
 
-def _value(plain: float | bool | str | None) -> Value:
+def _value(plain: Any) -> Value:
     struct = Struct()
     struct["value"] = plain
     return struct.fields["value"]
 
 
-def _fill_time(timestamp: Timestamp, microseconds: int) -> None:
-    timestamp.seconds, timestamp.nanos = microseconds // 1_000_000, microseconds % 1_000_000 * 1000
+def _fill_time(timestamp: Timestamp, microseconds: int | None) -> None:
+    if microseconds is not None:
+        timestamp.seconds, timestamp.nanos = microseconds // 1_000_000, microseconds % 1_000_000 * 1000
 
 
-def _microseconds(timestamp: Timestamp, field: str) -> int:
-    if timestamp.seconds not in _SECONDS or not 0 <= timestamp.nanos < 1_000_000_000:
-        raise InputError.on(field, f"{field} is not a time between the years 1 and 9999; it counts seconds")
-    return timestamp.seconds * 1_000_000 + timestamp.nanos // 1000
+def time_in(message: Any, field: str) -> int | None:
+    if not message.HasField(field):
+        return None
+    timestamp = getattr(message, field)
+    try:
+        return in_range(timestamp.seconds * 1_000_000 + timestamp.nanos // 1000, field)
+    except ValueError as error:
+        raise InputError.on(field, f"{error}; it counts seconds") from None

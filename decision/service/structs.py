@@ -15,5 +15,6 @@ def to_plain(value: Value) -> Any:
     kind = value.WhichOneof("kind")
     if kind in ("number_value", "string_value", "bool_value"):
         return getattr(value, kind)
-    # No input or outcome is nested, so what is inside makes no difference to the refusal.
-    return {} if kind == "struct_value" else [] if kind == "list_value" else None
+    if kind == "list_value":  # of time zones. A long list is refused, whatever its end holds
+        return [to_plain(item) for item in value.list_value.values[:100]]
+    return {} if kind == "struct_value" else None  # likewise, whatever is inside

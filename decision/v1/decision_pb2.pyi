@@ -37,7 +37,7 @@ class DecideRequest(_message.Message):
     """Optional. The same id and content returns the same decision. Other content is ALREADY_EXISTS."""
     policy: _builtins.str
     subject_id: _builtins.str
-    """The person or business."""
+    """The person or business. Required if the policy reads history."""
     account_id: _builtins.str
     previous_decision_id: _builtins.str
     """Makes this a follow-up, which inherits that decision's inputs, choice and policy version.
@@ -261,6 +261,7 @@ class Decision(_message.Message):
     EXPIRES_AT_FIELD_NUMBER: _builtins.int
     AMENDED_FROM_FIELD_NUMBER: _builtins.int
     OVERRIDE_FIELD_NUMBER: _builtins.int
+    VALID_UNTIL_FIELD_NUMBER: _builtins.int
     DECIDED_AT_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     SUBJECT_ID_FIELD_NUMBER: _builtins.int
@@ -271,6 +272,7 @@ class Decision(_message.Message):
     OUTCOMES_FIELD_NUMBER: _builtins.int
     OUTCOME_HISTORY_FIELD_NUMBER: _builtins.int
     OVERRIDDEN_BY_FIELD_NUMBER: _builtins.int
+    HISTORY_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     policy: _builtins.str
     policy_version: _builtins.str
@@ -329,6 +331,10 @@ class Decision(_message.Message):
         """Set if a person made this decision, in place of `previous_decision_id`."""
 
     @_builtins.property
+    def valid_until(self) -> _timestamp_pb2.Timestamp:
+        """For a contact, the time from which it may no longer be made."""
+
+    @_builtins.property
     def decided_at(self) -> _timestamp_pb2.Timestamp:
         """The rest is set only by GetDecision."""
 
@@ -343,6 +349,10 @@ class Decision(_message.Message):
     @_builtins.property
     def outcome_history(self) -> _containers.RepeatedCompositeFieldContainer[Global___RecordedOutcome]:
         """Every value ever reported, in the order it arrived."""
+
+    @_builtins.property
+    def history(self) -> _struct_pb2.Struct:
+        """The history values that were used."""
 
     def __init__(
         self,
@@ -368,6 +378,7 @@ class Decision(_message.Message):
         expires_at: _timestamp_pb2.Timestamp | None = ...,
         amended_from: _struct_pb2.Struct | None = ...,
         override: Global___Override | None = ...,
+        valid_until: _timestamp_pb2.Timestamp | None = ...,
         decided_at: _timestamp_pb2.Timestamp | None = ...,
         request_id: _builtins.str = ...,
         subject_id: _builtins.str = ...,
@@ -378,10 +389,11 @@ class Decision(_message.Message):
         outcomes: _struct_pb2.Struct | None = ...,
         outcome_history: _abc.Iterable[Global___RecordedOutcome] | None = ...,
         overridden_by: _builtins.str = ...,
+        history: _struct_pb2.Struct | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_expected_value", b"_expected_value", "amended_from", b"amended_from", "as_of", b"as_of", "decided_at", b"decided_at", "expected_value", b"expected_value", "expires_at", b"expires_at", "inputs", b"inputs", "observed", b"observed", "outcomes", b"outcomes", "override", b"override", "terms", b"terms"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_expected_value", b"_expected_value", "amended_from", b"amended_from", "as_of", b"as_of", "decided_at", b"decided_at", "expected_value", b"expected_value", "expires_at", b"expires_at", "history", b"history", "inputs", b"inputs", "observed", b"observed", "outcomes", b"outcomes", "override", b"override", "terms", b"terms", "valid_until", b"valid_until"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_expected_value", b"_expected_value", "account_id", b"account_id", "action", b"action", "adverse", b"adverse", "alternatives", b"alternatives", "amended_from", b"amended_from", "as_of", b"as_of", "channel", b"channel", "decided_at", b"decided_at", "degraded", b"degraded", "expected_value", b"expected_value", "expires_at", b"expires_at", "fallback", b"fallback", "id", b"id", "inputs", b"inputs", "observed", b"observed", "option", b"option", "outcome_history", b"outcome_history", "outcomes", b"outcomes", "overridden_by", b"overridden_by", "override", b"override", "plan", b"plan", "policy", b"policy", "policy_version", b"policy_version", "previous_decision_id", b"previous_decision_id", "reasons", b"reasons", "request_id", b"request_id", "scores", b"scores", "stage", b"stage", "subject_id", b"subject_id", "terms", b"terms", "unchecked", b"unchecked"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_expected_value", b"_expected_value", "account_id", b"account_id", "action", b"action", "adverse", b"adverse", "alternatives", b"alternatives", "amended_from", b"amended_from", "as_of", b"as_of", "channel", b"channel", "decided_at", b"decided_at", "degraded", b"degraded", "expected_value", b"expected_value", "expires_at", b"expires_at", "fallback", b"fallback", "history", b"history", "id", b"id", "inputs", b"inputs", "observed", b"observed", "option", b"option", "outcome_history", b"outcome_history", "outcomes", b"outcomes", "overridden_by", b"overridden_by", "override", b"override", "plan", b"plan", "policy", b"policy", "policy_version", b"policy_version", "previous_decision_id", b"previous_decision_id", "reasons", b"reasons", "request_id", b"request_id", "scores", b"scores", "stage", b"stage", "subject_id", b"subject_id", "terms", b"terms", "unchecked", b"unchecked", "valid_until", b"valid_until"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__expected_value: _TypeAlias = _typing.Literal["expected_value"]  # noqa: Y015
     _WhichOneofArgType__expected_value: _TypeAlias = _typing.Literal["_expected_value", b"_expected_value"]  # noqa: Y015
@@ -420,6 +432,7 @@ class Alternative(_message.Message):
     RULES_FIELD_NUMBER: _builtins.int
     TERMS_FIELD_NUMBER: _builtins.int
     SCORES_FIELD_NUMBER: _builtins.int
+    OPENS_AT_FIELD_NUMBER: _builtins.int
     option: _builtins.str
     action: _builtins.str
     expected_value: _builtins.float
@@ -435,6 +448,10 @@ class Alternative(_message.Message):
     def scores(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
         """The scores that depend on the option."""
 
+    @_builtins.property
+    def opens_at(self) -> _timestamp_pb2.Timestamp:
+        """If only time forbids it, when it will be allowed, should nothing else happen."""
+
     def __init__(
         self,
         *,
@@ -445,10 +462,11 @@ class Alternative(_message.Message):
         rules: _abc.Iterable[_builtins.str] | None = ...,
         terms: _struct_pb2.Struct | None = ...,
         scores: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        opens_at: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_expected_value", b"_expected_value", "expected_value", b"expected_value", "terms", b"terms"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_expected_value", b"_expected_value", "expected_value", b"expected_value", "opens_at", b"opens_at", "terms", b"terms"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_expected_value", b"_expected_value", "action", b"action", "allowed", b"allowed", "expected_value", b"expected_value", "option", b"option", "rules", b"rules", "scores", b"scores", "terms", b"terms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_expected_value", b"_expected_value", "action", b"action", "allowed", b"allowed", "expected_value", b"expected_value", "opens_at", b"opens_at", "option", b"option", "rules", b"rules", "scores", b"scores", "terms", b"terms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__expected_value: _TypeAlias = _typing.Literal["expected_value"]  # noqa: Y015
     _WhichOneofArgType__expected_value: _TypeAlias = _typing.Literal["_expected_value", b"_expected_value"]  # noqa: Y015
@@ -1013,6 +1031,7 @@ class RecordOverrideRequest(_message.Message):
     WHO_FIELD_NUMBER: _builtins.int
     WHY_FIELD_NUMBER: _builtins.int
     CUSTOMER_REASON_FIELD_NUMBER: _builtins.int
+    AS_OF_FIELD_NUMBER: _builtins.int
     decision_id: _builtins.str
     option: _builtins.str
     who: _builtins.str
@@ -1020,6 +1039,10 @@ class RecordOverrideRequest(_message.Message):
     """For the record. The customer is not told this."""
     customer_reason: _builtins.str
     """The first reason that the customer is given. Required if the option is adverse."""
+    @_builtins.property
+    def as_of(self) -> _timestamp_pb2.Timestamp:
+        """The time at which the rules are checked. If unset, now or the decision's `as_of`, whichever is later."""
+
     def __init__(
         self,
         *,
@@ -1028,10 +1051,11 @@ class RecordOverrideRequest(_message.Message):
         who: _builtins.str = ...,
         why: _builtins.str = ...,
         customer_reason: _builtins.str = ...,
+        as_of: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["as_of", b"as_of"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["customer_reason", b"customer_reason", "decision_id", b"decision_id", "option", b"option", "who", b"who", "why", b"why"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["as_of", b"as_of", "customer_reason", b"customer_reason", "decision_id", b"decision_id", "option", b"option", "who", b"who", "why", b"why"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1058,3 +1082,173 @@ class RecordOverrideResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___RecordOverrideResponse: _TypeAlias = RecordOverrideResponse  # noqa: Y015
+
+@_typing.final
+class RecordEventsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    EVENTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def events(self) -> _containers.RepeatedCompositeFieldContainer[Global___Event]: ...
+    def __init__(
+        self,
+        *,
+        events: _abc.Iterable[Global___Event] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["events", b"events"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RecordEventsRequest: _TypeAlias = RecordEventsRequest  # noqa: Y015
+
+@_typing.final
+class Event(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KIND_FIELD_NUMBER: _builtins.int
+    SUBJECT_ID_FIELD_NUMBER: _builtins.int
+    ACCOUNT_ID_FIELD_NUMBER: _builtins.int
+    TIME_FIELD_NUMBER: _builtins.int
+    AMOUNT_FIELD_NUMBER: _builtins.int
+    EVENT_ID_FIELD_NUMBER: _builtins.int
+    DECISION_ID_FIELD_NUMBER: _builtins.int
+    kind: _builtins.str
+    """"confirm" or "release", with `decision_id`. Or what happened, such as "call", "conversation" or "cease"."""
+    subject_id: _builtins.str
+    account_id: _builtins.str
+    """If empty, it counts for all of the subject's accounts."""
+    amount: _builtins.float
+    event_id: _builtins.str
+    """Optional. It makes a retry safe."""
+    decision_id: _builtins.str
+    """In place of `subject_id` and `account_id`, those of this decision."""
+    @_builtins.property
+    def time(self) -> _timestamp_pb2.Timestamp:
+        """Now, if unset."""
+
+    def __init__(
+        self,
+        *,
+        kind: _builtins.str = ...,
+        subject_id: _builtins.str = ...,
+        account_id: _builtins.str = ...,
+        time: _timestamp_pb2.Timestamp | None = ...,
+        amount: _builtins.float = ...,
+        event_id: _builtins.str = ...,
+        decision_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["time", b"time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account_id", b"account_id", "amount", b"amount", "decision_id", b"decision_id", "event_id", b"event_id", "kind", b"kind", "subject_id", b"subject_id", "time", b"time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Event: _TypeAlias = Event  # noqa: Y015
+
+@_typing.final
+class RecordEventsResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RESULTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def results(self) -> _containers.RepeatedCompositeFieldContainer[Global___EventResult]:
+        """In the order of the events."""
+
+    def __init__(
+        self,
+        *,
+        results: _abc.Iterable[Global___EventResult] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["results", b"results"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RecordEventsResponse: _TypeAlias = RecordEventsResponse  # noqa: Y015
+
+@_typing.final
+class EventResult(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RECORDED_FIELD_NUMBER: _builtins.int
+    ERROR_FIELD_NUMBER: _builtins.int
+    recorded: _builtins.bool
+    """False for a repeat."""
+    @_builtins.property
+    def error(self) -> Global___Error: ...
+    def __init__(
+        self,
+        *,
+        recorded: _builtins.bool = ...,
+        error: Global___Error | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "recorded", b"recorded"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EventResult: _TypeAlias = EventResult  # noqa: Y015
+
+@_typing.final
+class CheckContactRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DECISION_ID_FIELD_NUMBER: _builtins.int
+    AS_OF_FIELD_NUMBER: _builtins.int
+    decision_id: _builtins.str
+    @_builtins.property
+    def as_of(self) -> _timestamp_pb2.Timestamp:
+        """Now, if unset."""
+
+    def __init__(
+        self,
+        *,
+        decision_id: _builtins.str = ...,
+        as_of: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["as_of", b"as_of"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["as_of", b"as_of", "decision_id", b"decision_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CheckContactRequest: _TypeAlias = CheckContactRequest  # noqa: Y015
+
+@_typing.final
+class CheckContactResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ALLOWED_FIELD_NUMBER: _builtins.int
+    REASONS_FIELD_NUMBER: _builtins.int
+    VALID_UNTIL_FIELD_NUMBER: _builtins.int
+    OPENS_AT_FIELD_NUMBER: _builtins.int
+    allowed: _builtins.bool
+    @_builtins.property
+    def reasons(self) -> _containers.RepeatedCompositeFieldContainer[Global___Reason]:
+        """Why not."""
+
+    @_builtins.property
+    def valid_until(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def opens_at(self) -> _timestamp_pb2.Timestamp:
+        """If only time forbids it."""
+
+    def __init__(
+        self,
+        *,
+        allowed: _builtins.bool = ...,
+        reasons: _abc.Iterable[Global___Reason] | None = ...,
+        valid_until: _timestamp_pb2.Timestamp | None = ...,
+        opens_at: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["opens_at", b"opens_at", "valid_until", b"valid_until"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allowed", b"allowed", "opens_at", b"opens_at", "reasons", b"reasons", "valid_until", b"valid_until"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CheckContactResponse: _TypeAlias = CheckContactResponse  # noqa: Y015

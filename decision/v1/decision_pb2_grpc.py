@@ -70,6 +70,16 @@ class DecisionServiceStub:
                 request_serializer=decision_dot_v1_dot_decision__pb2.RecordOverrideRequest.SerializeToString,
                 response_deserializer=decision_dot_v1_dot_decision__pb2.RecordOverrideResponse.FromString,
                 _registered_method=True)
+        self.RecordEvents = channel.unary_unary(
+                '/decision.v1.DecisionService/RecordEvents',
+                request_serializer=decision_dot_v1_dot_decision__pb2.RecordEventsRequest.SerializeToString,
+                response_deserializer=decision_dot_v1_dot_decision__pb2.RecordEventsResponse.FromString,
+                _registered_method=True)
+        self.CheckContact = channel.unary_unary(
+                '/decision.v1.DecisionService/CheckContact',
+                request_serializer=decision_dot_v1_dot_decision__pb2.CheckContactRequest.SerializeToString,
+                response_deserializer=decision_dot_v1_dot_decision__pb2.CheckContactResponse.FromString,
+                _registered_method=True)
 
 
 class DecisionServiceServicer:
@@ -125,6 +135,20 @@ class DecisionServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def RecordEvents(self, request, context):
+        """Confirms or releases reserved contacts, and reports what happened elsewhere.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CheckContact(self, request, context):
+        """Checks a recommended contact again, against the time and the latest events. Call it just before dialling.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_DecisionServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -162,6 +186,16 @@ def add_DecisionServiceServicer_to_server(servicer, server):
                     servicer.RecordOverride,
                     request_deserializer=decision_dot_v1_dot_decision__pb2.RecordOverrideRequest.FromString,
                     response_serializer=decision_dot_v1_dot_decision__pb2.RecordOverrideResponse.SerializeToString,
+            ),
+            'RecordEvents': grpc.unary_unary_rpc_method_handler(
+                    servicer.RecordEvents,
+                    request_deserializer=decision_dot_v1_dot_decision__pb2.RecordEventsRequest.FromString,
+                    response_serializer=decision_dot_v1_dot_decision__pb2.RecordEventsResponse.SerializeToString,
+            ),
+            'CheckContact': grpc.unary_unary_rpc_method_handler(
+                    servicer.CheckContact,
+                    request_deserializer=decision_dot_v1_dot_decision__pb2.CheckContactRequest.FromString,
+                    response_serializer=decision_dot_v1_dot_decision__pb2.CheckContactResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -354,6 +388,60 @@ class DecisionService:
             '/decision.v1.DecisionService/RecordOverride',
             decision_dot_v1_dot_decision__pb2.RecordOverrideRequest.SerializeToString,
             decision_dot_v1_dot_decision__pb2.RecordOverrideResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RecordEvents(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/decision.v1.DecisionService/RecordEvents',
+            decision_dot_v1_dot_decision__pb2.RecordEventsRequest.SerializeToString,
+            decision_dot_v1_dot_decision__pb2.RecordEventsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CheckContact(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/decision.v1.DecisionService/CheckContact',
+            decision_dot_v1_dot_decision__pb2.CheckContactRequest.SerializeToString,
+            decision_dot_v1_dot_decision__pb2.CheckContactResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -47,6 +47,10 @@ class DecisionServiceStub:
     """Says how close a logged decision was, under its own policy version."""
     RecordOverride: _grpc.UnaryUnaryMultiCallable[_decision_pb2.RecordOverrideRequest, _decision_pb2.RecordOverrideResponse]
     """Logs a person's different decision. FAILED_PRECONDITION if a legal rule forbids it."""
+    RecordEvents: _grpc.UnaryUnaryMultiCallable[_decision_pb2.RecordEventsRequest, _decision_pb2.RecordEventsResponse]
+    """Confirms or releases reserved contacts, and reports what happened elsewhere."""
+    CheckContact: _grpc.UnaryUnaryMultiCallable[_decision_pb2.CheckContactRequest, _decision_pb2.CheckContactResponse]
+    """Checks a recommended contact again, against the time and the latest events. Call it just before dialling."""
 
 @_typing.type_check_only
 class DecisionServiceAsyncStub(DecisionServiceStub):
@@ -67,6 +71,10 @@ class DecisionServiceAsyncStub(DecisionServiceStub):
     """Says how close a logged decision was, under its own policy version."""
     RecordOverride: _aio.UnaryUnaryMultiCallable[_decision_pb2.RecordOverrideRequest, _decision_pb2.RecordOverrideResponse]  # type: ignore[assignment]
     """Logs a person's different decision. FAILED_PRECONDITION if a legal rule forbids it."""
+    RecordEvents: _aio.UnaryUnaryMultiCallable[_decision_pb2.RecordEventsRequest, _decision_pb2.RecordEventsResponse]  # type: ignore[assignment]
+    """Confirms or releases reserved contacts, and reports what happened elsewhere."""
+    CheckContact: _aio.UnaryUnaryMultiCallable[_decision_pb2.CheckContactRequest, _decision_pb2.CheckContactResponse]  # type: ignore[assignment]
+    """Checks a recommended contact again, against the time and the latest events. Call it just before dialling."""
 
 class DecisionServiceServicer(metaclass=_abc_1.ABCMeta):
     """Recommends what to do with an account, and logs the decision and its outcomes."""
@@ -126,5 +134,21 @@ class DecisionServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_decision_pb2.RecordOverrideResponse, _abc.Awaitable[_decision_pb2.RecordOverrideResponse]]:
         """Logs a person's different decision. FAILED_PRECONDITION if a legal rule forbids it."""
+
+    @_abc_1.abstractmethod
+    def RecordEvents(
+        self,
+        request: _decision_pb2.RecordEventsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_decision_pb2.RecordEventsResponse, _abc.Awaitable[_decision_pb2.RecordEventsResponse]]:
+        """Confirms or releases reserved contacts, and reports what happened elsewhere."""
+
+    @_abc_1.abstractmethod
+    def CheckContact(
+        self,
+        request: _decision_pb2.CheckContactRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_decision_pb2.CheckContactResponse, _abc.Awaitable[_decision_pb2.CheckContactResponse]]:
+        """Checks a recommended contact again, against the time and the latest events. Call it just before dialling."""
 
 def add_DecisionServiceServicer_to_server(servicer: DecisionServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -3,6 +3,7 @@ description: >
   What to do this week about a credit line that is past due.
   The starter models were fitted to a simulated book, and the costs are examples.
 currency: USD
+include: [us-collections]  # adds time_zones, state, bankrupt, has_attorney and dispute_open, and the legal rules
 
 inputs:
   balance: {type: number, min: 0, changeable: down, typical: 2500, reason: The balance owed is too high}
@@ -14,9 +15,6 @@ inputs:
                     reason: Deposits have fallen}
   months_on_book: {type: integer, min: 0, reason: The account has been open only a short time}
   yearly_margin: {type: number, typical: 250, reason: The account is little used}
-  bankrupt: {type: boolean}
-  asked_to_stop: {type: boolean}
-  calls_this_week: {type: integer, min: 0}
 
 parameters:
   message_cost: 0.2
@@ -74,21 +72,6 @@ utilities:
   handling: -treatment.cost - coalesce(next_step.cost, 0)
 
 rules:
-  bankruptcy-stay:
-    when: bankrupt
-    forbid: [contact]
-    reason: Collection is stayed by a bankruptcy filing
-    source: 11 USC 362(a)(6)
-  cease-request:
-    when: asked_to_stop
-    forbid: [contact]
-    reason: The customer asked not to be contacted
-    source: 12 CFR 1006.6(c)
-  call-limit:
-    when: calls_this_week >= 7
-    forbid: [call]
-    reason: Seven calls were already placed in seven days
-    source: 12 CFR 1006.14(b)
   too-early-to-suspend:
     when: days_past_due < 30
     forbid: [suspend]
@@ -99,17 +82,20 @@ outcomes:
   cured: {type: boolean, tests: cure, after_days: 90}
   loss_share: {type: number, tests: lgd}
 
+tests_as_of: 2027-01-04T17:00:00Z
 tests:
   - name: a first slip gets a message
     inputs: &slip
       {balance: 600, limit: 2000, days_past_due: 8, times_late: 0, promises_broken: 0, deposits_change: 0.1,
-       months_on_book: 60, yearly_margin: 400, bankrupt: false, asked_to_stop: false, calls_this_week: 0}
+       months_on_book: 60, yearly_margin: 400, time_zones: [America/Chicago], state: TX, bankrupt: false,
+       has_attorney: false, dispute_open: false}
     expect: {option: message}
   - name: a large balance a month behind gets a call
     inputs: &behind {<<: *slip, balance: 4500, limit: 4600, days_past_due: 40, times_late: 2, yearly_margin: 150}
-    expect: {option: call}
+    expect: {option: call, valid_until: "2027-01-04T21:00:00-06:00"}
   - name: after seven calls, there is no eighth
-    inputs: {<<: *behind, calls_this_week: 7}
+    inputs: *behind
+    events: [{kind: call, days_ago: 1, times: 7}]
     expect: {forbidden: [call]}
   - name: where hardship is possible, a specialist finds out
     inputs: {<<: *behind, deposits_change: -0.2}
@@ -119,7 +105,8 @@ tests:
     observed: {treatment: specialist, found_hardship: true}
     expect: {option: plan}
   - name: an open line that is unlikely to cure is suspended
-    inputs: {<<: *behind, balance: 1000, limit: 12000, days_past_due: 100, promises_broken: 2, asked_to_stop: true}
+    inputs: {<<: *behind, balance: 1000, limit: 12000, days_past_due: 100, promises_broken: 2}
+    events: [{kind: cease, days_ago: 20}]
     expect: {option: suspend, adverse: true}
   - name: a bankruptcy stops all contact
     inputs: {<<: *slip, bankrupt: true}

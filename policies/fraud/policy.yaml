@@ -12,10 +12,14 @@ inputs:
   card_present: {type: boolean, reason: The card was not present}
   abroad: {type: boolean, reason: The transaction was made abroad}
   new_device: {type: boolean, reason: The device has not been used with this card before}
-  in_last_hour: {type: integer, min: 0, reason: There were many transactions in a short time}
   customer_value: {type: number, min: 0, description: What is lost if the customer leaves}
   reachable: {type: boolean, description: A confirmed phone is on file}
   reported_stolen: {type: boolean}
+
+events:
+  transaction: {amount: amount}
+history:
+  in_last_hour: {count: transaction, hours: 1, per: account, reason: There were many transactions in a short time}
 
 parameters:
   interchange: 0.015
@@ -85,7 +89,7 @@ tests:
   - name: an everyday purchase goes through
     inputs: &everyday
       {amount: 45, usual_amount: 50, merchant: groceries, card_present: true, abroad: false, new_device: false,
-       in_last_hour: 0, customer_value: 900, reachable: true, reported_stolen: false}
+       customer_value: 900, reachable: true, reported_stolen: false}
     expect: {option: approve}
   - name: an odd one is put to the customer
     inputs: &odd {<<: *everyday, amount: 300, merchant: electronics, card_present: false, new_device: true}
@@ -98,7 +102,8 @@ tests:
     inputs: {<<: *odd, amount: 2500}
     expect: {option: review}
   - name: one that is almost surely fraud is blocked
-    inputs: {<<: *odd, amount: 2500, merchant: gift_cards, abroad: true, in_last_hour: 5, customer_value: 100}
+    inputs: {<<: *odd, amount: 2500, merchant: gift_cards, abroad: true, customer_value: 100}
+    events: [{kind: transaction, hours_ago: 0.2, times: 5}]
     expect: {option: block}
   - name: a stolen card is blocked whatever its score
     inputs: {<<: *everyday, reported_stolen: true}

@@ -3,6 +3,7 @@ description: >
   Approve, price, counteroffer, review or decline an instalment loan.
   The starter models were fitted to a simulated book, and the costs are examples.
 currency: USD
+include: [us-credit]       # adds the inputs age, military_covered and fraud_alert, and the legal rules
 
 inputs:
   amount: {type: number, min: 500, max: 50000, changeable: down, typical: 9000,
@@ -21,14 +22,12 @@ inputs:
   identity_match: {type: number, min: 0, max: 1, reason: Identity could not be fully verified}
   device_applications: {type: integer, min: 0, reason: Several applications came from the same device}
   documents_complete: {type: boolean}
-  age: {type: integer, min: 0, protected: true}
-  military_covered: {type: boolean, protected: true}
 
 parameters:
   funding_rate: 0.045
   discount_rate: 0.05        # must be below every price
   cost_of_capital: 0.12
-  fee_share: 0.02            # deducted from what is paid out
+  fee: 0.02                  # deducted from what is paid out
   booking_cost: 120
   review_cost: 45
   documents_cost: 6
@@ -55,6 +54,7 @@ values:
   share: offer.share if offer.action == "approve" else final.share if lends else 1
   lent: amount * share
   booked: lends and accepts
+  identity_verified: offer == "review" and not concern   # which a fraud alert calls for
 
   # At a standard rate, so that a higher price does not itself lower the grade.
   payment_asked: amount / annuity(0.13 / 12, months)
@@ -94,6 +94,8 @@ decisions:
         action: approve
         grid: offers
         lent: amount * option.share
+        months: months
+        fee_share: fee
         adverse: option.share < 1          # a counteroffer
       review: {action: review}
       ask_documents: {action: contact, channel: email}
@@ -108,7 +110,7 @@ decisions:
       decline: {action: block}
 
 utilities:
-  interest: rate * balance_years + fee_share * lent if booked else 0
+  interest: rate * balance_years + fee * lent if booked else 0
   funding: -funding_rate * balance_years if booked else 0
   capital: -cost_of_capital * basel_capital(yearly_pd, lgd) * balance_years if booked else 0
   credit_loss: >
@@ -119,15 +121,6 @@ utilities:
     -booking_cost * booked - review_cost * (offer == "review") - documents_cost * (offer == "ask_documents")
 
 rules:
-  under-age:
-    when: age < 18
-    forbid: [approve]
-    reason: Under the age to enter into a credit contract
-  military-rate-cap:
-    when: military_covered and apr(option.apr, months, fee_share) > 0.36
-    forbid: [approve]
-    reason: The rate would be above the cap for service members
-    source: 32 CFR 232.4(b)
   price-by-grade:            # so that nobody pays more for being unlikely to shop around
     when: option.apr > grade_cap
     forbid: [approve]
@@ -172,12 +165,13 @@ outcomes:
   accepted: {type: boolean, tests: take_up, after_days: 30}
   profit: {type: number, reward: true, after_days: 1825}
 
+tests_as_of: 2027-01-04T17:00:00Z
 tests:
   - name: a sound applicant is approved in full, at no more than the grade's price
     inputs: &sound
       {amount: 10000, months: 36, income: 80000, monthly_debt: 500, utilisation: 0.25, late_payments: 0, inquiries: 1,
        history_years: 12, homeowner: true, identity_match: 0.95, device_applications: 0, documents_complete: true,
-       age: 40, military_covered: false}
+       age: 40, military_covered: false, fraud_alert: false}
     expect: {action: approve, adverse: false, terms: {lent: 10000}}
   - name: too large a loan for the income gets a counteroffer, and its reason
     inputs: {<<: *sound, amount: 30000, income: 30000}
@@ -189,6 +183,9 @@ tests:
     inputs: {<<: *sound, identity_match: 0.6, device_applications: 1}
     observed: {offer: review, concern: true, documents_arrive: false}
     expect: {option: decline}
+  - name: a fraud alert is checked before any loan
+    inputs: {<<: *sound, fraud_alert: true}
+    expect: {option: review}
   - name: missing documents are asked for
     inputs: {<<: *sound, documents_complete: false}
     expect: {option: ask_documents}
@@ -198,4 +195,4 @@ tests:
   - name: a review is no way round the age limit
     inputs: {<<: *sound, age: 17}
     observed: {offer: review, concern: false, documents_arrive: false}
-    expect: {option: decline, reasons: [under-age]}
+    expect: {option: decline, reasons: [capacity-to-contract]}

@@ -3,6 +3,7 @@ description: >
   Which offer, if any, keeps a customer who might leave: uplift times lifetime value, less its cost.
   The starter models were fitted to a simulated book, and the costs are examples.
 currency: USD
+include: [us-marketing]    # adds time_zones, written_consent, the registry's inputs, and the legal rules
 
 inputs:
   months_on_book: {type: integer, min: 0}
@@ -13,7 +14,9 @@ inputs:
   dormant: {type: boolean, description: No use in six months}
   utilisation: {type: number, min: 0}
   late_payments: {type: integer, min: 0}
-  marketing_consent: {type: boolean}
+
+history:
+  recent_offers: {count: [call, email], days: 90}
 
 parameters:
   loss_on_default: 1800
@@ -35,7 +38,7 @@ decisions:
     options:
       nothing: {action: no_action, gift: 0, cost: 0}
       fee_waiver: {action: contact, channel: email, gift: 40, cost: 0.1}
-      bonus: {action: contact, channel: call, gift: 100, cost: 9}
+      bonus: {action: contact, channel: call, automated: false, gift: 100, cost: 9}
     fallback: nothing
 
 utilities:
@@ -45,10 +48,11 @@ utilities:
   handling: -offer.cost
 
 rules:
-  no-consent:
-    when: not marketing_consent
+  one-offer-a-quarter:
+    when: recent_offers > 0
     forbid: [contact]
-    reason: The customer has not agreed to marketing
+    reason: The customer was already called or emailed in the last 90 days
+    legal: false
   no-uplift:
     when: stay - stay_anyway < least_uplift
     forbid: [contact]
@@ -64,11 +68,13 @@ outcomes:
   stayed: {type: boolean, tests: stay, after_days: 180}
   defaulted: {type: boolean, tests: pd, after_days: 365}
 
+tests_as_of: 2027-01-04T17:00:00Z
 tests:
   - name: a valuable customer who has complained is called with a bonus
     inputs: &unhappy
       {months_on_book: 30, monthly_spend: 2500, spend_change: -0.1, products: 2, complaints: 2, dormant: false,
-       utilisation: 0.2, late_payments: 0, marketing_consent: true}
+       utilisation: 0.2, late_payments: 0, time_zones: [America/Denver], written_consent: true,
+       on_national_registry: false}
     expect: {option: bonus}
   - name: one whose spending is fading gets the cheaper offer
     inputs: {<<: *unhappy, complaints: 0, spend_change: -0.45, monthly_spend: 1200}
@@ -81,4 +87,8 @@ tests:
     expect: {option: nothing, forbidden: [fee_waiver, bonus]}
   - name: one who is likely to default is not paid to stay
     inputs: {<<: *unhappy, late_payments: 4, utilisation: 0.95}
+    expect: {option: nothing, forbidden: [fee_waiver, bonus]}
+  - name: one who opted out is left alone
+    inputs: *unhappy
+    events: [{kind: consent_withdrawn, days_ago: 400}]
     expect: {option: nothing, forbidden: [fee_waiver, bonus]}

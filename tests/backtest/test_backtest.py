@@ -6,9 +6,9 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from decision.journal.journal import Journal
-from decision.journal.records import DAY, now
 from decision.runtime.decider import Decider, Request
 from decision.runtime.outcomes import Report, record_outcomes
+from decision.times import DAY, now
 
 POLICY = """
 currency: <b>EUR</b>

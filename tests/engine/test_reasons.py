@@ -116,18 +116,18 @@ def test_a_policy_without_models_still_gives_reasons(conformance):
 
 @pytest.mark.parametrize("name", ["origination", "collections", "fraud"])
 def test_every_adverse_decision_of_a_shipped_policy_has_worded_reasons_alone_or_in_a_block(name):
-    loaded, accounts = decision.load(shipped(name)), BOOKS[name].draw(3000, seed=2).to_dicts()
-    adverse = [(account, result) for account in accounts if (result := loaded.decide(account)).adverse]
+    loaded, accounts = decision.load(shipped(name)), BOOKS[name].requests(3000, seed=2)
+    adverse = [(account, result) for account in accounts if (result := loaded.decide(**account)).adverse]
     work_out_together(result for _, result in adverse)
     spec = loaded.definition.spec
     wordings = {
         text
-        for each in (*spec.inputs.values(), *spec.values.values())
+        for each in (*loaded.definition.inputs.values(), *spec.values.values())
         for text in (each.reason, each.reason_if_missing)
     }
     assert len(adverse) >= 10
     for account, result in adverse:
-        assert result.reasons == loaded.decide(account).reasons != []
+        assert result.reasons == loaded.decide(**account).reasons != []
         assert all(each.kind == "rule" or each.text in wordings for each in result.reasons), result.reasons
         assert not {"age", "military_covered", "price-by-grade"} & set(codes(result))
 

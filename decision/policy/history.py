@@ -1,0 +1,109 @@
+"""What a policy asks of a subject's past, and the answers at a given time."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from decision.policy.document import Place
+from decision.policy.fields import Field
+from decision.policy.schema import CHANNELS, EventSpec, HistorySpec
+from decision.times import DAY, EARLIEST, HOUR, parse_timestamp
+
+NEVER_DAYS = 36_500  # the time since what never happened
+BUILT_IN_KINDS = (
+    *CHANNELS,
+    *("conversation", "cease", "cease_lifted", "consent_withdrawn", "consent_given", "do_not_call"),
+    *(f"{verb}_{channel}" for verb in ("stop", "allow") for channel in CHANNELS),
+)
+UNITS = {"days_since": DAY, "hours_since": HOUR}
+_MEASURES = ("count", "sum", "last", *UNITS)
+
+
+class Happening(NamedTuple):
+    time: int
+    amount: float
+    on_this_account: bool  # also true of one that names no account
+
+
+Past = Mapping[str, Sequence[Happening]]  # by kind
+
+
+@dataclass(frozen=True)
+class Lookback:
+    name: str
+    measure: str
+    kinds: tuple[str, ...]
+    window: float
+    per_account: bool
+    reset_by: tuple[str, ...]
+
+    @classmethod
+    def of(cls, name: str, spec: HistorySpec, place: Place) -> "Lookback":
+        measures = [each for each in _MEASURES if getattr(spec, each)]
+        if len(measures) != 1:
+            raise place.key_error(f"a history value has exactly one of: {', '.join(_MEASURES)}")
+        kinds = [kind for word in getattr(spec, measures[0]) for kind in (CHANNELS if word == "contact" else [word])]
+        window = round(spec.days * DAY + spec.hours * HOUR) or math.inf
+        return cls(name, measures[0], tuple(dict.fromkeys(kinds)), window, spec.per == "account", tuple(spec.reset_by))
+
+    def field(self, spec: HistorySpec) -> Field:
+        if self.measure == "last":
+            return Field(self.name, "timestamp", required=False)
+        return Field(self.name, "integer" if self.measure == "count" else "number", required=False, reason=spec.reason)
+
+    @cached_property
+    def if_never(self) -> float:
+        return (
+            NEVER_DAYS * DAY / UNITS[self.measure]
+            if self.measure in UNITS
+            else EARLIEST
+            if self.measure == "last"
+            else 0
+        )
+
+    def at(self, past: Past, now: int) -> tuple[float, float]:
+        """Its value, and when that will next jump. Later-dated events count too, so backdating opens no slot."""
+        since, changes = now - self.window, math.inf
+        for reset in self._among(past, self.reset_by):
+            if reset.time <= now:  # a reset does not undo an event of the same instant
+                since = max(since, reset.time - 1)
+            else:
+                changes = min(changes, reset.time)
+        events = [each for each in self._among(past, self.kinds) if each.time > since]
+        if not events:
+            return self.if_never, math.inf
+        changes = min(changes, min(events).time + self.window)
+        if self.measure in ("count", "sum"):
+            return len(events) if self.measure == "count" else math.fsum(each.amount for each in events), changes
+        return max(events).time if self.measure == "last" else (now - max(events).time) / UNITS[self.measure], changes
+
+    def _among(self, past: Past, kinds: Sequence[str]) -> list[Happening]:
+        return [each for kind in kinds for each in past.get(kind, ()) if each.on_this_account or not self.per_account]
+
+
+def look_back(lookbacks: Sequence[Lookback], past: Past, now: int) -> list[tuple[float, float]]:
+    """Each value, and when it will next jump. Most read kinds of event that most subjects never had."""
+    kinds = past.keys()
+    return [(each.if_never, math.inf) if kinds.isdisjoint(each.kinds) else each.at(past, now) for each in lookbacks]
+
+
+def horizons(lookbacks: Iterable[Lookback]) -> dict[str, float]:
+    """How far back each kind of event must be read."""
+    reach: dict[str, float] = {}
+    for lookback in lookbacks:
+        for kind in (*lookback.kinds, *lookback.reset_by):
+            reach[kind] = max(reach.get(kind, 0), lookback.window)
+    return reach
+
+
+def stated_past(events: Iterable[EventSpec], now: int) -> Past:
+    """From events written out in a test or a call. Raises ValueError."""
+    past: dict[str, list[Happening]] = defaultdict(list)
+    for event in events:
+        ago = round(event.days_ago * DAY + event.hours_ago * HOUR)
+        time = (now if event.time is None else parse_timestamp(event.time, "an event's time")) - ago
+        past[event.kind] += [Happening(time, event.amount, not event.other_account)] * event.times
+    return dict(past)
