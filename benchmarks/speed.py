@@ -25,7 +25,10 @@ from decision.v1 import decision_pb2 as pb
 
 ROUNDS = 5
 TABLE_ROWS = 100_000
-CALLING_OPTIONS = "{approve: {action: approve}, review: {action: review}, contact: {action: contact, channel: call}, block: {action: block}}"
+CALLING_OPTIONS = (
+    "{approve: {action: approve}, review: {action: review}, "
+    "contact: {action: contact, channel: call}, block: {action: block}}"
+)
 HISTORY = """
 history:
   calls: {count: call, days: 7, per: account}

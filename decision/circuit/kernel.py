@@ -231,13 +231,13 @@ def _entry(index: float, count: Any) -> Any:
 
 
 @jit()
-def goes_right(node: int, value: Any) -> Any:
+def goes_right(node: Any, value: Any) -> Any:
     """A split's test. `forest.py` says how splits on numbers and on categories both come to this."""
     return _byte(_byte(value + _byte((node >> 16) & 1)) & _byte(node >> 8)) > _byte(node)
 
 
 @jit()
-def column_of(node: int) -> Any:
+def column_of(node: Any) -> Any:
     return _at((node >> 17) & 0x7FFF)
 
 

@@ -6,7 +6,9 @@ the lead's slope between the usual margin and this one. Elsewhere, it is what a 
 """
 
 import math
+import os
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Literal
 
@@ -23,6 +25,7 @@ from decision.policy.definition import NOW, Definition
 from decision.policy.expression import NUMERIC, Value
 
 _LEAST_STEP = 0.05  # of a margin, to take a slope over
+_WORTH_THREADS = 32  # cases times models
 _FAR = 1e9
 _NEGLIGIBLE = 1e-4  # of the largest cost or help
 Numbers = Sequence[float]
@@ -144,23 +147,18 @@ class Reasoner:
         """By case and factor: its cost, and whether it is missing."""
         what_if, models, everyone = self.what_if, len(self.what_if.models), np.arange(len(rows))
         held = what_if.held.run(rows, ask=partial(self._engine.ask, cases=cases))
+        explain = partial(self._contributions, held, asked)
+        if len(rows) * models >= _WORTH_THREADS:  # Shapley values are most of the work, and need no GIL
+            with ThreadPoolExecutor(os.cpu_count()) as pool:
+                found = list(pool.map(explain, what_if.models))
+        else:
+            found = list(map(explain, what_if.models))
         shares = np.zeros((len(rows), models, len(self._wordings)))
-        missing = np.zeros((len(rows), len(self._wordings)), bool)
-        excess = np.zeros((len(rows), models))
-        for index, name in enumerate(what_if.models):
-            groups = [
-                (np.flatnonzero(asked == option), option)
-                for option in set(asked.tolist())
-                if name in what_if.seen[option]
-            ]
-            if groups and (attribute := self._definition.scores[name].attribution):
-                features = np.vstack([held[group][:, what_if.seen[option][name].features] for group, option in groups])
-                ends = np.cumsum([len(group) for group, _ in groups])[:-1]
-                for (group, option), values, parts in zip(
-                    groups, np.split(features, ends), np.split(np.nan_to_num(attribute(features)), ends), strict=True
-                ):
-                    shares[group, index], excess[group, index] = parts @ self._blame[option][name], parts.sum(1)
-                    missing[group] |= np.isnan(values) @ self._blame[option][name] > 0
+        missing, excess = np.zeros((len(rows), len(self._wordings)), bool), np.zeros((len(rows), models))
+        for index, groups in enumerate(found):
+            for group, blame, values, parts in groups:
+                shares[group, index], excess[group, index] = parts @ blame, parts.sum(1)
+                missing[group] |= np.isnan(values) @ blame > 0
         inputs = len(self._may_be_missing)
         missing[:, :inputs] = np.isnan(rows[:, :inputs]) & self._may_be_missing
 
@@ -197,6 +195,17 @@ class Reasoner:
         guessed = gain[:, first_guess:].reshape(len(rows), len(self._untypical), 2).max(2) * unexplained[:, None]
         costs[:, [column for _, column in self._untypical]] += guessed
         return costs, missing
+
+    def _contributions(self, held: Reals, asked: Ints, model: str) -> list[tuple[Ints, Reals, Reals, Reals]]:
+        """For each option asked for: its cases, the factor behind each feature, the features, and what each adds."""
+        seen, attribute = self.what_if.seen, self._definition.scores[model].attribution
+        options = [option for option in set(asked.tolist()) if model in seen[option]]
+        if not options or attribute is None:
+            return []
+        groups = [np.flatnonzero(asked == option) for option in options]
+        features = [held[group][:, seen[option][model].features] for group, option in zip(groups, options, strict=True)]
+        parts = np.split(np.nan_to_num(attribute(np.vstack(features))), np.cumsum(list(map(len, groups)))[:-1])
+        return list(zip(groups, (self._blame[option][model] for option in options), features, parts, strict=True))
 
     def _far(self, model: int) -> tuple[float, float]:
         fitted = self._definition.scores[self.what_if.models[model]].model

@@ -10,8 +10,9 @@ from decision.errors import JournalError
 from decision.runtime.decider import Answer, Decider, Request
 
 _BLOCK_REQUESTS = 2000  # a block takes no further calls once it has this many
-_LULL_SECONDS = 0.0003
-_MOST_GATHERING_SECONDS = 0.005
+# Each call that was under way takes a while to answer and to come back, so a busier server waits longer.
+_LULL_SECONDS_A_CALL, _LONGEST_LULL_SECONDS = 0.00003, 0.0012
+_MOST_LULLS = 10
 _Result = TypeVar("_Result")
 _Waiting = tuple[Sequence[Request], "asyncio.Future[list[Answer]]"]
 
@@ -28,7 +29,7 @@ class Worker:
         self._thread = ThreadPoolExecutor(1, "decide")
         self._waiting: list[_Waiting] = []
         self._busy = False
-        self._crowded = False
+        self._lull = 0.0
         self._last_arrival = 0.0
 
     def decide(self, requests: Sequence[Request]) -> "asyncio.Future[list[Answer]]":
@@ -52,7 +53,7 @@ class Worker:
 
     def _gather(self, since: float) -> None:
         now = time.perf_counter()
-        if self._crowded and now - self._last_arrival < _LULL_SECONDS and now - since < _MOST_GATHERING_SECONDS:
+        if now - self._last_arrival < self._lull and now - since < _MOST_LULLS * self._lull:
             self._loop.call_soon(self._gather, since)  # the loop's timers are too coarse for this
         else:
             self._next_block()
@@ -87,7 +88,8 @@ class Worker:
                 future.set_exception(result)
             else:
                 future.set_result(result)
-        self._crowded = len(block) + len(self._waiting) > 1
+        under_way = len(block) + len(self._waiting)
+        self._lull = min((under_way + 8) * _LULL_SECONDS_A_CALL, _LONGEST_LULL_SECONDS) if under_way > 1 else 0.0
         self._busy = bool(self._waiting)
         if self._busy:
             self._last_arrival = time.perf_counter()

@@ -85,6 +85,7 @@ rules:
 outcomes:
   was_fraud: {type: boolean, tests: fraud, after_days: 90}
 
+tests_as_of: 2027-01-04T17:00:00Z
 tests:
   - name: an everyday purchase goes through
     inputs: &everyday
