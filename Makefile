@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 PROTO_OUT ?= .
 
-.PHONY: demo test lint bench bench-models bench-policies starter-models proto
+.PHONY: demo test lint bench bench-models bench-policies bench-backtests starter-models proto
 
 demo: .venv/installed
 	$(BIN)/decision demo
@@ -26,6 +26,9 @@ bench-models: .venv/installed-dev .venv/optbinning/installed
 bench-policies: .venv/installed-dev
 	$(BIN)/python -m benchmarks.simulated_books
 	$(BIN)/python -m benchmarks.lending_club
+
+bench-backtests: .venv/installed-dev
+	$(BIN)/python -m benchmarks.backtests
 
 starter-models: .venv/installed
 	$(BIN)/python -m decision.demo.starter_models policies

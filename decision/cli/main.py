@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from decision.cli import models, policies, service
+from decision.cli import feedback, models, policies, service
 from decision.errors import DecisionError
 
 app = typer.Typer(
@@ -29,7 +29,11 @@ for command in (
     service.serve,
     service.events,
     service.explain,
-    service.backtest,
+    feedback.outcomes,
+    feedback.backtest,
+    feedback.replay,
+    feedback.export,
+    feedback.recalibrate,
 ):
     app.command(command.__name__.rstrip("_"))(command)
 

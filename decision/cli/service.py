@@ -28,11 +28,12 @@ def serve(
     store: Store = DEFAULT_STORE,
 ) -> None:
     """Serve policies over gRPC. Each must pass its own tests first."""
+    from decision.runtime.experiment import without_variants
     from decision.runtime.policy import find_policies
     from decision.runtime.policy_tests import load_tested
     from decision.service.server import serve
 
-    policies = [load_tested(path) for path in find_policies(paths)]
+    policies = without_variants([load_tested(path) for path in find_policies(paths)])
     names = ", ".join(policy.name for policy in policies)
     serve(policies, listen, store, lambda address: print(f"Serving {names} on {address}", flush=True))
 
@@ -72,27 +73,3 @@ def explain(
         show_json(explanation.as_data(decision) | vars(decision.explain()))
     else:
         show([*explanation.as_sheets(decision), *explanation.closeness(decision.explain())])
-
-
-def backtest(
-    policy: Annotated[str, Argument(metavar="POLICY_NAME")],
-    store: Store = DEFAULT_STORE,
-    output: Annotated[Path | None, Option(help="A report to write: .html or .json.")] = None,
-    as_json: AsJson = False,
-) -> None:
-    """Judge a policy's logged decisions by their outcomes."""
-    from decision.backtest import report
-    from decision.backtest.analysis import backtest
-    from decision.backtest.book import load_book
-    from decision.cli.terminal import show, show_json
-    from decision.journal.journal import Journal
-    from decision.times import now
-
-    with closing(Journal(store, create=False)) as journal:
-        result = backtest(load_book(journal, policy, now()))
-    if output:
-        report.save(result, output)
-    if as_json:
-        show_json(result)
-    else:
-        show(report.sheets(result))

@@ -71,6 +71,27 @@ class Journal:
         files = {name: contents[digest] for name, digest in manifest["files"].items()}
         return Bundle(f"{policy}@{version}", files, parameters=manifest["parameters"])
 
+    def file(self, version: str, name: str) -> tuple[str, str]:
+        """Its digest and its text."""
+        text = self.bundle(version).files[name]
+        return _digest(text), text
+
+    def size(self) -> int:
+        """The number of decisions, of all policies."""
+        return int(self._store.execute("SELECT coalesce(sum(records), 0) FROM commits")[0][0])
+
+    def subjects_of(self, policy: str) -> Iterator[tuple[str | None, str | None, int, str]]:
+        return self._store.stream(
+            f"SELECT subject_id, account_id, as_of, id FROM decisions WHERE {_OF_POLICY}", [policy]
+        )
+
+    def outcome_values(self) -> Iterator[tuple[str, int, str, float | None, int]]:
+        return self._store.stream("SELECT decision_id, number, name, value, observed_at FROM outcomes")
+
+    def released(self) -> Iterator[str]:
+        """The ids of decisions whose contact was not made."""
+        return (row[0] for row in self._store.stream(f"SELECT id FROM events WHERE state = '{RELEASED}'"))
+
     def versions(self) -> list[tuple[str, str]]:
         """Each policy's name and version, oldest first."""
         return self._store.execute("SELECT policy, version FROM versions ORDER BY time")

@@ -182,8 +182,23 @@ def _causal_order(chance: dict[str, Chance], choices: tuple[Choice, ...]) -> lis
 
 def _check_outcomes(policy: PolicySpec, root: Place) -> None:
     predictions = [*policy.models, *(name for name, spec in policy.inputs.items() if spec.type == "number")]
+    known = [
+        *policy.models,
+        *policy.inputs,
+        *(
+            term
+            for each in policy.decisions.values()
+            for option in each.options.values()
+            for term in option.model_extra or ()
+        ),
+        *policy.approval_terms(),
+    ]
+    for name in set(policy.risk.names() if policy.risk else ()) - set(known):
+        raise (root / "risk").key_error(f"'{name}' is no model, term or input{suggest(name, known)}")
     for name, spec in policy.outcomes.items():
         place = root / "outcomes" / name
+        if spec.adds_up and spec.type != "number":
+            raise (place / "adds_up").key_error("only numbers add up")
         if spec.tests is not None and spec.tests not in predictions:
             cause = f"'{spec.tests}' is no model or number input{suggest(spec.tests, predictions)}"
             raise (place / "tests").error(cause)

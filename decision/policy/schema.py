@@ -222,6 +222,66 @@ class OutcomeSpec(Section):
     """This is the realised counterpart of the expected value."""
     weight: bool = False
     """How many accounts this one stands for, where outcomes come from a sample."""
+    unaffected: bool = False
+    """It is known, and the same, whatever is done: blocked and contacted accounts may be judged too."""
+    adds_up: bool = False
+    """Each report, such as a payment, adds to those observed at other times."""
+
+
+Factors = Annotated[
+    list[str | Number],
+    BeforeValidator(
+        lambda value: value if isinstance(value, list) else [value],
+        json_schema_input_type=list[str | float] | str | float,
+    ),
+]
+
+
+class RiskSpec(Section):
+    """For the book's expected loss and capital. Each is a product of numbers, models, terms and inputs."""
+
+    pd: Factors
+    lgd: Factors
+    ead: Factors
+    pd_months: str | None = None
+    """The term or input that says how long the PD covers, if not a year."""
+    asset_class: Literal["other", "mortgage", "revolving"] = "other"
+
+    def names(self) -> list[str]:
+        return list(
+            dict.fromkeys(each for each in (*self.pd, *self.lgd, *self.ead, self.pd_months) if isinstance(each, str))
+        )
+
+
+class VariantSpec(Section):
+    file: str | None = None
+    parameters: dict[str, Any] = {}
+
+
+class ChallengerSpec(VariantSpec):
+    share: Number = Field(gt=0, le=1)
+
+
+class HoldoutSpec(Section):
+    share: Number = Field(gt=0, le=1)
+    option: str
+
+
+class ExploreSpec(Section):
+    share: Number = Field(gt=0, le=1)
+    within: Number = Field(ge=0)
+    """The most expected value that one decision may give up."""
+    options: Names = []
+    """By default, those that are not adverse."""
+
+
+class ExperimentSpec(Section):
+    name: Text
+    """With the subject, it fixes the arm. A new name deals everyone anew."""
+    challengers: dict[str, ChallengerSpec] = {}
+    shadows: dict[str, VariantSpec] = {}
+    holdout: HoldoutSpec | None = None
+    explore: ExploreSpec | None = None
 
 
 class Expectation(Section):
@@ -286,3 +346,18 @@ class PolicySpec(_Shared):
     tests_as_of: str | None = None
     """The clock for tests that do not set their own."""
     tests: list[TestSpec] = []
+    risk: RiskSpec | None = None
+    experiment: ExperimentSpec | None = None
+
+    def approval_terms(self) -> list[str]:
+        options = [
+            each
+            for decision in self.decisions.values()
+            for each in decision.options.values()
+            if each.action == "approve"
+        ]
+        return list(
+            dict.fromkeys(
+                name for each in options for name in (*self.grids.get(each.grid or "", ()), *(each.model_extra or ()))
+            )
+        )

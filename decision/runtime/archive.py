@@ -26,6 +26,19 @@ class Override(msgspec.Struct, frozen=True, array_like=True):
     customer_reason: str
 
 
+class Trial(msgspec.Struct, frozen=True, array_like=True):
+    """A decision's place in an experiment. What follows it keeps only the arm."""
+
+    arm: str
+    chances: dict[str, float] = {}  # of each option, over all the arms and after the rules
+    recommended: str = ""  # before a holdout or exploration
+    shadows: dict[str, str | None] = {}
+
+    @staticmethod
+    def following(earlier: "Trial | None") -> "Trial | None":
+        return earlier and Trial(earlier.arm)
+
+
 class Payload(msgspec.Struct, frozen=True, array_like=True):
     """Stored by position: a new field goes at the end, with a default."""
 
@@ -46,6 +59,7 @@ class Payload(msgspec.Struct, frozen=True, array_like=True):
     remote_scores: dict[bytes, float]
     amended: dict[str, Any]  # for each input that a follow-up changed, the value it had
     override: Override | None = None
+    trial: Trial | None = None
 
 
 class Logged(NamedTuple):
@@ -58,6 +72,10 @@ class Logged(NamedTuple):
     payload: Payload
 
     @property
+    def propensity(self) -> float:
+        return self.payload.trial.chances.get(self.decision.option, 1.0) if self.payload.trial else 1.0
+
+    @property
     def lifetime(self) -> int:
         return round(self.decision.layout.expires_after_days * DAY)
 
@@ -68,14 +86,14 @@ class Logged(NamedTuple):
 
 
 _pack = msgspec.msgpack.Encoder().encode
-_unpack = msgspec.msgpack.Decoder(Payload).decode
+unpack_payload = msgspec.msgpack.Decoder(Payload).decode
 
 
 class Archive:
     def __init__(self, journal: Journal) -> None:
         self.journal = journal
         self.policy = lru_cache(16)(self._compile)
-        self._layout = lru_cache(1024)(self._read_layout)
+        self.layout = lru_cache(1024)(self._read_layout)
         self._layout_key = lru_cache(1024)(self._store_layout)
 
     @contextmanager
@@ -97,8 +115,8 @@ class Archive:
             version=layout.version,
             layout=self._layout_key(layout),
             option=logged.decision.option,
-            arm="",
-            propensity=1.0,
+            arm=logged.payload.trial.arm if logged.payload.trial else "",
+            propensity=logged.propensity,
             run="",
             digest=hashlib.sha256(payload).digest(),
         )
@@ -111,8 +129,8 @@ class Archive:
         )
 
     def unpack(self, record: Record) -> Logged:
-        envelope, payload = record.envelope, _unpack(record.payload)
-        decision = Recommendation(self._layout(envelope.layout), payload.numbers, payload.new_words)
+        envelope, payload = record.envelope, unpack_payload(record.payload)
+        decision = Recommendation(self.layout(envelope.layout), payload.numbers, payload.new_words)
         return Logged(envelope.id, envelope.time, envelope.as_of, decision, payload)
 
     def get(self, decision_id: str) -> Logged:

@@ -23,7 +23,9 @@ from decision.errors import (
 from decision.journal.journal import Journal
 from decision.journal.records import Event, Record, new_ids, new_salts
 from decision.journal.sqlite import DuplicateError
-from decision.runtime.archive import Archive, Logged, Payload
+from decision.policy.history import Past
+from decision.runtime.archive import Archive, Logged, Payload, Trial
+from decision.runtime.experiment import CHAMPION, Experiment, experiment_of
 from decision.runtime.pasts import Pasts, events_of
 from decision.runtime.policy import Decision, Policy, work_out_together
 from decision.times import now
@@ -63,6 +65,7 @@ class _Pending(NamedTuple):
     policy: Policy
     as_of: int
     case: Case
+    trial: Trial | None
 
 
 Answer = Logged | DecisionError
@@ -74,12 +77,18 @@ class Decider:
     def __init__(self, policies: Iterable[Policy], journal: Journal) -> None:
         self.archive = Archive(journal)
         self.policies: dict[str, Policy] = {}
+        self._experiments: dict[Policy, Experiment] = {}
+        self._by_version: dict[str, Policy] = {}
         for policy in policies:
             first = self.policies.setdefault(policy.name, policy)
             if first.version != policy.version:
                 labels = " and ".join(each.definition.bundle.label for each in (first, policy))
                 raise PolicyError(f"{labels} are both named '{policy.name}'")
-            journal.add_version(policy.version, policy.name, policy.definition.bundle)
+            if experiment := experiment_of(policy):
+                self._experiments[policy] = experiment
+            for each in (*(experiment.variants.values() if experiment else ()), policy):
+                journal.add_version(each.version, each.name, each.definition.bundle)
+                self._by_version[each.version] = each
 
     def decide(self, requests: Sequence[Request]) -> list[Answer]:
         """One answer a request, all on disk. If the journal fails, so does the whole block."""
@@ -91,7 +100,7 @@ class Decider:
 
     def revive(self, logged: Logged) -> Decision:
         """A logged decision with its own policy version, so that it can be asked more."""
-        policy, payload = self.policy_at(logged.decision.policy, logged.decision.policy_version), logged.payload
+        policy, payload = self.policy_at(logged.decision.policy_version), logged.payload
         case = policy.engine.encoder.encode(logged.inputs, payload.observed)
         case = policy.engine.encoder.as_logged(case, logged.as_of, payload.history, dict(payload.remote_scores))
         step = policy.engine.stage(case.observed, list(policy.definition.spec.decisions).index(logged.decision.stage))
@@ -101,9 +110,8 @@ class Decider:
         decision.timing = payload.timing
         return decision
 
-    def policy_at(self, name: str, version: str) -> Policy:
-        serving = self.policies.get(name)
-        return serving if serving and serving.version == version else self.archive.policy(version)
+    def policy_at(self, version: str) -> Policy:
+        return self._by_version.get(version) or self.archive.policy(version)
 
     def _decide(self, requests: Sequence[Request]) -> list[Answer]:
         archive, time, keys = self.archive, now(), [request.key() for request in requests]
@@ -130,7 +138,9 @@ class Decider:
             )
             for wave in _waves(fresh, {each.request.subject_id for each in with_history}):
                 answers |= {each.place: _repeat(each.sent, earlier[each.key]) for each in wave if each.key in earlier}
-                decided = _evaluate([each for each in wave if each.key not in earlier], pasts, answers)
+                decided = _evaluate(
+                    [each for each in wave if each.key not in earlier], pasts, self._experiments, answers
+                )
                 for (pending, decision), new_id, salt in zip(
                     decided, new_ids(len(decided), time), new_salts(len(decided)), strict=True
                 ):
@@ -154,15 +164,16 @@ class Decider:
         check_ids(sent, "request_id", "subject_id", "account_id")
         as_of = time if sent.as_of is None else sent.as_of
         if sent.previous_decision_id:
-            policy, request, amended = self._follow_up(sent, time, as_of)
+            policy, request, amended, trial = self._follow_up(sent, time, as_of)
         elif sent.policy in self.policies:
-            policy, request, amended = self.policies[sent.policy], sent, {}
+            policy, request, amended, trial = self.policies[sent.policy], sent, {}, None
         elif sent.policy:
             raise NotFoundError(f"no policy {shown(sent.policy)}{suggest(sent.policy, self.policies)}")
         else:
             raise InputError.on("policy", f"policy is required{suggest('', self.policies)}")
-        if policy.horizons and not request.subject_id:
-            raise InputError.on("subject_id", f"subject_id is required, as '{policy.name}' reads the subject's history")
+        if not request.subject_id and (policy.horizons or policy in self._experiments):
+            cause = "reads the subject's history" if policy.horizons else "runs an experiment"
+            raise InputError.on("subject_id", f"subject_id is required, as '{policy.name}' {cause}")
         return _Pending(
             place,
             key,
@@ -172,9 +183,12 @@ class Decider:
             policy,
             as_of,
             policy.engine.encoder.encode(request.inputs, request.observed),
+            trial,
         )
 
-    def _follow_up(self, request: Request, time: int, as_of: int) -> tuple[Policy, Request, dict[str, Any]]:
+    def _follow_up(
+        self, request: Request, time: int, as_of: int
+    ) -> tuple[Policy, Request, dict[str, Any], Trial | None]:
         previous = self.archive.get(request.previous_decision_id)
         decision, payload, before = previous.decision, previous.payload, previous.inputs
         inherited = {"policy": decision.policy, "subject_id": payload.subject_id, "account_id": payload.account_id}
@@ -194,7 +208,7 @@ class Decider:
         whole = msgspec.structs.replace(
             request, **inherited, inputs=before | request.inputs, observed=settled | request.observed
         )
-        return self.policy_at(decision.policy, decision.policy_version), whole, amended
+        return self.policy_at(decision.policy_version), whole, amended, Trial.following(payload.trial)
 
 
 def check_ids(holder: object, *names: str) -> None:
@@ -226,29 +240,50 @@ def _waves(block: list[_Pending], watched_subjects: set[str]) -> Iterable[list[_
     return [waves[wave] for wave in sorted(waves)]
 
 
-def _evaluate(wave: list[_Pending], pasts: Pasts, answers: dict[int, Answer]) -> list[tuple[_Pending, Decision]]:
+def _evaluate(
+    wave: list[_Pending], pasts: Pasts, experiments: dict[Policy, Experiment], answers: dict[int, Answer]
+) -> list[tuple[_Pending, Decision]]:
     """The decisions, in order. An account that fails gets its error in `answers`."""
     by_policy: dict[Policy, list[_Pending]] = defaultdict(list)
     for pending in wave:
         by_policy[pending.policy].append(pending)
     decided = []
     for policy, group in by_policy.items():
-        dated = policy.engine.encoder.dated
-        cases = [
-            dated(
-                each.case,
-                each.as_of,
-                pasts.of(policy, each.request.subject_id, each.request.account_id, each.request.previous_decision_id),
+        dated, experiment = policy.engine.encoder.dated, experiments.get(policy)
+        requests = [each.request for each in group]
+        known = [pasts.of(policy, each.subject_id, each.account_id, each.previous_decision_id) for each in requests]
+        cases = [dated(each.case, each.as_of, past) for each, past in zip(group, known, strict=True)]
+        by_arm = {CHAMPION: policy.decide_cases(cases)}
+        for name, variant in experiment.variants.items() if experiment else ():
+            by_arm[name] = variant.decide_cases(
+                [_for_variant(variant, *each) for each in zip(requests, cases, known, strict=True)]
             )
-            for each in group
-        ]
-        for pending, case, result in zip(group, cases, policy.engine.run(cases), strict=True):
+        for index, pending in enumerate(group):
+            result = by_arm[CHAMPION][index]
+            if experiment and not pending.request.previous_decision_id:
+                assigned = experiment.assign(
+                    pending.request.subject_id, {arm: each[index] for arm, each in by_arm.items()}
+                )
+                result, pending = (
+                    (assigned, pending)
+                    if isinstance(assigned, DecisionError)
+                    else (assigned.decision, pending._replace(trial=assigned.trial))
+                )
             if isinstance(result, DecisionError):
                 answers[pending.place] = result
             else:
-                decided.append((pending, Decision(policy, result[0], case, result[1])))
+                decided.append((pending, result))
     work_out_together(decision for _, decision in decided)
     return sorted(decided, key=lambda pair: pair[0].place)
+
+
+def _for_variant(variant: Policy, request: Request, case: Case, past: Past) -> Case | InputError:
+    try:
+        return variant.engine.encoder.dated(
+            variant.engine.encoder.encode(request.inputs, request.observed), case.now, past
+        )
+    except InputError as error:
+        return error
 
 
 def _payload(pending: _Pending, decision: Decision, salt: bytes) -> Payload:
@@ -270,6 +305,7 @@ def _payload(pending: _Pending, decision: Decision, salt: bytes) -> Payload:
         timing=decision.timing,
         remote_scores=decision.case.remote_scores,
         amended=pending.amended,
+        trial=pending.trial,
     )
 
 

@@ -25,6 +25,15 @@ def in_force(history: Iterable[Outcome]) -> dict[str, Outcome]:
     return {outcome.name: outcome for outcome in sorted(history, key=lambda each: (each.observed_at, each.number))}
 
 
+def current_values(history: Sequence[Outcome]) -> dict[str, Outcome]:
+    """As `in_force`, but an outcome that adds up has the sum of what is in force for each time."""
+    values = in_force(history)
+    for name in (name for name, each in values.items() if each.kind == "total"):
+        by_time = {each.observed_at: each.value or 0.0 for each in history if each.name == name}
+        values[name] = values[name]._replace(value=math.fsum(by_time.values()))
+    return values
+
+
 def record_outcomes(decider: Decider, reports: Sequence[Report]) -> list[int | DecisionError]:
     """For each report, how many of its values were new, or its error."""
     journal, ids = decider.archive.journal, [report.decision_id for report in reports]
@@ -53,9 +62,7 @@ def record_outcomes(decider: Decider, reports: Sequence[Report]) -> list[int | D
 def _declared(decider: Decider, policy: str, version: str) -> dict[str, OutcomeSpec]:
     """An outcome that the policy has gained since can be reported for older decisions too."""
     serving = decider.policies.get(policy)
-    return (serving.definition.spec.outcomes if serving else {}) | decider.policy_at(
-        policy, version
-    ).definition.spec.outcomes
+    return (serving.definition.spec.outcomes if serving else {}) | decider.policy_at(version).definition.spec.outcomes
 
 
 def _news(report: Report, declared: dict[str, OutcomeSpec], history: list[Outcome], time: int) -> list[Outcome]:
@@ -64,6 +71,8 @@ def _news(report: Report, declared: dict[str, OutcomeSpec], history: list[Outcom
     fresh: list[Outcome] = []
     for name, sent in sorted(report.values.items()):
         value = _value(name, sent, declared)
+        if report.observed_at is None and declared[name].adds_up:
+            raise InputError.on("observed_at", f"'{name}' adds up, so it needs observed_at to tell a repeat from more")
         if report.observed_at is None:
             last = in_force(history).get(name)
             observed_at = max(time, last.observed_at) if last else time
@@ -77,7 +86,7 @@ def _news(report: Report, declared: dict[str, OutcomeSpec], history: list[Outcom
                     report.decision_id,
                     number,
                     name,
-                    declared[name].type,
+                    "total" if declared[name].adds_up else declared[name].type,
                     value,
                     observed_at,
                     time,

@@ -8,7 +8,7 @@ from decision.engine.layout import CHOICE, DEGRADED, EXPECTED_VALUE, FALLBACK
 from decision.engine.reasons import Reason
 from decision.errors import ConflictError, ForbiddenError, InputError, shown, suggest
 from decision.journal.records import RELEASED, RESERVED, new_ids, new_salts
-from decision.runtime.archive import Logged, Override
+from decision.runtime.archive import Logged, Override, Trial
 from decision.runtime.decider import Decider, require_open
 from decision.runtime.events import reservation
 from decision.runtime.pasts import Pasts, events_of
@@ -67,6 +67,7 @@ def record_override(decider: Decider, request: OverrideRequest) -> Logged:
             remote_scores=decision.case.remote_scores,
             amended={},
             override=note,
+            trial=Trial.following(original.payload.trial),
         )
         logged = Logged(new_ids(1, time)[0], time, as_of, decision, payload)
         archive.journal.add_decisions([archive.pack(logged, request.caller, archive.override_key(original.id))])

@@ -148,6 +148,18 @@ class Policy:
             raise result
         return Decision(self, result[0], case, result[1])
 
+    def decide_cases(self, cases: Sequence[Case | DecisionError]) -> list[Decision | DecisionError]:
+        """An error keeps its place."""
+        results = iter(self.engine.run([case for case in cases if isinstance(case, Case)]))
+        return [
+            case
+            if not isinstance(case, Case)
+            else Decision(self, result[0], case, result[1])
+            if isinstance(result := next(results), tuple)
+            else result
+            for case in cases
+        ]
+
     def warm_up(self) -> None:
         """Compiles now what the first adverse decision would otherwise wait for."""
         for stage in self.engine.usual_stages:

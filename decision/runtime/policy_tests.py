@@ -8,6 +8,7 @@ from pathlib import Path
 from decision.errors import InputError, PolicyError, Position, ServiceError, shown, suggest
 from decision.policy.definition import NOW
 from decision.policy.schema import TestSpec
+from decision.runtime.experiment import experiment_of
 from decision.runtime.policy import Policy, load
 from decision.times import parse_timestamp, to_datetime
 
@@ -25,6 +26,7 @@ class Failure:
 
 
 def run_tests(policy: Policy) -> list[Failure]:
+    experiment_of(policy)  # so that its faults show here, and not first in a server
     document = policy.definition.place.document
     return [
         Failure(document.position(("tests", index)), test.name, cause)

@@ -14,7 +14,7 @@ from decision.runtime.archive import Logged
 from decision.runtime.contacts import Verdict
 from decision.runtime.decider import Request
 from decision.runtime.events import EventReport
-from decision.runtime.outcomes import Report, in_force
+from decision.runtime.outcomes import Report, current_values
 from decision.runtime.policy import Policy
 from decision.service.structs import to_dict
 from decision.times import in_range
@@ -98,6 +98,8 @@ def fill_decision(message: pb.Decision, logged: Logged) -> None:
     if payload.reasons:
         message.reasons.extend(map(_reason, payload.reasons))
     _fill_time(message.valid_until, payload.timing.valid_until)
+    if payload.trial:
+        message.arm, message.propensity = payload.trial.arm, logged.propensity
     if payload.amended:
         message.amended_from.update(payload.amended)
     if payload.override:
@@ -126,7 +128,7 @@ def fill_record(message: pb.Decision, logged: Logged, history: list[Outcome]) ->
     message.observed.update(payload.observed)
     message.history.update(logged.decision.history_from(payload.history))
     message.outcomes.update(
-        {name: _reported(each) for name, each in in_force(history).items() if each.value is not None}
+        {name: _reported(each) for name, each in current_values(history).items() if each.value is not None}
     )
     for outcome in history:
         added = message.outcome_history.add(name=outcome.name, value=_value(_reported(outcome)))

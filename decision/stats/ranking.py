@@ -26,6 +26,13 @@ def auc_difference(events: Reals, first: Reals, second: Reals, weights: Reals) -
     return Estimate.normal(value, variance), p_value
 
 
+def auc_if_right(scores: Reals, weights: Reals) -> float:
+    """The AUC to expect on these very rows, if each score were the true probability."""
+    _, rank = np.unique(scores, return_inverse=True)
+    bad, good = np.bincount(rank, weights * scores), np.bincount(rank, weights * (1 - scores))
+    return float(bad @ (good.cumsum() - good / 2) / (bad.sum() * good.sum() or 1))
+
+
 def kolmogorov_smirnov(events: Reals, scores: Reals, weights: Reals) -> float:
     _, rank = np.unique(scores, return_inverse=True)
     shares = [np.bincount(rank, mass).cumsum() / mass.sum() for mass in (weights * events, weights * (1 - events))]

@@ -24,6 +24,11 @@ def qini(outcomes: Reals, treated: Reals, scores: Reals, weights: Reals) -> floa
     return float(np.trapezoid(gained, rows) - rows[-1] * gained[-1] / 2)
 
 
+def qini_per_row(outcomes: Reals, treated: Reals, scores: Reals, weights: Reals) -> float:
+    """Scaled so that it does not grow with the number of rows."""
+    return qini(outcomes, treated, scores, weights) / float(weights.sum() * (weights @ treated) or 1)
+
+
 def effect(outcomes: Reals, treated: Reals, weights: Reals) -> Estimate:
     """The difference in mean outcome between the treated and the rest."""
     share = np.average(treated, weights=weights)

@@ -42,7 +42,7 @@ def uplift_metrics(judged: Dataset, by_arm: Reals, control: str) -> dict[str, Me
             found[f"effect of {arm}"] = uplift.effect(outcomes, treated, weights)
             gains = (by_arm[:, index] - by_arm[:, untreated])[rows]
             found[f"Qini of {arm}"] = bootstrap(
-                _qini_per_row, outcomes, treated, gains, weights, rounds=100, most=20_000
+                uplift.qini_per_row, outcomes, treated, gains, weights, rounds=100, most=20_000
             )
     return {name: _metric(estimate) for name, estimate in found.items()}
 
@@ -98,7 +98,3 @@ def _metric(estimate: Estimate) -> Metric:
 def _r_squared(actual: Reals, scores: Reals, weights: Reals) -> float:
     spread = weights @ (actual - np.average(actual, weights=weights)) ** 2
     return float(1 - weights @ (actual - scores) ** 2 / spread) if spread > 0 else 0.0
-
-
-def _qini_per_row(outcomes: Reals, treated: Reals, gains: Reals, weights: Reals) -> float:
-    return uplift.qini(outcomes, treated, gains, weights) / float(weights.sum() * (weights @ treated) or 1)

@@ -262,6 +262,8 @@ class Decision(_message.Message):
     AMENDED_FROM_FIELD_NUMBER: _builtins.int
     OVERRIDE_FIELD_NUMBER: _builtins.int
     VALID_UNTIL_FIELD_NUMBER: _builtins.int
+    ARM_FIELD_NUMBER: _builtins.int
+    PROPENSITY_FIELD_NUMBER: _builtins.int
     DECIDED_AT_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     SUBJECT_ID_FIELD_NUMBER: _builtins.int
@@ -290,6 +292,9 @@ class Decision(_message.Message):
     """Which of the policy's decisions was taken."""
     degraded: _builtins.bool
     """A remote model gave no score, so this is the fallback."""
+    arm: _builtins.str
+    """In an experiment: the subject's arm, and the chance that this option had after the rules."""
+    propensity: _builtins.float
     request_id: _builtins.str
     subject_id: _builtins.str
     account_id: _builtins.str
@@ -379,6 +384,8 @@ class Decision(_message.Message):
         amended_from: _struct_pb2.Struct | None = ...,
         override: Global___Override | None = ...,
         valid_until: _timestamp_pb2.Timestamp | None = ...,
+        arm: _builtins.str = ...,
+        propensity: _builtins.float | None = ...,
         decided_at: _timestamp_pb2.Timestamp | None = ...,
         request_id: _builtins.str = ...,
         subject_id: _builtins.str = ...,
@@ -391,13 +398,18 @@ class Decision(_message.Message):
         overridden_by: _builtins.str = ...,
         history: _struct_pb2.Struct | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_expected_value", b"_expected_value", "amended_from", b"amended_from", "as_of", b"as_of", "decided_at", b"decided_at", "expected_value", b"expected_value", "expires_at", b"expires_at", "history", b"history", "inputs", b"inputs", "observed", b"observed", "outcomes", b"outcomes", "override", b"override", "terms", b"terms", "valid_until", b"valid_until"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_expected_value", b"_expected_value", "_propensity", b"_propensity", "amended_from", b"amended_from", "as_of", b"as_of", "decided_at", b"decided_at", "expected_value", b"expected_value", "expires_at", b"expires_at", "history", b"history", "inputs", b"inputs", "observed", b"observed", "outcomes", b"outcomes", "override", b"override", "propensity", b"propensity", "terms", b"terms", "valid_until", b"valid_until"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_expected_value", b"_expected_value", "account_id", b"account_id", "action", b"action", "adverse", b"adverse", "alternatives", b"alternatives", "amended_from", b"amended_from", "as_of", b"as_of", "channel", b"channel", "decided_at", b"decided_at", "degraded", b"degraded", "expected_value", b"expected_value", "expires_at", b"expires_at", "fallback", b"fallback", "history", b"history", "id", b"id", "inputs", b"inputs", "observed", b"observed", "option", b"option", "outcome_history", b"outcome_history", "outcomes", b"outcomes", "overridden_by", b"overridden_by", "override", b"override", "plan", b"plan", "policy", b"policy", "policy_version", b"policy_version", "previous_decision_id", b"previous_decision_id", "reasons", b"reasons", "request_id", b"request_id", "scores", b"scores", "stage", b"stage", "subject_id", b"subject_id", "terms", b"terms", "unchecked", b"unchecked", "valid_until", b"valid_until"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_expected_value", b"_expected_value", "_propensity", b"_propensity", "account_id", b"account_id", "action", b"action", "adverse", b"adverse", "alternatives", b"alternatives", "amended_from", b"amended_from", "arm", b"arm", "as_of", b"as_of", "channel", b"channel", "decided_at", b"decided_at", "degraded", b"degraded", "expected_value", b"expected_value", "expires_at", b"expires_at", "fallback", b"fallback", "history", b"history", "id", b"id", "inputs", b"inputs", "observed", b"observed", "option", b"option", "outcome_history", b"outcome_history", "outcomes", b"outcomes", "overridden_by", b"overridden_by", "override", b"override", "plan", b"plan", "policy", b"policy", "policy_version", b"policy_version", "previous_decision_id", b"previous_decision_id", "propensity", b"propensity", "reasons", b"reasons", "request_id", b"request_id", "scores", b"scores", "stage", b"stage", "subject_id", b"subject_id", "terms", b"terms", "unchecked", b"unchecked", "valid_until", b"valid_until"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__expected_value: _TypeAlias = _typing.Literal["expected_value"]  # noqa: Y015
     _WhichOneofArgType__expected_value: _TypeAlias = _typing.Literal["_expected_value", b"_expected_value"]  # noqa: Y015
+    _WhichOneofReturnType__propensity: _TypeAlias = _typing.Literal["propensity"]  # noqa: Y015
+    _WhichOneofArgType__propensity: _TypeAlias = _typing.Literal["_propensity", b"_propensity"]  # noqa: Y015
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__expected_value) -> _WhichOneofReturnType__expected_value | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__propensity) -> _WhichOneofReturnType__propensity | None: ...
 
 Global___Decision: _TypeAlias = Decision  # noqa: Y015
 

@@ -83,7 +83,7 @@ rules:
     legal: false
 
 outcomes:
-  was_fraud: {type: boolean, tests: fraud, after_days: 90}
+  was_fraud: {type: boolean, tests: fraud, after_days: 90, unaffected: true}   # report it only where it is really known
 
 tests_as_of: 2027-01-04T17:00:00Z
 tests:

@@ -55,8 +55,10 @@ rules:
     forbid: [approve]
     reason: Under the age to contract
 
+risk: {pd: pd, lgd: 0.6, ead: credit_amount, pd_months: duration_in_month}
+
 outcomes:
-  defaulted: {type: boolean, tests: pd}
+  defaulted: {type: boolean, tests: pd, unaffected: true}   # every one of these loans was made
   profit: {type: number, reward: true}
   stands_for: {type: number, weight: true}   # undoes the oversampling of bad loans
 

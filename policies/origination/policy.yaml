@@ -158,6 +158,8 @@ rules:
     reason: The application could not be verified
     legal: false
 
+risk: {pd: pd, lgd: lgd, ead: [lent, ead_share], pd_months: months}
+
 outcomes:
   defaulted: {type: boolean, tests: pd, after_days: 1825}   # the PD covers the loan's whole life
   loss_share: {type: number, tests: lgd}

@@ -66,7 +66,7 @@ rules:
 
 outcomes:
   stayed: {type: boolean, tests: stay, after_days: 180}
-  defaulted: {type: boolean, tests: pd, after_days: 365}
+  defaulted: {type: boolean, tests: pd, after_days: 365, unaffected: true}
 
 tests_as_of: 2027-01-04T17:00:00Z
 tests:

@@ -57,7 +57,7 @@ def test_train_and_score(cli, simulated_loans, tmp_path):
 
 def test_the_demo_runs_the_whole_loop(cli, tmp_path):
     output = cli("demo", "--directory", tmp_path)
-    for words in ("250 cases judged", "Approve all", "Best single cutoff", "assumptions", "grpcurl", "Simulated books"):
+    for words in ("Judged 250", "Approve all", "Best single cutoff", "assumptions", "grpcurl", "Simulated books"):
         assert words in output
     loans = POLICIES / "german-credit" / "loans.csv"
     shipped, trained = (decision.score(root / "german-credit/models/pd.json", loans) for root in (POLICIES, tmp_path))

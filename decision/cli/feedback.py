@@ -1,0 +1,215 @@
+"""Commands that close the loop, from outcomes to the next model and the next policy."""
+
+import json
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+from typer import Argument, BadParameter, Option
+
+from decision.cli.models import Positive, Weight
+from decision.cli.policies import AsJson
+from decision.cli.service import DEFAULT_STORE, Store
+
+if TYPE_CHECKING:
+    from decision.backtest.findings import Findings
+    from decision.journal.journal import Journal
+
+PolicyName = Annotated[str, Argument(metavar="POLICY_NAME")]
+Page = Annotated[Path | None, Option(help="A report to write: .html or .json.")]
+
+
+@contextmanager
+def _opened(store: Path) -> Iterator["Journal"]:
+    from decision.journal.journal import Journal
+
+    with closing(Journal(store, create=False)) as journal:
+        yield journal
+
+
+def _present(findings: "Findings", output: Path | None, as_json: bool) -> None:
+    from decision.backtest import report
+    from decision.cli.terminal import show, show_json
+
+    if output:
+        if output.suffix not in (".html", ".htm", ".json"):
+            raise BadParameter("its name must end in .html or .json", param_hint="--output")
+        report.save(findings, output)
+    if as_json:
+        show_json(findings)
+    else:
+        show(report.sheets(findings))
+
+
+def outcomes(
+    file: Annotated[Path, Argument(help="A column for each outcome, and decision_id, or subject_id and date.")],
+    policy: Annotated[str | None, Option(help="Whose decisions to match, when the file has no decision_id.")] = None,
+    store: Store = DEFAULT_STORE,
+) -> None:
+    """Load outcomes in bulk. Exits with 1 if some rows could not be stored."""
+    from decision.runtime.decider import Decider
+    from decision.runtime.outcome_file import load_outcomes
+    from decision.tables.read import read_table
+
+    with _opened(store) as journal:
+        added, problems = load_outcomes(Decider([], journal), read_table(file), policy)
+    print(f"Recorded {added:,} new values; {len(problems):,} rows could not be stored")
+    for row, cause in list(problems.items())[:20]:
+        print(f"data row {row}: {cause}")
+    raise typer.Exit(1 if problems else 0)
+
+
+def export(
+    policy: PolicyName,
+    output: Annotated[Path, Option(help="The table to write, such as cases.parquet.")],
+    outcome: Annotated[
+        str | None, Option(help="Keep only the rows and columns that are fit to train on for this.")
+    ] = None,
+    store: Store = DEFAULT_STORE,
+) -> None:
+    """Write decisions joined to their mature outcomes."""
+    from decision.backtest.book import load_book
+    from decision.backtest.feedback import export
+    from decision.tables.write import write_table
+    from decision.times import now
+
+    with _opened(store) as journal:
+        cases = export(load_book(journal, policy, now(), all_inputs=True), outcome)
+    write_table(cases, output)
+    print(f"Wrote {len(cases):,} cases to {output}")
+
+
+def backtest(
+    source: Annotated[str, Argument(metavar="POLICY_NAME|FILE", help="With --outcome, a scored file.")],
+    store: Store = DEFAULT_STORE,
+    output: Page = None,
+    as_json: AsJson = False,
+    period: Literal["month", "quarter", "year"] = "quarter",
+    segment: Annotated[
+        list[str] | None, Option(help="An input or column to break results down by. Repeatable.")
+    ] = None,
+    fail_on: Annotated[
+        Literal["red", "yellow", "grey"] | None, Option(help="Exit with 3 on this light or worse.")
+    ] = None,
+    outcome: Annotated[str | None, Option(help="A file's column of outcomes.")] = None,
+    score: Annotated[str, Option(help="A file's column of scores.")] = "score",
+    positive: Positive = None,
+    weight: Weight = None,
+    time: Annotated[str | None, Option(help="A file's column of decision dates.")] = None,
+    after_days: Annotated[float, Option(help="How long a file's outcomes take to mature.")] = 0,
+    model: Annotated[Path | None, Option(help="The model that scored the file, to compare with its training.")] = None,
+) -> None:
+    """Test whether the models and the policy still work."""
+    from decision.backtest import analysis
+    from decision.backtest.book import load_book
+    from decision.backtest.findings import SEVERITY
+    from decision.models.model import load_model
+    from decision.tables.read import read_table
+    from decision.times import now
+
+    segments = segment or []
+    if outcome is not None:
+        findings = analysis.backtest_file(
+            read_table(Path(source)),
+            score,
+            outcome,
+            now(),
+            positive=positive,
+            model=load_model(model) if model else None,
+            time=time,
+            after_days=after_days,
+            weight=weight,
+            period=period,
+            segments=segments,
+        )
+    elif Path(source).is_file() or positive or weight or time or after_days or model:
+        raise BadParameter("to backtest a file, name its column of outcomes", param_hint="--outcome")
+    else:
+        with _opened(store) as journal:
+            findings = analysis.backtest(load_book(journal, source, now(), segments), period, segments)
+    _present(findings, output, as_json)
+    if fail_on and SEVERITY.index(findings.light or "grey") >= SEVERITY.index(fail_on):
+        raise typer.Exit(3)
+
+
+def _setting(text: str, option: str) -> tuple[str, Any]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise BadParameter("write NAME=VALUE", param_hint=option)
+    with suppress(ValueError):
+        return name, json.loads(value)
+    return name, value
+
+
+def replay(
+    policy: PolicyName,
+    store: Store = DEFAULT_STORE,
+    candidate: Annotated[Path | None, Option("--policy", help="A candidate policy to value on the log.")] = None,
+    settings: Annotated[
+        list[str] | None, Option("--set", metavar="NAME=VALUE", help="Change a parameter. Repeatable.")
+    ] = None,
+    sweep: Annotated[
+        str | None, Option(metavar="NAME=FROM:TO:STEPS", help="A parameter, or a model to cut off on.")
+    ] = None,
+    output: Page = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run logged decisions again. Exits with 1 if, under their own versions, any differs."""
+    from decision.backtest import replay
+    from decision.backtest.book import load_book
+    from decision.policy.bundle import Bundle
+    from decision.runtime.policy import Policy
+    from decision.times import now
+
+    changes = dict(_setting(each, "--set") for each in settings or ())
+    with _opened(store) as journal:
+        if not (candidate or changes or sweep):
+            _present(findings := replay.check(journal, policy), output, as_json)
+            raise typer.Exit(1 if findings.light == "red" else 0)
+        book = load_book(journal, policy, now())
+
+        def chooser(more: dict[str, float]) -> replay.Chooser:
+            base = Bundle.at(candidate) if candidate else journal.bundle(book.version)
+            return partial(
+                replay.rerun,
+                Policy(Bundle(base.label, base.files, base.folder, {**base.parameters, **changes, **more})),
+            )
+
+        if sweep is None:
+            findings = replay.what_if(book, chooser({}))
+        else:
+            name, values = _range(sweep)
+            is_score = name in book.spec.models
+            findings = replay.sweep(
+                book, name, {each: replay.cutoff(name, each) if is_score else chooser({name: each}) for each in values}
+            )
+    _present(findings, output, as_json)
+
+
+def _range(text: str) -> tuple[str, list[float]]:
+    name, _, limits = text.partition("=")
+    with suppress(ValueError):
+        low, high, steps = map(float, limits.split(":"))
+        if 2 <= steps <= 100:
+            return name, [low + (high - low) * step / (int(steps) - 1) for step in range(int(steps))]
+    raise BadParameter("write NAME=FROM:TO:STEPS, with 2 to 100 steps", param_hint="--sweep")
+
+
+def recalibrate(
+    policy: PolicyName,
+    model: Annotated[str, Option(help="The model's name in the policy, such as pd.")],
+    output: Annotated[Path, Option(help="The model file to write.")],
+    store: Store = DEFAULT_STORE,
+) -> None:
+    """Write a new version of a model, with its level set by logged outcomes."""
+    from decision.backtest.book import load_book
+    from decision.backtest.feedback import recalibrate
+    from decision.times import now
+
+    with _opened(store) as journal:
+        renewed = recalibrate(load_book(journal, policy, now()), model)
+    renewed.save(output)
+    print(f"Wrote {output}: {renewed.card.split}")
