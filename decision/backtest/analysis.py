@@ -198,13 +198,8 @@ def _concluded(title: str, notes: list[str], sections: list[Section]) -> Finding
             )
             if light in ("yellow", "red"):
                 names = [check.name for check in checks if surely(check) == light]
-                attention.append(
-                    Attention(
-                        light,
-                        section.title,
-                        "; ".join(names[:4]) + (f"; and {len(names) - 4} more" if len(names) > 4 else ""),
-                    )
-                )
+                more = f"; and {len(names) - 4} more" if len(names) > 4 else ""
+                attention.append(Attention(light, section.title, "; ".join(names[:4]) + more))
         if "calibration" in section.lights:
             section.advice = _advice(section.lights)
             attention += [Attention("grey", section.title, section.advice)] * (section.lights["calibration"] == "grey")
@@ -223,8 +218,12 @@ def _advice(lights: dict[str, Light]) -> str:
     moved = " Its inputs or scores have moved, so watch it." if "data" in failing else ""
     if lights["calibration"] == "grey":
         return "Wait: there are too few mature outcomes to judge it." + moved
-    if not failing & {"calibration", "ranking"}:
-        return "Keep the model." + moved + (" It is off in some periods or segments." if "parts" in failing else "")
+    if "calibration" not in failing and lights.get("ranking") != "red":
+        doubts = {
+            "ranking": " It ranks a little less well than it should.",
+            "parts": " It is off in some periods or segments.",
+        }
+        return "Keep the model." + moved + "".join(doubt for area, doubt in doubts.items() if area in failing)
     if "ranking" not in failing:
         return "Recalibrate: it still ranks, but its level is off."
     if "data" not in failing:

@@ -130,7 +130,7 @@ def _score_by_period(section: Section, cases: pl.DataFrame, model: Model | None)
         for key in ("against training", "against the period before")
         if any(row[key] is not None for row in rows)
     }
-    section.charts += [Chart("Stability of the score", "", "Stability index", lines, "points")] * bool(lines)
+    section.charts += [Chart("Stability of the score", "", "Stability index", lines, "points")] * (len(rows) > 1)
 
 
 def _inputs(section: Section, features: list[Feature], sample: Table, scores: Reals, trained_on: int) -> None:

@@ -93,8 +93,11 @@ class Recommendation:
     @property
     def unchecked(self) -> list[str]:
         """The rules that removed an option because they could not be checked."""
-        slots = [pair for option in self.layout.options for pair in option.rules.items()]
-        return list({rule: None for rule, slot in slots if self.numbers[slot] != self.numbers[slot]})
+        numbers = self.numbers
+        removed = (option for option in self.layout.options if not numbers[option.allowed])
+        return list(
+            {rule: None for option in removed for rule, slot in option.rules.items() if numbers[slot] != numbers[slot]}
+        )
 
     @property
     def alternatives(self) -> list[Alternative]:

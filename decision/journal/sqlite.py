@@ -84,6 +84,7 @@ class SQLite:
                 "upgrade decision"
             )
         self.execute("PRAGMA synchronous = FULL")
+        self.execute("PRAGMA cache_size = -32000")  # kilobytes, so that the indexes' upper pages stay in memory
         self.execute("PRAGMA fullfsync = ON")  # without it, macOS does not flush the drive's cache
 
     def _is_blank(self) -> bool:

@@ -94,10 +94,12 @@ def fill_decision(message: pb.Decision, logged: Logged) -> None:
                 {name: slot for name, slot in option.scores.items() if name in layout.scores_by_option},
                 logged,
             )
-    message.unchecked.extend(decision.unchecked)
+    if unchecked := decision.unchecked:
+        message.unchecked.extend(unchecked)
     if payload.reasons:
         message.reasons.extend(map(_reason, payload.reasons))
-    _fill_time(message.valid_until, payload.timing.valid_until)
+    if payload.timing.valid_until is not None:
+        _fill_time(message.valid_until, payload.timing.valid_until)
     if payload.trial:
         message.arm, message.propensity = payload.trial.arm, logged.propensity
     if payload.amended:

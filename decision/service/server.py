@@ -54,6 +54,7 @@ async def _serve(policies: Sequence[Policy], listen: str, store: Path, on_ready:
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
         gc.freeze()  # or each full collection would walk all of Numba and the policies again
+        gc.set_threshold(20_000)  # a block's objects die with it, so collecting in mid-block only wastes time
         await server.start()
         on_ready(address)
         await stop.wait()

@@ -7,8 +7,8 @@ from google.protobuf.struct_pb2 import Struct, Value
 
 def to_dict(struct: Struct) -> dict[str, Any]:
     fields = struct.fields
-    # Most values are numbers other than zero, and asking a Value for its kind is slow.
-    return {name: (value := fields[name]).number_value or to_plain(value) for name in fields}
+    # Most values are words or numbers other than zero, and asking a Value for its kind is slow.
+    return {name: (value := fields[name]).number_value or value.string_value or to_plain(value) for name in fields}
 
 
 def to_plain(value: Value) -> Any:
