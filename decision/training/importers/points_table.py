@@ -67,6 +67,10 @@ def from_points_table(table: Table, scale: PointsScale) -> Model:
             intercept -= earned / factor
         else:
             bins[name].append(Bin(label, -earned / factor))
+    spellings: dict[str, str] = {}
+    for name in bins:
+        if (first := spellings.setdefault(name.strip().casefold(), name)) != name:
+            raise DataError(f"{table.name} spells one feature two ways: {shown(first)} and {shown(name)}")
     if not bins:
         raise DataError(f"{table.name} has no bins")
     features, characteristics = zip(*(_characteristic(name, each) for name, each in bins.items()), strict=True)
