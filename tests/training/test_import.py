@@ -212,7 +212,7 @@ def test_a_points_table_from_a_spreadsheet(tmp_path):
         ("25)", "25]", "overlap"),
         ("[18, 25)", "< 25", "no interval"),
         ("rent", "own", "two bins"),
-        ("home,rent", "Home,rent", "two ways"),
+        ("home;rent", "Home;rent", "two ways"),
     ):
         (tmp_path / "card.csv").write_text(text.replace(old, new))
         with pytest.raises(decision.DataError, match=cause):
