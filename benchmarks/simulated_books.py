@@ -33,6 +33,7 @@ class _Features(dict):
 def with_true_models(policy: decision.Policy) -> decision.Policy:
     """The same economics, with the simulator's own formulas in place of the fitted models."""
     spec = json.loads(json.dumps(policy.definition.place.document.data))
+    spec.pop("risk", None)  # like the outcomes, it names the fitted models
     for name, model in spec.pop("models").items():
         features = _Features({feature: f"({text})" for feature, text in model.get("with", {}).items()})
         spec.setdefault("values", {})[name] = (
