@@ -1,0 +1,1 @@
+"""Whole files and tables: batches, and limits over a run."""
