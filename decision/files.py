@@ -1,8 +1,9 @@
 """Reading and replacing whole files, with errors that name the file."""
 
+import os
 import secrets
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from decision.errors import DataError, DecisionError
@@ -19,14 +20,27 @@ def read_text(path: Path, error: Callable[[str], DecisionError]) -> str:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A draft to write to. It takes the file's place only once it is whole."""
+    """A draft to write to. It takes the file's place only once it is whole and on disk."""
     draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
     try:
+        if path.is_dir():  # or it would come out only at the end
+            raise DataError(f"cannot write {path}: it is a folder")
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield draft
+            _flush(draft)
             draft.replace(path)
+            with suppress(OSError):  # the file is in place, and some file systems cannot flush a folder
+                _flush(path.parent)
         finally:
             draft.unlink(missing_ok=True)
     except OSError as cause:
         raise DataError(f"cannot write {path}: {cause.strerror or cause}") from None
+
+
+def _flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -18,6 +18,21 @@ _NUMBER = {
     mark: rf"^[-+]?(?:(?:{_GROUPED.format(other)}|\d+)(?:\{mark}\d*)?|\{mark}\d+)(?:[eE][-+]?\d+)?$"
     for mark, other in ((".", ","), (",", "."))
 }
+_MARK_NEEDED = {
+    ".": "a number with a decimal point, the mark this table is read with",
+    ",": "a number with a decimal comma, the mark this table is read with",
+    None: "a number whose decimal mark is clear (save it without thousands separators)",
+}
+# By the names that the Excel reader has for them. A typed #N/A is a missing value, so the error is spelt apart.
+SPREADSHEET_ERRORS = {
+    "Div0": "#DIV/0!",
+    "NA": "#N/A!",
+    "Name": "#NAME?",
+    "Null": "#NULL!",
+    "Num": "#NUM!",
+    "Ref": "#REF!",
+    "Value": "#VALUE!",
+}
 
 
 @dataclass(frozen=True)
@@ -46,20 +61,33 @@ def coded(text: pl.Series, codes: Mapping[str, int], other: float = math.nan) ->
 
 
 def numbers(column: pl.Series, decimal_mark: DecimalMark | None) -> Cells:
+    """No cell's value depends on its neighbours, so a file gives the same whole as in parts."""
     if column.dtype.is_numeric() or column.dtype == pl.Null:
-        return Cells(column.cast(pl.Float64))
+        return Cells(column.cast(pl.Float64).fill_nan(None))
     text = _text(column, "numbers")
-    if decimal_mark == "." and (plain := text.cast(pl.Float64, strict=False)).null_count() == text.null_count():
-        return Cells(plain)
-    text = _without_blanks(text)
+    plain = text.cast(pl.Float64, strict=False)
+    if decimal_mark != ".":
+        plain = plain.set(text.str.contains(".", literal=True).fill_null(False), None)
+    if plain.null_count() == text.null_count():
+        return Cells(plain.fill_nan(None))
+    rows = (plain.is_null() & text.is_not_null()).arg_true()
+    rest = _written_numbers(_without_blanks(text.gather(rows)), decimal_mark)
+    problems = dict(zip(rows.gather(list(rest.problems)).to_list(), rest.problems.values(), strict=True))
+    return Cells(plain.scatter(rows, rest.values).fill_nan(None), problems)
+
+
+def _written_numbers(text: pl.Series, mark: DecimalMark | None) -> Cells:
     digits = _digits(text)
-    mark = shown_mark(digits) or decimal_mark
     values = _parse(digits, mark or ".")
-    if mark is None:  # such as 1.234 or 1,234, with nothing in the file to settle it
-        values = values.set(values.ne_missing(_parse(digits, ",")), None)
+    if mark is None:
+        other = _parse(digits, ",")
+        values = values.fill_null(other).set((values != other).fill_null(False), None)  # such as 1.234 or 1,234
     values = values.zip_with(~text.str.ends_with("%").fill_null(False), values / 100)
-    unclear = "" if mark else " whose decimal mark is clear (save it without thousands separators)"
-    return _checked(text, values, f"a number{unclear}")
+    problems = _checked(text, values, "a number").problems
+    if problems:
+        of_either_mark = text.set(~digits.str.contains("|".join(_NUMBER.values())).fill_null(False), None)
+        problems |= _checked(of_either_mark, values, _MARK_NEEDED[mark]).problems
+    return Cells(values, problems)
 
 
 def truths(column: pl.Series) -> Cells:
@@ -77,7 +105,8 @@ def words(column: pl.Series) -> Cells:
         column = column.fill_nan(None)
         whole = column.cast(pl.Int64, strict=False)
         return _checked(column, whole.set((whole != column).fill_null(False), None).cast(pl.String), "text")
-    return Cells(_text(column, "text").replace("", None))
+    text = _text(column, "text").replace("", None)
+    return _checked(text, text.set(text.is_in(list(SPREADSHEET_ERRORS.values())).fill_null(False), None), "text")
 
 
 def moments(column: pl.Series, decimal_mark: DecimalMark | None) -> Cells:
@@ -96,11 +125,14 @@ def moments(column: pl.Series, decimal_mark: DecimalMark | None) -> Cells:
     return _checked(text, values, "a date written year first, such as 2026-01-31")
 
 
-def shown_mark(text: pl.Series) -> DecimalMark | None:
-    """The decimal mark that more cells need."""
-    digits = _digits(text)
-    lead = (digits.str.contains(_NUMBER["."]).cast(pl.Int8) - digits.str.contains(_NUMBER[","]).cast(pl.Int8)).sum()
-    return None if lead == 0 else "." if lead > 0 else ","
+def shown_marks(frame: pl.DataFrame) -> set[DecimalMark]:
+    """For each column of text, the decimal mark that more of its first cells need."""
+    marks: set[DecimalMark] = set()
+    for column in frame.select(pl.col(pl.String)):
+        digits = _digits(column.filter(column.str.contains(r"[.,][0-9]")).head(2000))
+        if lead := digits.str.contains(_NUMBER["."]).sum() - digits.str.contains(_NUMBER[","]).sum():
+            marks.add("." if lead > 0 else ",")
+    return marks
 
 
 def _text(column: pl.Series, wanted: str) -> pl.Series:

@@ -1,25 +1,24 @@
-"""Opens a table from a file, as people really save them."""
+"""Opens a table from a file, whole or in parts."""
 
-import csv
-import gzip
-import io
-from collections import Counter
+import zlib
 from collections.abc import Iterator
-from contextlib import suppress
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import polars as pl
 
 from decision.errors import DataError
-from decision.tables.cells import shown_mark
-from decision.tables.table import DecimalMark, Table
+from decision.tables.formats import cause_of, format_of
+from decision.tables.from_csv import csv_pieces
+from decision.tables.from_jsonl import jsonl_pieces
+from decision.tables.from_parquet import parquet_pieces
+from decision.tables.from_xlsx import xlsx_sheet
+from decision.tables.header import without_empty_unnamed
+from decision.tables.table import Table
 
-_SEPARATORS = ",;\t|"
-_SAMPLE_ROWS = 200
-_UNNAMED = "unnamed_"
-_CHUNK_CHARACTERS = 2**24
+_ROWS_AT_ONCE = 250_000
 
 
 def as_table(data: Any, compact: bool = False) -> Table:
@@ -29,45 +28,66 @@ def as_table(data: Any, compact: bool = False) -> Table:
     return read_table(Path(data), compact) if isinstance(data, str | PathLike) else Table.of(data)
 
 
-def read_table(path: Path, compact: bool = False) -> Table:
-    """CSV cells stay text until it is known what they should be, so that ids keep their leading zeros.
+def read_parts(path: Path, rows: int) -> Iterator[Table]:
+    """The file in order, at most `rows` rows at a time, all with the same columns, types and decimal mark.
 
-    `compact` saves memory by turning columns of plain numbers into numbers as they are read.
+    CSV and Excel cells stay text until it is known what they should be, so that ids keep their leading zeros.
     """
+    before, any_rows = 0.0, False
+    for piece in _pieces(path, rows):
+        count = len(piece.frame)
+        for first in range(0, count, rows):
+            end = min(first + rows, count)
+            problems = {row - first: piece.problems[row] for row in piece.problems if first <= row < end}
+            progress = piece.progress - (piece.progress - before) * (count - end) / count
+            yield replace(piece, frame=piece.frame[first:end], problems=problems, progress=progress)
+        before, any_rows = piece.progress, any_rows or count > 0
+    if not any_rows:
+        yield piece
+
+
+def read_table(path: Path, compact: bool = False) -> Table:
+    """`compact` saves memory by turning text into categories, or plain numbers, as it is read."""
+    return _whole(path, compact, frozenset())
+
+
+def _pieces(path: Path, rows: int) -> Iterator[Table]:
+    """One or more, of whatever size suits the format."""
     try:
-        match path.suffix.lower():
+        match format_of(path):
             case ".parquet":
-                rows = pl.scan_parquet(path, glob=False)
-                return Table(
-                    (rows.cast({pl.String: pl.Categorical}) if compact else rows).collect(engine="streaming"), str(path)
-                )
-            case ".jsonl" | ".ndjson":
-                return Table(pl.read_ndjson(path, infer_schema_length=None), str(path))
-            case ".xlsx" | ".xls" | ".json":
-                raise DataError(f"cannot read {path}: save it as CSV, Parquet or JSON Lines")
-        return _read_csv(path, compact)
+                yield from parquet_pieces(path, rows)
+            case ".jsonl" | ".jsonl.gz":
+                yield from jsonl_pieces(path)
+            case ".xlsx" | ".xlsm":
+                yield xlsx_sheet(path)
+            case ".xls" | ".json" | ".json.gz" | ".parquet.gz" | ".xlsx.gz":
+                raise DataError(f"cannot read {path}: save it as CSV, Parquet, JSON Lines or .xlsx")
+            case _:
+                yield from csv_pieces(path)
     except UnicodeDecodeError:
         raise DataError(f"{path} is not UTF-8 text: save it as UTF-8") from None
-    except (OSError, EOFError, csv.Error, pl.exceptions.PolarsError) as error:
-        cause = getattr(error, "strerror", None) or str(error).splitlines()[0]
-        raise DataError(f"cannot read {path}: {cause}") from None
+    except (OSError, EOFError, zlib.error, pl.exceptions.PolarsError) as error:
+        raise DataError(f"cannot read {path}: {cause_of(error)}") from None
 
 
-def _read_csv(path: Path, compact: bool, text_columns: frozenset[str] = frozenset()) -> Table:
-    parts: list[pl.DataFrame] = []
-    mark: DecimalMark | None = None
-    for part, separator in _csv_parts(path):
-        if not parts:
-            mark = shown_mark(pl.concat(part.head(2000).get_columns())) or (None if separator == ";" else ".")
-        if compact and mark == ".":
-            part = _narrowed(part, text_columns)
-            text_columns |= {name for name in part.columns if part[name].dtype != pl.Float64}
-            if changed := {name for name in part.columns if parts and part[name].dtype != parts[0][name].dtype}:
-                return _read_csv(path, compact, text_columns | changed)
-        parts.append(part)
-    frame = pl.concat(parts)
-    unnamed = [name for name in frame.columns if name.startswith(_UNNAMED) and frame[name].count() == 0]
-    return Table(frame.drop(unnamed), str(path), mark)
+def _whole(path: Path, compact: bool, text_columns: frozenset[str]) -> Table:
+    typed = format_of(path) in (".parquet", ".jsonl", ".jsonl.gz")
+    frames: list[pl.DataFrame] = []
+    for part in read_parts(path, _ROWS_AT_ONCE):
+        for problem in part.problems.values():
+            raise DataError(f"{path}, {problem}")
+        frame = part.frame
+        if compact and typed:
+            frame = frame.cast({pl.String: pl.Categorical})
+        elif compact and part.decimal_mark == ".":
+            frame = _narrowed(frame, text_columns)
+            text_columns |= {name for name in frame.columns if frame[name].dtype != pl.Float64}
+            if frames and frame.schema != frames[0].schema:  # text has turned up among numbers
+                frames.clear()
+                return _whole(path, compact, text_columns)
+        frames.append(frame)
+    return replace(part, frame=without_empty_unnamed(pl.concat(frames)), progress=1.0)
 
 
 def _narrowed(part: pl.DataFrame, text_columns: frozenset[str]) -> pl.DataFrame:
@@ -82,75 +102,3 @@ def _narrowed(part: pl.DataFrame, text_columns: frozenset[str]) -> pl.DataFrame:
     return part.select(
         pl.lit(numbers[name]) if name in plain else pl.col(name).cast(pl.Categorical) for name in part.columns
     )
-
-
-def _csv_parts(path: Path) -> Iterator[tuple[pl.DataFrame, str]]:
-    """The file's rows as text, some megabytes at a time, and its separator."""
-    with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rt", encoding="utf-8-sig") as file:
-        text = _whole_rows(file)
-        separator, lines_read, header = _find_header(text[:1_000_000], path)
-        names = [name or f"{_UNNAMED}{index + 1}" for index, name in enumerate(header)]
-        for name, count in Counter(names).items():
-            if count > 1:
-                raise DataError(f"{path} has {count} columns named '{name}'")
-        text = "".join(text.split("\n", lines_read)[lines_read:])
-        while True:
-            frame = _parse(text, separator, names, lines_read, path).select(
-                pl.all().str.strip_chars().replace("", None)
-            )
-            yield frame.filter(pl.any_horizontal(pl.all().is_not_null())), separator
-            lines_read += text.count("\n")
-            if not (text := _whole_rows(file)):
-                return
-
-
-def _whole_rows(file: IO[str]) -> str:
-    lines = [file.read(_CHUNK_CHARACTERS) + file.readline()]
-    quotes = lines[0].count('"')
-    while quotes % 2 and (line := file.readline()):  # a quoted cell may hold line breaks
-        lines.append(line)
-        quotes += line.count('"')
-    return "".join(lines)
-
-
-def _parse(text: str, separator: str, names: list[str], lines_before: int, path: Path) -> pl.DataFrame:
-    content = (separator * (len(names) - 1) + "\n" + text).encode()  # a first row sets the width
-    schema = dict.fromkeys(names, pl.String)
-    with suppress(pl.exceptions.PolarsError):
-        # Polars refuses a long row but pads a short one. A full last column, or this count, rules those out.
-        frame = pl.read_csv(content, has_header=False, separator=separator, schema=schema)
-        if frame[1:, -1].null_count() == 0 or (
-            '"' not in text and content.count(separator.encode()) == len(frame) * (len(names) - 1)
-        ):
-            return frame
-    _check_widths(text, separator, len(names), lines_before, path)
-    return pl.read_csv(content, has_header=False, separator=separator, schema=schema, truncate_ragged_lines=True)
-
-
-def _find_header(sample: str, path: Path) -> tuple[str, int, list[str]]:
-    """The separator, the lines up to the header's last, and the header: the first row that is about full."""
-
-    def rows(separator: str) -> list[tuple[int, list[str]]]:
-        reader = csv.reader(io.StringIO(sample), delimiter=separator)
-        numbered = [(reader.line_num, row) for row, _ in zip(reader, range(_SAMPLE_ROWS), strict=False)]
-        return [(line, [cell.strip() for cell in row]) for line, row in numbered if "".join(row).strip()]
-
-    def usual_width(separator: str) -> tuple[int, int]:
-        widths = Counter(len(row) for _, row in rows(separator) if len(row) > 1)
-        return max(((count, width) for width, count in widths.items()), default=(0, 1))
-
-    separator = max(_SEPARATORS, key=usual_width)
-    candidates = rows(separator)
-    fullest = max((sum(map(bool, row)) for _, row in candidates), default=0)
-    for line, row in candidates:
-        if sum(map(bool, row)) > max(fullest / 2, fullest - 3) or row is candidates[-1][1]:
-            return separator, line, row
-    raise DataError(f"{path} is empty")
-
-
-def _check_widths(body: str, separator: str, width: int, first_line: int, path: Path) -> None:
-    """A row that is short or long has lost or gained a separator, and its cells would land in the wrong columns."""
-    reader = csv.reader(io.StringIO(body), delimiter=separator, strict=True)
-    for row in reader:
-        if len(row) != width and "".join(row if len(row) < width else row[width:]).strip():
-            raise DataError(f"{path}, line {first_line + reader.line_num}: {len(row)} cells under a header of {width}")

@@ -1,7 +1,8 @@
 """A user's table, with its columns as they came."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import polars as pl
@@ -20,6 +21,8 @@ class Table:
     frame: pl.DataFrame
     name: str = "the table"
     decimal_mark: DecimalMark | None = "."  # None where the file does not show which it uses
+    problems: Mapping[int, str] = field(default_factory=dict)  # by row, why it could not be split; its cells are null
+    progress: float = 1.0  # the share of the file that has been read where this part ends
 
     @classmethod
     def of(cls, frame: Any) -> "Table":

@@ -69,7 +69,8 @@ def test_a_file_read_in_parts_is_the_same(tmp_path, monkeypatch):
         {"late_text": [*map(str, range(299)), "x"], "code": ["1"] * 299 + ["01"], "note": 'two\n"lines"', "n": 1.5}
     )
     rows.write_csv(tmp_path / "a.csv")
-    monkeypatch.setattr("decision.tables.read._CHUNK_CHARACTERS", 500)
+    monkeypatch.setattr("decision.tables.blocks._BLOCK_CHARACTERS", 500)
+    monkeypatch.setattr("decision.tables.from_csv._MOST_LINES_IN_A_ROW", 10)
     compact = read_table(tmp_path / "a.csv", compact=True).frame
     assert compact.cast({pl.Categorical: pl.String}).equals(rows)
     assert read_table(tmp_path / "a.csv").frame.equals(rows.cast(pl.String))
