@@ -13,8 +13,7 @@ _BLOCK_CHARACTERS = 2**24
 
 class Block(NamedTuple):
     text: str  # whole lines, without the last one's line break
-    progress: float
-    is_last: bool
+    progress: float  # 1 in the last block only
 
 
 def blocks(path: Path) -> Iterator[Block]:
@@ -28,6 +27,7 @@ def blocks(path: Path) -> Iterator[Block]:
             while True:
                 text = (ahead + file.read(_BLOCK_CHARACTERS) + file.readline()).removesuffix("\n")
                 ahead = file.read(1)
-                yield Block(text, raw.tell() / path.stat().st_size if ahead else 1.0, not ahead)
+                # A buffer may reach the file's end before the text does.
+                yield Block(text, raw.tell() / (path.stat().st_size + 1) if ahead else 1.0)
                 if not ahead:
                     return

@@ -13,6 +13,7 @@ from decision.tables.blocks import blocks
 from decision.tables.cells import shown_marks
 from decision.tables.header import SAMPLE_ROWS, find_header
 from decision.tables.table import DecimalMark, Table
+from decision.tables.tidy import trimmed, with_totals_refused
 
 _SEPARATORS = ",;\t|"
 _MOST_LINES_IN_A_ROW = 1000  # so that a stray quote cannot swallow the file
@@ -23,13 +24,14 @@ def csv_pieces(path: Path) -> Iterator[Table]:
     pieces = _split(path, separator, header_lines, names)
     first = next(pieces)
     marks = shown_marks(first.frame)
-    if not marks and separator != ",":  # decimal commas are likely, so it pays to look on
+    if not marks and separator != "," and first.progress < 1:  # decimal commas are likely, so it pays to look on
         marks = next(
             filter(None, (shown_marks(each.frame) for each in _split(path, separator, header_lines, names))), marks
         )
     mark: DecimalMark | None = marks.pop() if len(marks) == 1 else None if separator == ";" else "."
     for piece in chain([first], pieces):
-        yield replace(piece, decimal_mark=mark)
+        piece = replace(piece, decimal_mark=mark)
+        yield with_totals_refused(piece) if piece.progress == 1 else piece
 
 
 def _layout(path: Path) -> tuple[str, int, list[str]]:
@@ -60,11 +62,11 @@ def _split(path: Path, separator: str, header_lines: int, names: list[str]) -> I
     for block in blocks(path):
         lines = pl.concat([held, pl.Series([block.text]).str.split("\n")[0][skip:]])
         # The last lines wait for the next block, since a quoted cell may run on into it.
-        end = len(lines) if block.is_last else max(len(lines) - _MOST_LINES_IN_A_ROW, 0)
+        end = len(lines) if block.progress == 1 else max(len(lines) - _MOST_LINES_IN_A_ROW, 0)
         regular, problems = _regular(lines, end, separator, len(names))
         content = "\n".join((_line([""] * len(names), separator), regular.str.join("\n").item(), "")).encode()
         frame = pl.read_csv(content, separator=separator, has_header=False, schema=dict.fromkeys(names, pl.String))
-        frame = frame[1 : len(regular) + 1].select(pl.all().str.strip_chars().replace("", None))
+        frame = trimmed(frame[1 : len(regular) + 1])
         kept = frame.select(pl.any_horizontal(pl.all().is_not_null())).to_series().scatter(list(problems), True)
         rows = (kept.cum_sum().gather(list(problems)) - 1).to_list()
         messages = [f"line {lines_before + index + 1}: {problem}" for index, problem in problems.items()]

@@ -11,6 +11,7 @@ from decision.tables.cells import SPREADSHEET_ERRORS, shown_marks
 from decision.tables.formats import cause_of
 from decision.tables.header import SAMPLE_ROWS, find_header, without_empty_unnamed
 from decision.tables.table import DecimalMark, Table
+from decision.tables.tidy import trimmed, with_totals_refused
 
 if TYPE_CHECKING:
     from fastexcel import ExcelReader, ExcelSheet
@@ -33,7 +34,7 @@ def xlsx_sheet(path: Path) -> Table:
     frame = frame.filter(pl.any_horizontal(pl.all().is_not_null()))
     header, names = find_header(dict(enumerate(frame.head(SAMPLE_ROWS).rows())), path)
     frame.columns = names
-    return Table(without_empty_unnamed(frame[header + 1 :]), str(path), mark)
+    return with_totals_refused(Table(without_empty_unnamed(frame[header + 1 :]), str(path), mark))
 
 
 def _only_sheet(book: "ExcelReader", path: Path) -> tuple[str, pl.DataFrame]:
@@ -49,7 +50,7 @@ def _only_sheet(book: "ExcelReader", path: Path) -> tuple[str, pl.DataFrame]:
 
 def _text_cells(sheet: "ExcelSheet") -> pl.DataFrame:
     batch, errors = sheet.to_arrow_with_errors()
-    columns = pl.DataFrame(batch).select(pl.all().str.strip_chars().replace("", None)).get_columns()
+    columns = trimmed(pl.DataFrame(batch)).get_columns()
     by_column: dict[int, dict[int, str]] = defaultdict(dict)
     for error in errors.errors if errors else ():
         row, index = error.offset_position

@@ -21,7 +21,7 @@ class Table:
     frame: pl.DataFrame
     name: str = "the table"
     decimal_mark: DecimalMark | None = "."  # None where the file does not show which it uses
-    problems: Mapping[int, str] = field(default_factory=dict)  # by row, why it could not be split; its cells are null
+    problems: Mapping[int, str] = field(default_factory=dict)  # by row, why it could not be read; its cells are null
     progress: float = 1.0  # the share of the file that has been read where this part ends
 
     @classmethod

@@ -13,6 +13,8 @@ from decision.files import replacing
 from decision.tables.formats import cause_of, format_of
 
 _FORMULA = r"^\s*[=+\-@]|^[\t\r]"
+# A spreadsheet that splits at semicolons or tabs ignores our quotes, so a cell may start inside one of ours.
+_INNER_FORMULA = r'([;\t\r\n])([ "]*[=+\-@])'
 _SIGNED_NUMBER = r"^[-+][\d.,]+(?:[eE][-+]?\d+)?%?$"
 _TEXT = (pl.String, pl.Categorical, pl.Enum)
 _ROWS_PER_GROUP = 250_000
@@ -88,7 +90,7 @@ def _without_formulas(frame: pl.DataFrame) -> pl.DataFrame:
 
     def as_text(cells: pl.Expr) -> pl.Expr:
         risky = cells.str.contains(_FORMULA) & ~cells.str.contains(_SIGNED_NUMBER)
-        return pl.when(risky).then("'" + cells).otherwise(cells)
+        return pl.when(risky).then("'" + cells).otherwise(cells).str.replace_all(_INNER_FORMULA, "${1}'${2}")
 
     safe = [
         column.cast(pl.String).to_frame("cell").select(as_text(pl.first())).to_series()

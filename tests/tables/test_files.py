@@ -57,6 +57,11 @@ def test_text_written_to_csv_is_no_formula(tmp_path):
     assert (tmp_path / "out.csv").read_text().split() == ["'=name", "'=1+1", "'@x", "-5.5", "'-5+A1", "plain"]
 
 
+def test_no_formula_starts_where_a_spreadsheet_could_split_a_cell(tmp_path):
+    write_table(pl.DataFrame({"note": ["a;=1+1", "a\t@x", 'a\n"=1', "a;b-c"]}), tmp_path / "out.csv")
+    assert pl.read_csv(tmp_path / "out.csv")["note"].to_list() == ["a;'=1+1", "a\t'@x", "a\n'\"=1", "a;b-c"]
+
+
 def test_a_failed_write_leaves_the_old_file(tmp_path):
     (tmp_path / "out.csv").write_text("old")
     with pytest.raises(DataError, match="cannot write"):

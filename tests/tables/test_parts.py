@@ -235,3 +235,26 @@ def test_decimal_commas_typed_among_real_numbers(tmp_path):
 def test_data_on_two_sheets_is_refused(tmp_path):
     with pytest.raises(DataError, match=r"2 sheets \('Loans', 'Notes'\)"):
         read_table(workbook(tmp_path / "a.xlsx", [["n"], [1]], "visible"))
+
+
+def sheet_or_csv(path, rows):
+    return workbook(path, rows) if path.suffix == ".xlsx" else saved(path, "\n".join(map(",".join, rows)) + "\n\n")
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.xlsx"])
+def test_a_no_break_space_is_a_space(tmp_path, name):
+    path = sheet_or_csv(tmp_path / name, [["city", "n"], ["New\xa0York\xa0", "1"]])
+    assert joined(path) == ([("New York", "1")], {})
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.csv.gz", "a.xlsx"])
+def test_a_last_row_of_totals_is_a_bad_row(tmp_path, small_blocks, name):
+    path = sheet_or_csv(tmp_path / name, [["id", "kind", "n"], *[["1", "car", "2"]] * 50, ["Total", "", "100"]])
+    found, problems = joined(path, 7)
+    assert found == [*[("1", "car", "2")] * 50, (None, None, None)]
+    assert problems == {50: "last row: 'Total' marks a row of totals; delete it"}
+
+
+@pytest.mark.parametrize("text", ["loss,n\ntotal,1\npartial,2\ntotal,3", "name,trade\nShell,oil\nTotal,oil"])
+def test_total_can_be_an_ordinary_word(tmp_path, text):
+    assert joined(saved(tmp_path / "a.csv", text)) == ([tuple(line.split(",")) for line in text.split()[1:]], {})
