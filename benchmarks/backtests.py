@@ -24,8 +24,9 @@ from decision.demo.books import BOOKS
 from decision.demo.starter_models import true_values
 from decision.journal.journal import Journal
 from decision.policy.templates import shipped
-from decision.runtime.decider import Decider, Request
+from decision.runtime.decider import Decider
 from decision.runtime.outcomes import Report, record_outcomes
+from decision.runtime.requests import Request
 from decision.times import DAY, now
 
 # The retention book's customers and its fitted PD model, offered a loan.

@@ -11,7 +11,7 @@ from decision.circuit.forest import LEAF
 from decision.models.ensemble import Ensemble
 
 
-def onnx_session(ensemble: Ensemble, features: int, threads: int) -> onnxruntime.InferenceSession:
+def onnx_model(ensemble: Ensemble, features: int) -> bytes:
     """The trees as one float32 operator with one kind of split and one output, which is its fastest form."""
     nodes = [(index, node, tree) for index, tree in enumerate(ensemble.trees) for node in range(len(tree.feature))]
     leaves = [(index, node, tree) for index, node, tree in nodes if tree.feature[node] == LEAF]
@@ -41,12 +41,14 @@ def onnx_session(ensemble: Ensemble, features: int, threads: int) -> onnxruntime
         [helper.make_tensor_value_info("score", TensorProto.FLOAT, [None, 1])],
     )
     opsets = [helper.make_opsetid("", 17), helper.make_opsetid("ai.onnx.ml", 3)]
+    return helper.make_model(graph, opset_imports=opsets, ir_version=9).SerializeToString()
+
+
+def onnx_session(ensemble: Ensemble, features: int, threads: int) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.add_session_config_entry("session.force_spinning_stop", "1")  # or idle sessions fight the busy one
-    return onnxruntime.InferenceSession(
-        helper.make_model(graph, opset_imports=opsets, ir_version=9).SerializeToString(), options
-    )
+    return onnxruntime.InferenceSession(onnx_model(ensemble, features), options)
 
 
 class AgrumDiagram:

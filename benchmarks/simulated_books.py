@@ -13,7 +13,6 @@ from decision.demo.books import BOOKS
 from decision.engine.layout import EVIDENCE
 from decision.policy.bundle import MAIN, Bundle
 from decision.policy.templates import shipped
-from decision.runtime.policy import work_out_together
 from decision.stats.estimate import Estimate, mean
 
 
@@ -47,7 +46,6 @@ def with_true_models(policy: decision.Policy) -> decision.Policy:
 def evaluate(name: str, count: int) -> Result:
     policy, accounts = decision.load(shipped(name)), BOOKS[name].requests(count, seed=1)
     truth, decided = with_true_models(policy), [policy.decide(**account) for account in accounts]
-    work_out_together(decided)
     options = [each.option for each in decided[0].alternatives]
     allowed = np.array([[each.allowed for each in result.alternatives] for result in decided])
     worth = np.array(

@@ -3,8 +3,6 @@
 import os
 import sqlite3
 import statistics
-import sys
-import tempfile
 import time
 import uuid
 from collections.abc import Callable
@@ -19,7 +17,8 @@ import decision
 from benchmarks import load, peers, workload
 from decision import times
 from decision.journal.journal import Journal
-from decision.runtime.decider import Decider, Request
+from decision.runtime.decider import Decider
+from decision.runtime.requests import Request
 from decision.service.process import running_server
 from decision.v1 import decision_pb2 as pb
 
@@ -68,7 +67,7 @@ def sessions(policy: decision.Policy, threads: int) -> dict:
     }
 
 
-def table(policy: decision.Policy, folder: Path) -> None:
+def table(folder: Path, policy: decision.Policy) -> None:
     frame, matrix = workload.accounts(TABLE_ROWS, seed=2)
     feed, results = {"x": matrix.astype(np.float32)}, policy.decide_table(frame)
     assert results["error"].count() == 0
@@ -83,7 +82,7 @@ def table(policy: decision.Policy, folder: Path) -> None:
         report(f"decide_table, threads: {threads}", ours, "ONNX Runtime, models only", peer, 2.5)
 
 
-def single(policy: decision.Policy, folder: Path) -> None:
+def single(folder: Path, policy: decision.Policy) -> None:
     frame, matrix = workload.accounts(2000, seed=3)
     accounts, rows = frame.to_dicts(), matrix.astype(np.float32)
     models, diagram = sessions(policy, 1), peers.AgrumDiagram()
@@ -112,7 +111,7 @@ def requests(count: int, seed: int) -> list[pb.DecideRequest]:
     return [pb.DecideRequest(policy="reference", subject_id=f"s{i}", inputs=each) for i, each in enumerate(accounts)]
 
 
-def service(policy: decision.Policy, folder: Path) -> None:
+def service(folder: Path, policy: decision.Policy) -> None:
     calls, batch_calls, size, store = 9600, 40, 500, folder / "journal.db"
     unary, batches = (
         requests(16, seed=4),
@@ -135,7 +134,7 @@ def service(policy: decision.Policy, folder: Path) -> None:
     report("DecideBatch of 500, durable", batched, "our Decide, 64 callers", ours)
 
 
-def reasons(policy: decision.Policy, folder: Path) -> None:
+def reasons(folder: Path, policy: decision.Policy) -> None:
     """The reference policy ranks no inputs, as the peers cannot. Here it does, on accounts of which half are adverse."""
     text = (folder / "policy.yaml").read_text()
     (folder / "reasons.yaml").write_text(text.replace("ranked_reasons: 0", "ranked_reasons: 4"))
@@ -154,7 +153,7 @@ def reasons(policy: decision.Policy, folder: Path) -> None:
     report("Decide with reasons, half adverse", ours, "the same without", without, 0.7)
 
 
-def history(policy: decision.Policy, folder: Path) -> None:
+def history(folder: Path, policy: decision.Policy) -> None:
     """A million logged decisions on 100,000 subjects. Each call is for a random subject, with its own inputs and id."""
     plain = (folder / "policy.yaml").read_text().replace("[approve, review, contact, block]", CALLING_OPTIONS)
     counted = plain.replace("x2 > 1.5", "x2 > 1.5 or calls >= 7 or since_talk < 7") + HISTORY
@@ -197,16 +196,5 @@ def history(policy: decision.Policy, folder: Path) -> None:
     report("Decide with all of us-collections", with_pack, "the same without", without, 0.7)
 
 
-def main() -> None:
-    # In the working folder, since a temporary one may be in memory, where a commit costs nothing.
-    with tempfile.TemporaryDirectory(prefix=".bench-", dir=".") as name:
-        folder = Path(name)
-        workload.build(folder)
-        policy = decision.load(folder)
-        for part in (table, single, service, reasons, history):
-            if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
-                part(policy, folder)
-
-
 if __name__ == "__main__":
-    main()
+    workload.run([table, single, service, reasons, history], lambda folder: [decision.load(folder)])

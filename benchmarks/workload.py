@@ -1,5 +1,8 @@
 """The reference workload: simulated accounts, four models of 200 trees at depth 6, and its policy."""
 
+import sys
+import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
@@ -49,6 +52,17 @@ def build(folder: Path) -> dict[str, HistGradientBoostingClassifier]:
         "\n".join([Path(__file__).with_name("reference.yaml").read_text(), "inputs:", *inputs])
     )
     return estimators
+
+
+def run(parts: list[Callable], prepare: Callable[[Path], list]) -> None:
+    """Runs the parts named on the command line, or all. Each gets the workload's folder, then what `prepare` gave."""
+    # In the working folder, since a temporary one may be in memory, where a commit costs nothing.
+    with tempfile.TemporaryDirectory(prefix=".bench-", dir=".") as name:
+        build(folder := Path(name))
+        prepared = prepare(folder)
+        for part in parts:
+            if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
+                part(folder, *prepared)
 
 
 def _with_level_sets(ensemble: Ensemble) -> Ensemble:

@@ -10,6 +10,7 @@ from decision.errors import (
     ForbiddenError,
     InputError,
     JournalError,
+    LimitError,
     ModelError,
     NotFoundError,
     PolicyError,
@@ -18,6 +19,7 @@ from decision.errors import (
 
 if TYPE_CHECKING:
     from decision.models.model import load_model
+    from decision.portfolio.batch import batch
     from decision.runtime.policy import Decision, Policy, load
     from decision.runtime.scoring import score
     from decision.service.client import Client
@@ -31,6 +33,7 @@ _HOMES = {
     "Client": "service.client",
     "Decision": "runtime.policy",
     "Policy": "runtime.policy",
+    "batch": "portfolio.batch",
     "load": "runtime.policy",
     "load_model": "models.model",
     "score": "runtime.scoring",
@@ -49,11 +52,13 @@ __all__ = [
     "ForbiddenError",
     "InputError",
     "JournalError",
+    "LimitError",
     "ModelError",
     "NotFoundError",
     "Policy",
     "PolicyError",
     "ServiceError",
+    "batch",
     "compare",
     "import_model",
     "load",

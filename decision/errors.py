@@ -73,6 +73,10 @@ class ForbiddenError(DecisionError):
     """The request is well formed, but a legal rule or an expiry stands against it."""
 
 
+class LimitError(DecisionError):
+    """A run's limits cannot all be met."""
+
+
 class JournalError(DecisionError):
     """The journal cannot be opened, read or written."""
 

@@ -1,5 +1,6 @@
 """Reading and replacing whole files, with errors that name the file."""
 
+import glob
 import os
 import secrets
 from collections.abc import Callable, Iterator
@@ -44,3 +45,9 @@ def _flush(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def remove_drafts(path: Path) -> None:
+    """Those that a killed process left behind."""
+    for draft in path.parent.glob(f".{glob.escape(path.name)}.{'?' * 8}.partial"):
+        draft.unlink(missing_ok=True)

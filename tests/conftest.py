@@ -9,6 +9,7 @@ import pytest
 from scipy.special import expit
 
 import decision
+from tests.postgres import Cluster
 
 
 @pytest.fixture(scope="session")
@@ -25,6 +26,25 @@ def policy(tmp_path):
         return decision.load(tmp_path / "policy.yaml", **options)
 
     return load
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Cluster() as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="module", params=["sqlite", "postgres"])
+def new_store(request, tmp_path_factory):
+    """Gives the address of an empty store. A test that uses it runs on both kinds."""
+    if request.param == "postgres":
+        return request.getfixturevalue("postgres").new_database
+    return lambda: str(tmp_path_factory.mktemp("store") / "journal.db")
+
+
+@pytest.fixture
+def store(new_store):
+    return new_store()
 
 
 @pytest.fixture(scope="session")

@@ -12,7 +12,6 @@ from decision.backtest.book import Book, policy_specs
 from decision.backtest.findings import Chart, Figures, Findings, Section
 from decision.circuit.kernel import Reals
 from decision.engine.cases import Case
-from decision.engine.layout import HEADER
 from decision.engine.recommendation import Recommendation
 from decision.errors import DataError, DecisionError, InputError
 from decision.journal.journal import Journal
@@ -78,9 +77,13 @@ def _difference(logged: Logged, again: Result) -> str:
     if isinstance(again, DecisionError):
         return f"it now fails: {again}"
     recommended = payload.trial.recommended if payload.trial and payload.trial.recommended else then.option
-    if again.option != recommended and not payload.override:
+    if payload.allotted and not then.fallback:  # the run's assignment is among the decision's facts, like its history
+        if not any(each.option == recommended and each.allowed for each in again.alternatives):
+            return f"'{recommended}', which its run assigned, is now forbidden"
+    elif again.option != recommended and not payload.override:
         return f"'{recommended}' is now '{again.option}'"
-    if np.array_equal(then.numbers[HEADER:], again.numbers[HEADER:], equal_nan=True):
+    facts = slice(then.layout.first_fact, None)
+    if np.array_equal(then.numbers[facts], again.numbers[facts], equal_nan=True):
         return ""
     for old, new in zip(then.alternatives, again.alternatives, strict=True):
         for name, (a, b) in {

@@ -1,18 +1,16 @@
 """Commands that close the loop, from outcomes to the next model and the next policy."""
 
-import json
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 from typer import Argument, BadParameter, Option
 
 from decision.cli.models import Positive, Weight
-from decision.cli.policies import AsJson
-from decision.cli.service import DEFAULT_STORE, Store
+from decision.cli.options import DEFAULT_STORE, AsJson, Settings, Store, parameters
 
 if TYPE_CHECKING:
     from decision.backtest.findings import Findings
@@ -23,7 +21,7 @@ Page = Annotated[Path | None, Option(help="A report to write: .html or .json.")]
 
 
 @contextmanager
-def _opened(store: Path) -> Iterator["Journal"]:
+def _opened(store: str) -> Iterator["Journal"]:
     from decision.journal.journal import Journal
 
     with closing(Journal(store, create=False)) as journal:
@@ -135,22 +133,11 @@ def backtest(
         raise typer.Exit(3)
 
 
-def _setting(text: str, option: str) -> tuple[str, Any]:
-    name, equals, value = text.partition("=")
-    if not equals:
-        raise BadParameter("write NAME=VALUE", param_hint=option)
-    with suppress(ValueError):
-        return name, json.loads(value)
-    return name, value
-
-
 def replay(
     policy: PolicyName,
     store: Store = DEFAULT_STORE,
     candidate: Annotated[Path | None, Option("--policy", help="A candidate policy to value on the log.")] = None,
-    settings: Annotated[
-        list[str] | None, Option("--set", metavar="NAME=VALUE", help="Change a parameter. Repeatable.")
-    ] = None,
+    settings: Settings = None,
     sweep: Annotated[
         str | None, Option(metavar="NAME=FROM:TO:STEPS", help="A parameter, or a model to cut off on.")
     ] = None,
@@ -164,7 +151,7 @@ def replay(
     from decision.runtime.policy import Policy
     from decision.times import now
 
-    changes = dict(_setting(each, "--set") for each in settings or ())
+    changes = parameters(settings)
     with _opened(store) as journal:
         if not (candidate or changes or sweep):
             _present(findings := replay.check(journal, policy), output, as_json)

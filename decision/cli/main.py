@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from decision.cli import feedback, models, policies, service
+from decision.cli import feedback, models, policies, portfolio, service
 from decision.errors import DecisionError
 
 app = typer.Typer(
@@ -26,6 +26,7 @@ for command in (
     models.import_,
     models.card,
     models.score,
+    portfolio.batch,
     service.serve,
     service.events,
     service.explain,

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
-from decision.cli.policies import AsJson
+from decision.cli.options import AsJson
 from decision.errors import DataError, suggest
 
 Data = Annotated[Path, Argument(help="A CSV (also .gz), Parquet or JSON Lines file.")]

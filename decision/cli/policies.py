@@ -8,10 +8,8 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from decision.cli.options import AsJson, PolicyPath, PolicyPaths
 from decision.errors import PolicyError
-
-PolicyPaths = Annotated[list[Path], Argument(metavar="PATH...", help="Policy files, or folders to search for them.")]
-AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
 def check(paths: PolicyPaths) -> None:
@@ -36,7 +34,7 @@ def check(paths: PolicyPaths) -> None:
 
 
 def decide(
-    policy: Annotated[Path, Argument(help="A policy file, or a folder with a policy.yaml.")],
+    policy: PolicyPath,
     source: Annotated[str, Option("--input", metavar="FILE|-", help="The account, as JSON.")],
     as_json: AsJson = False,
 ) -> None:
@@ -73,7 +71,7 @@ def init(
 
 
 def diagram(
-    policy: Annotated[Path, Argument(help="A policy file, or a folder with a policy.yaml.")],
+    policy: PolicyPath,
     output: Annotated[Path | None, Option(help="A file to write: .svg, or .mmd for Mermaid.")] = None,
 ) -> None:
     """Draw the influence diagram. Without --output, print it as Mermaid."""

@@ -6,10 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from decision.cli.policies import AsJson, PolicyPaths
-
-Store = Annotated[Path, Option(envvar="DECISION_STORE", help="The journal: a SQLite file.")]
-DEFAULT_STORE = Path("decision.db")
+from decision.cli.options import DEFAULT_STORE, AsJson, PolicyPaths, Store
 
 
 def demo(
@@ -52,7 +49,7 @@ def events(
     table = read_table(file)
     with closing(Journal(store)) as journal:
         added = load_events(Decider([], journal), table, [kind.strip() for kind in kinds.split(",") if kind.strip()])
-    print(f"Added {added:,} events to {store}; {len(table.frame) - added:,} were there already")
+    print(f"Added {added:,} events to {journal.name}; {len(table.frame) - added:,} were there already")
 
 
 def explain(

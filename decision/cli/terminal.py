@@ -1,5 +1,6 @@
 """Printing. Users' text is never read as markup."""
 
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
@@ -10,6 +11,8 @@ from rich.progress import Progress
 from rich.table import Table
 
 from decision.sheets import Sheet
+
+_SECONDS_A_LINE = 10
 
 
 def show(sheets: Iterable[Sheet]) -> None:
@@ -38,6 +41,15 @@ def show_json(data: object) -> None:
 @contextmanager
 def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
     console = Console(stderr=True)
+    last_line = time.monotonic()
+
+    def advance(share: float) -> None:
+        nonlocal last_line
+        bar.update(task, completed=share)
+        if not console.is_terminal and time.monotonic() > last_line + _SECONDS_A_LINE:  # for a scheduler's log
+            last_line = time.monotonic()
+            console.print(f"{label}: {share:.0%}")
+
     with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task(label, total=1)
-        yield lambda share: bar.update(task, completed=share)
+        yield advance

@@ -1,9 +1,14 @@
 """From a caller's values to a row of numbers, and back for messages."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
+from decision.circuit.kernel import Ints, Reals
 from decision.engine.layout import FIRST_NEW_WORD
 from decision.errors import InputError, Violation, shown, suggest
 from decision.policy.definition import SKIPPED, Definition
@@ -28,7 +33,56 @@ class Case(NamedTuple):
     remote_scores: dict[bytes, float]  # by a hash of the question. Filled as they are asked for
     now: int = 0
     past: Past | None = None  # None if it is not known
-    history_changes: Sequence[float] = ()  # when each history value will next jump
+
+
+Objects = NDArray[np.object_]
+
+
+def objects(items: Iterable[object]) -> Objects:
+    return np.fromiter(items, object)
+
+
+def repeated(item: object, count: int) -> Objects:
+    return objects([item]).repeat(count)
+
+
+@dataclass(frozen=True)
+class Cases:
+    """Accounts that have observed the same nodes, in columns: the fields of `Case`, for many."""
+
+    rows: Reals
+    observed: tuple[str, ...]
+    new_words: Objects
+    remote_scores: Objects
+    now: Ints
+    pasts: Objects
+
+    @classmethod
+    def of(cls, cases: Sequence[Case]) -> "Cases":
+        rows, observed, new_words, remote_scores, now, pasts = zip(*cases, strict=True)
+        return cls(
+            np.array(rows, np.float64),
+            observed[0],
+            objects(new_words),
+            objects(remote_scores),
+            np.array(now, np.int64),
+            objects(pasts),
+        )
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, some: Any) -> "Cases":
+        """By indices or a mask."""
+        columns = (self.new_words, self.remote_scores, self.now, self.pasts)
+        return Cases(self.rows[some], self.observed, *(each[some] for each in columns))
+
+    def each(self) -> list[Case]:
+        observed, rest = (
+            [self.observed] * len(self),
+            (self.new_words, self.remote_scores, self.now.tolist(), self.pasts),
+        )
+        return list(map(Case, self.rows.tolist(), observed, *rest))
 
 
 class Encoder:
@@ -41,7 +95,7 @@ class Encoder:
             if name in definition.spec.inputs
         }
 
-    def encode(self, inputs: Mapping[str, Any], observed: Mapping[str, Any] | None) -> Case:
+    def encode(self, inputs: Mapping[str, Any], observed: Mapping[str, Any] | None, now: int = 0) -> Case:
         row, words = self._blank.copy(), self._words
         new_words: list[str] = []
         violations: list[Violation] = []
@@ -63,7 +117,7 @@ class Encoder:
                     break
         if violations:
             raise InputError(*violations)
-        case = Case(row, (), new_words, {})
+        case = Case(row, (), new_words, {}, now)
         return self.observe(case, observed) if observed else case
 
     def observe(self, case: Case, observed: Mapping[str, Any]) -> Case:
@@ -81,22 +135,36 @@ class Encoder:
         names = tuple(sorted(numbers))
         return Case(case.row[:count] + [numbers[name] for name in names], names, new_words, *case[3:])
 
-    def dated(self, case: Case, now: int, past: Past | None) -> Case:
-        """The same account at this time, with this past."""
-        lookbacks = self._definition.history
-        if len(self._inputs) == len(self._blank):
-            return Case(*case[:4], now)
-        answers = [(math.nan, math.inf)] * len(lookbacks) if past is None else look_back(lookbacks, past, now)
-        return Case(
-            self._with_context(case, now, [each[0] for each in answers]),
-            *case[1:4],
-            now,
-            past,
-            [each[1] for each in answers],
+    def observe_all(self, cases: Cases, observed: Mapping[str, Value]) -> Cases:
+        """The same accounts with more nodes observed, in states that the policy names."""
+        count = len(self._blank)
+        columns: dict[str, Any] = dict(zip(cases.observed, cases.rows[:, count:].T, strict=True))
+        columns |= {name: np.full(len(cases), self.number(state, [])) for name, state in observed.items()}
+        names = tuple(sorted(columns))
+        return replace(
+            cases, rows=np.column_stack([cases.rows[:, :count], *(columns[name] for name in names)]), observed=names
         )
 
-    def at(self, case: Case, now: int) -> Case:
-        return case if now == case.now else self.dated(case, now, case.past)
+    def dated(self, case: Case, now: int, past: Past | None) -> Case:
+        """The same account at this time, with this past."""
+        if len(self._inputs) == len(self._blank):
+            return Case(*case[:4], now)
+        history = [value for value, _ in look_back(self._definition.history, past, now)]
+        return Case(self._with_context(case, now, history), *case[1:4], now, past)
+
+    def date_all(self, cases: Cases) -> Reals:
+        """Writes each account's time and history into its row. Returns when each history value will next jump."""
+        lookbacks, first, end = self._definition.history, len(self._inputs), len(self._blank)
+        if first < end:
+            cases.rows[:, end - 1] = cases.now
+        if not lookbacks:
+            return np.empty((len(cases), 0))
+        answers = np.tile(np.array(look_back(lookbacks, {}, 0)), (len(cases), 1, 1))
+        if len(own := np.flatnonzero(cases.pasts != {})):
+            pairs = zip(cases.pasts[own], cases.now[own].tolist(), strict=True)
+            answers[own] = [look_back(lookbacks, past, now) for past, now in pairs]
+        cases.rows[:, first : end - 1] = answers[:, :, 0]
+        return answers[:, :, 1]
 
     def as_logged(self, case: Case, now: int, history: list[float], remote_scores: dict[bytes, float]) -> Case:
         return case._replace(row=self._with_context(case, now, history), now=now, remote_scores=remote_scores)

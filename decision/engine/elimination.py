@@ -23,9 +23,9 @@ from decision.policy.definition import Chance, Choice
 
 
 class Part(NamedTuple):
-    """A summand of the expected value: a utility, or a check on the named node."""
+    """A summand of the expected value: a utility, or a check on the named node. A limit's amount only rides along."""
 
-    kind: Literal["utility", "probability", "when", "dead end", "range", "sum"]
+    kind: Literal["utility", "limit", "probability", "when", "dead end", "range", "sum"]
     name: str
 
     @property
@@ -56,7 +56,7 @@ def best_option(graph: Graph, values: Sequence[Ref], usable: Sequence[Ref]) -> l
 
 
 def solve(lowering: Lowering, itemised: bool) -> Solution:
-    """Unless itemised, all parts are merged into two: a strict one and the rest."""
+    """Unless itemised, all parts but the limits are merged into two: a strict one and the rest."""
     return _Elimination(lowering, itemised).solve()
 
 
@@ -76,6 +76,9 @@ class _Elimination:
         for name, utility in definition.utilities.items():
             with blaming(name, definition.place / "utilities" / name):
                 self._add(Part("utility", name), self._lowering.factor(utility))
+        for limit in self._lowering.limits:
+            with blaming(limit.name, definition.place / "limits" / limit.name):
+                self._add(Part("limit", limit.name), self._lowering.factor(limit.amount))
 
         learnt_at: dict[str, int] = {}
         for index, choice in reversed(list(enumerate(definition.choices))):
@@ -96,7 +99,7 @@ class _Elimination:
         return Solution(dict(parts), evidence)
 
     def _add(self, part: Part, factor: Factor) -> None:
-        if not self._itemised:
+        if not self._itemised and part.kind != "limit":
             part = Part("range" if part.strict else "utility", "")
         if factor.nodes or factor.ref != ZERO:
             same = self._utilities.pop((part, factor.nodes), None)
@@ -176,7 +179,9 @@ class _Elimination:
             _Probability(each.factor.at(choice.name, 0), each.heads, each.observed) for each in self._probabilities
         ]
         utilities = self._take_utilities(choice.name)
-        total = self._map(graph.add, *(factor for part, factor in utilities if not part.strict))
+        total = self._map(
+            graph.add, *(factor for part, factor in utilities if not part.strict and part.kind != "limit")
+        )
         states, best = len(usable), cache(partial(best_option, graph))
 
         def at_best(*cells: Ref) -> Ref:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from decision.circuit.kernel import Ints, Reals
-from decision.circuit.program import Ask, Program, ask_directly
-from decision.engine.cases import Case, Encoder
+from decision.circuit.program import Program, ask_directly
+from decision.engine.cases import Case, Cases, Encoder, Objects
 from decision.engine.faults import REMOTE_FIELD
 from decision.engine.layout import CHOICE, FAILED, NOT_DUE
 from decision.engine.recommendation import decode
@@ -51,42 +51,57 @@ class Engine:
             except PolicyError as error:
                 raise InputError.on("observed", f"with only these nodes observed, {error.cause}") from None
 
+    def decide(
+        self, cases: Cases, threads: int | None = 1
+    ) -> tuple[list[tuple[Stage, Ints, Cases, Reals]], dict[int, DecisionError]]:
+        """For each decision that is due for some: their places, cases and outputs. And by place, the failures."""
+        parts: list[tuple[Stage, Ints, Cases, Reals]] = []
+        errors, places = dict[int, DecisionError](), np.arange(len(cases))
+        try:
+            for stage in self.stages(cases.observed):
+                outputs = self.outputs(stage.program, cases, threads)
+                if (decided := outputs[:, CHOICE] >= 0).all():
+                    return [*parts, (stage, places, cases, outputs)], errors
+                parts.append((stage, places[decided], cases[decided], outputs[decided]))
+                failed, later = outputs[:, CHOICE] == FAILED, outputs[:, CHOICE] == NOT_DUE
+                if failed.any():
+                    errors |= zip(places[failed].tolist(), self._diagnose(stage, cases[failed]), strict=True)
+                if not later.any():
+                    break
+                places, cases = places[later], cases[later]
+        except InputError as error:
+            errors |= dict.fromkeys(places.tolist(), error)
+        return parts, errors
+
     def run(self, cases: Sequence[Case]) -> list[Result | DecisionError]:
-        """Cases that have observed the same nodes share one call of the kernel."""
+        """`decide`, for cases that may have observed different nodes."""
+        if len(cases) == 1 and cases[0].observed == (stage := self.usual_stages[0]).observed:
+            # The usual call, without the cost of columns.
+            ask = partial(self.ask, known=[cases[0].remote_scores])
+            (numbers,) = stage.program.run(np.array([cases[0].row], np.float64), ask=ask).tolist()
+            if numbers[CHOICE] >= 0:
+                return [(stage, numbers)]
         results: dict[int, Result | DecisionError] = {}
         groups: dict[tuple[str, ...], list[int]] = {}
         for index, case in enumerate(cases):
             groups.setdefault(case.observed, []).append(index)
-        for observed, pending in groups.items():
-            try:
-                for stage in self.stages(observed):
-                    rows = self.outputs(stage.program, [cases[index] for index in pending])
-                    for index, numbers in zip(pending, rows.tolist(), strict=True):
-                        if numbers[CHOICE] == FAILED:
-                            case, ask = cases[index], partial(self.ask, cases=[cases[index]])
-                            (results[index],) = self.diagnose(stage, np.array([case.row], float), case.new_words, ask)
-                        elif numbers[CHOICE] != NOT_DUE:
-                            results[index] = stage, numbers
-                    pending = [index for index in pending if index not in results]
-                    if not pending:
-                        break
-            except InputError as error:
-                results |= dict.fromkeys(pending, error)
+        for group in groups.values():
+            parts, errors = self.decide(Cases.of([cases[index] for index in group]))
+            results |= {group[place]: error for place, error in errors.items()}
+            for stage, places, _, outputs in parts:
+                results |= {group[place]: (stage, row) for place, row in zip(places, outputs.tolist(), strict=True)}
         return [results[index] for index in range(len(cases))]
 
-    def outputs(self, program: Program, cases: Sequence[Case]) -> Reals:
-        ask = partial(self.ask, cases=cases) if program.calls else ask_directly
-        return program.run(np.array([case.row for case in cases], np.float64), ask=ask)
+    def outputs(self, program: Program, cases: Cases, threads: int | None = 1) -> Reals:
+        return program.run(cases.rows, "F", threads, partial(self.ask, known=cases.remote_scores))
 
-    def ask(self, source: Any, features: Reals, rows: Ints, cases: Sequence[Case] = ()) -> Reals:
+    def ask(self, source: Any, features: Reals, rows: Ints, known: Sequence[dict[bytes, float]] | Objects) -> Reals:
         """A case asks a remote model each question once, so its plan, its log and a replay all agree."""
         if not isinstance(source, Remote):
             return ask_directly(source, features, rows)
-        if not cases:
-            return self._call_remote(source.spec, features)
         canonical = np.where(np.isnan(features), np.nan, features + 0.0)
         questions = [
-            (cases[row].remote_scores, hashlib.sha256(source.name.encode() + values.tobytes()).digest()[:8])
+            (known[row], hashlib.sha256(source.name.encode() + values.tobytes()).digest()[:8])
             for row, values in zip(rows.tolist(), canonical, strict=True)
         ]
         fresh = [index for index, (answers, key) in enumerate(questions) if key not in answers]
@@ -94,11 +109,12 @@ class Engine:
             questions[index][0][questions[index][1]] = score
         return np.array([answers[key] for answers, key in questions])
 
-    def diagnose(self, stage: Stage, rows: Reals, new_words: Sequence[str], ask: Ask) -> list[DecisionError]:
+    def _diagnose(self, stage: Stage, cases: Cases) -> list[DecisionError]:
         """Why each of these rows failed: all that is wrong with its fields, or else the first cause."""
         itemised = stage.itemised
         errors: list[DecisionError] = []
-        for row, tests in zip(rows, itemised.program.run(rows, ask=ask)[:, : len(itemised.faults)] == 1, strict=True):
+        faults = self.outputs(itemised.program, cases)[:, : len(itemised.faults)] == 1
+        for row, new_words, tests in zip(cases.rows, cases.new_words, faults, strict=True):
             found = np.flatnonzero(tests).tolist()
             found = [index for index in found if index < itemised.field_faults] or found[:1]
             values = self.values(stage, row.tolist(), new_words)
@@ -119,7 +135,7 @@ class Engine:
     def utilities(self, stage: Stage, case: Case) -> dict[str, dict[str, float | None]]:
         """What each utility adds to the value of each option."""
         itemised, names = stage.itemised, self.definition.utilities
-        outputs = self.outputs(itemised.program, [case])[0, len(itemised.faults) :]
+        outputs = self.outputs(itemised.program, Cases.of([case]))[0, len(itemised.faults) :]
         by_option = outputs.reshape(len(names), len(stage.choice.options)).T.tolist()
         return {
             option.name: {name: value if value == value else None for name, value in zip(names, values, strict=True)}

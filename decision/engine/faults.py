@@ -107,6 +107,8 @@ def _describe_part(definition: Definition, part: Part, row: Row) -> str:
     match part.kind:
         case "utility":
             return unknown(f"the utility '{part.name}'", definition.utilities[part.name])
+        case "limit":
+            return unknown(f"the amount or segment of the limit '{part.name}'", definition.limits[part.name].amount)
         case "probability":
             return unknown(f"the probability of '{part.name}'", *definition.chance[part.name].probabilities)
         case "when":

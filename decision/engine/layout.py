@@ -1,7 +1,10 @@
 """Where each result stands in a row of outputs. The journal keeps this, so old rows need no compiler."""
 
 import msgspec
+import numpy as np
+from numpy.typing import NDArray
 
+from decision.circuit.kernel import Ints, Reals
 from decision.policy.expression import Kind
 
 # Every row of outputs starts with these.
@@ -35,6 +38,13 @@ class OptionLayout(msgspec.Struct, frozen=True):
         return self.action == "contact" or self.channel is not None
 
 
+class LimitLayout(msgspec.Struct, frozen=True):
+    uses: list[int]  # by option
+    price: int  # the policy's, or that of the run
+    segment: int | None
+    reason: str
+
+
 class Layout(msgspec.Struct, frozen=True, eq=False):
     policy: str
     version: str
@@ -45,4 +55,27 @@ class Layout(msgspec.Struct, frozen=True, eq=False):
     rules: dict[str, RuleText]
     scores_by_option: list[str]  # the models whose score depends on the option
     expires_after_days: float
-    words: list[str]  # by code; empty unless a term is text
+    words: list[str]  # by code; empty unless a term or a segment is text
+    limits: dict[str, LimitLayout] = {}
+    limited: int | None = None  # 1 where limits kept the account from its best option
+
+    @property
+    def first_fact(self) -> int:
+        """The slots before this say what was chosen, and at what prices. The others follow from the account alone."""
+        return HEADER + 1 + len(self.limits) if self.limits else HEADER
+
+    @property
+    def text_slots(self) -> list[int]:
+        terms = [slot for option in self.options for slot, kind in option.terms.values() if kind == "category"]
+        return sorted({*terms, *(each.segment for each in self.limits.values() if each.segment is not None)})
+
+
+def words_in(layout: Layout, codes: Reals, new_words: NDArray[np.object_]) -> tuple[list[str | None], Ints]:
+    """The words that a column of codes holds, and each row's index among them."""
+    words: dict[str | None, int] = {word: code for code, word in enumerate([*layout.words, None])}
+    numbers = np.nan_to_num(codes, nan=words[None]).astype(np.int64)
+    for row in np.flatnonzero(numbers >= FIRST_NEW_WORD).tolist():
+        numbers[row] = words.setdefault(new_words[row][numbers[row] - FIRST_NEW_WORD], len(words))
+    occurring, indices = np.unique(numbers, return_inverse=True)
+    listed = list(words)
+    return [listed[code] for code in occurring], indices

@@ -7,16 +7,18 @@ the lead's slope between the usual margin and this one. Elsewhere, it is what a 
 
 import math
 import os
-from collections.abc import Sequence
+import sys
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import lru_cache, partial
+from itertools import compress
 from typing import Literal
 
 import msgspec
 import numpy as np
 
 from decision.circuit.kernel import Ints, Reals
-from decision.engine.cases import Case
+from decision.engine.allotment import limit_names, limiting
+from decision.engine.cases import Cases
 from decision.engine.engine import Engine
 from decision.engine.layout import CHOICE
 from decision.engine.stage import Stage
@@ -28,13 +30,13 @@ _LEAST_STEP = 0.05  # of a margin, to take a slope over
 _WORTH_THREADS = 32  # cases times models
 _FAR = 1e9
 _NEGLIGIBLE = 1e-4  # of the largest cost or help
-Numbers = Sequence[float]
+_CASES_AT_ONCE = 1024  # each takes a row for every variant
 
 
 class Reason(msgspec.Struct, frozen=True, array_like=True):
     code: str
     text: str
-    kind: Literal["rule", "input", "missing", "other"]
+    kind: Literal["rule", "input", "missing", "limit", "other"]
     source: str = ""
 
 
@@ -62,9 +64,8 @@ class Reasoner:
         spread = np.eye(len(factors) + 1, len(factors))  # its last row, for a feature without inputs, is empty
         self._blame = [{name: spread[columns] for name, columns in models.items()} for models in targets]
         self._wordings = [_wordings(definition, name) for name in factors]
-        self._rules = {
-            rule.name: Reason(rule.name, rule.reason or rule.name, "rule", rule.source) for rule in stage.choice.rules
-        }
+        self._index_rules()
+        self._listed = lru_cache(10_000)(self._list)
         self._in_rules = [
             index
             for index, name in enumerate(what_if.models)
@@ -84,69 +85,82 @@ class Reasoner:
         ]
         self._may_be_missing = np.array([field.default is None for field in definition.inputs.values()], bool)
 
-    def reasons(self, cases: Sequence[Case], outputs: Sequence[Numbers]) -> list[list[Reason]]:
-        """For adverse decisions. Those that share a call also share the work."""
-        asked = [self.asked(numbers) for numbers in outputs]
-        if not self._definition.spec.ranked_reasons:
-            return [self._listed(*each, []) for each in zip(cases, outputs, asked, strict=True)]
-        rows = np.array([case.row for case in cases], np.float64)
-        costs, missing = self._costs(
-            cases, rows, np.array(asked), np.array([int(numbers[CHOICE]) for numbers in outputs])
-        )
-        ranks = np.argsort(-costs, axis=1, kind="stable")[:, : self._definition.spec.ranked_reasons]
-        counts = np.take_along_axis(costs, ranks, 1) > _NEGLIGIBLE * np.abs(costs).max(1, keepdims=True, initial=1e-3)
-        return [
-            self._listed(
-                case,
-                numbers,
-                option,
-                [self._wordings[i][absent[i]] for i, counted in zip(top, flags, strict=True) if counted],
-            )
-            for case, numbers, option, top, flags, absent in zip(
-                cases, outputs, asked, ranks.tolist(), counts.tolist(), missing.tolist(), strict=True
-            )
-        ]
+    def _index_rules(self) -> None:
+        rules, options = self._stage.choice.rules, self._stage.layout.options
+        self._rules = [Reason(rule.name, rule.reason or rule.name, "rule", rule.source) for rule in rules]
+        self._values = np.array([option.value for option in options])
+        self._rule_slots = np.array([[option.rules.get(rule.name, -1) for rule in rules] for option in options], int)
+        self._rule_counts = np.column_stack(
+            [np.bincount(slots[slots >= 0], minlength=self._stage.program.width) for slots in self._rule_slots]
+        ).astype(np.float32)
+        groups = self._stage.choice.asked
+        self._groups = np.array([min(n for n, group in enumerate(groups) if i in group) for i in range(len(options))])
+        nameable = {
+            index: [name in rule.removes.direct_inputs for rule in rules]
+            for index, (name, spec) in enumerate(self._definition.inputs.items())
+            if spec.default is None and not spec.protected and not spec.required
+        }
+        self._nameable = list(nameable)  # the inputs whose absence can be a reason
+        self._read_by_rule = np.array(list(nameable.values()), bool).reshape(len(nameable), len(rules)).T
 
-    def asked(self, numbers: Numbers) -> int:
+    def reasons(self, cases: Cases, outputs: Reals) -> list[list[Reason]]:
+        """For adverse decisions. Those with the same causes share one list."""
+        rows, chosen, asked = np.arange(len(cases)), outputs[:, CHOICE].astype(np.int64), self.asked(outputs)
+        removals = np.where(self._rule_slots[asked] < 0, 0, outputs[rows[:, None], self._rule_slots[asked]])
+        unchecked = np.isnan(removals)
+        absent = np.isnan(cases.rows[:, self._nameable]) & (unchecked @ self._read_by_rule)
+        worth_less = outputs[rows, self._values[asked]] < outputs[rows, self._values[chosen]]
+        limits = limiting(self._stage.layout, outputs)
+        causes = [worth_less, unchecked.any(1), limits, removals == 1, absent, self._ranked(cases, asked, chosen)]
+        patterns = np.column_stack(causes).astype(np.int32, order="C")
+        return list(map(self._listed, patterns.view(f"V{4 * patterns.shape[1]}").ravel().tolist()))
+
+    def asked(self, outputs: Reals) -> Ints:
         """Of the options asked for, the one with the fewest rules against it, and then the most valuable."""
-        options, chosen = self._stage.layout.options, int(numbers[CHOICE])
-        kinder = [index for index, option in enumerate(options) if numbers[option.adverse] == 0]
-        for group in self._stage.choice.asked:
-            if candidates := [index for index in group if index in kinder]:
-                return min(candidates, key=partial(self._distance, numbers))
-        return chosen
-
-    def _distance(self, numbers: Numbers, index: int) -> tuple[int, float]:
-        option = self._stage.layout.options[index]
-        value = numbers[option.value]
-        against = 0 if numbers[option.allowed] else sum(numbers[slot] != 0 for slot in option.rules.values())
-        return against, -value if value == value else math.inf
-
-    def _listed(self, case: Case, numbers: Numbers, asked: int, inputs: list[Reason]) -> list[Reason]:
         options = self._stage.layout.options
-        removals = {rule: numbers[slot] for rule, slot in options[asked].rules.items() if numbers[slot] != 0}
-        rules = [self._rules[rule] for rule, removal in removals.items() if removal == 1]
-        if removals and not rules:
-            unchecked = {
-                name
-                for rule in self._stage.choice.rules
-                if rule.name in removals
-                for name in rule.removes.direct_inputs
-            }
-            absent = [
-                self._wordings[index][True]
-                for index, (name, spec) in enumerate(self._definition.inputs.items())
-                if name in unchecked and math.isnan(case.row[index]) and spec.default is None and not spec.protected
-            ]
-            rules = absent or [_UNCHECKED]
-            if not numbers[options[asked].value] < numbers[options[int(numbers[CHOICE])].value]:
-                return rules  # it would have been chosen otherwise, so no input is a cause
-        return [*rules, *(reason for reason in inputs if reason not in rules)] or [_ECONOMICS]
+        kinder = outputs[:, [option.adverse for option in options]] == 0
+        against = np.where(
+            outputs[:, [option.allowed for option in options]] == 0, (outputs != 0) @ self._rule_counts, 0
+        )
+        values = np.fmax(outputs[:, self._values], -sys.float_info.max)
+        # The first group of options that has a kinder one counts.
+        distance = np.where(kinder, self._groups * (len(self._rules) + 1) + against, math.inf)
+        nearest = distance.min(1, keepdims=True)
+        best = np.where(distance == nearest, values, -math.inf).argmax(1)
+        return np.where(np.isfinite(nearest[:, 0]), best, outputs[:, CHOICE].astype(np.int64))
 
-    def _costs(self, cases: Sequence[Case], rows: Reals, asked: Ints, chosen: Ints) -> tuple[Reals, Reals]:
+    def _ranked(self, cases: Cases, asked: Ints, chosen: Ints) -> Ints:
+        """For each case, the costliest factors: twice the index, plus one if it is missing; or -1."""
+        count = min(self._definition.spec.ranked_reasons, len(self._wordings))
+        ranked = np.full((len(cases), count), -1)
+        for first in range(0, len(cases) if count else 0, _CASES_AT_ONCE):
+            some = slice(first, first + _CASES_AT_ONCE)
+            costs, missing = self._costs(cases[some], asked[some], chosen[some])
+            ranks = np.argsort(-costs, axis=1, kind="stable")[:, :count]
+            counts = np.take_along_axis(costs, ranks, 1) > _NEGLIGIBLE * np.abs(costs).max(
+                1, keepdims=True, initial=1e-3
+            )
+            ranked[some] = np.where(counts, 2 * ranks + np.take_along_axis(missing, ranks, 1), -1)
+        return ranked
+
+    def _list(self, pattern: bytes) -> list[Reason]:
+        worth_less, unchecked, limits, *flags = np.frombuffer(pattern, np.int32).tolist()
+        removed, flags = flags[: len(self._rules)], flags[len(self._rules) :]
+        absent, ranked = flags[: len(self._nameable)], flags[len(self._nameable) :]
+        firm, layout = list(compress(self._rules, removed)), self._stage.layout
+        if unchecked and not firm:
+            firm = [self._wordings[index][True] for index in compress(self._nameable, absent)] or [_UNCHECKED]
+            if not worth_less:
+                return firm  # it would have been chosen otherwise, so no input is a cause
+        firm += [Reason(name, layout.limits[name].reason, "limit") for name in limit_names(layout, limits)]
+        inputs = [self._wordings[code // 2][code % 2] for code in ranked if code >= 0]
+        return [*firm, *(reason for reason in inputs if reason not in firm)] or [_ECONOMICS]
+
+    def _costs(self, cases: Cases, asked: Ints, chosen: Ints) -> tuple[Reals, Reals]:
         """By case and factor: its cost, and whether it is missing."""
+        rows = cases.rows
         what_if, models, everyone = self.what_if, len(self.what_if.models), np.arange(len(rows))
-        held = what_if.held.run(rows, ask=partial(self._engine.ask, cases=cases))
+        held = what_if.held.run(rows, ask=partial(self._engine.ask, known=cases.remote_scores))
         explain = partial(self._contributions, held, asked)
         if len(rows) * models >= _WORTH_THREADS:  # Shapley values are most of the work, and need no GIL
             with ThreadPoolExecutor(os.cpu_count()) as pool:
@@ -176,8 +190,8 @@ class Reasoner:
             replacements[:, first_guess + 2 * place : first_guess + 2 * place + 2, handle] = self._guesses(
                 column, rows[:, column]
             )
-        repeated = [case for case in cases for _ in range(variants.shape[1])] if what_if.varied.calls else ()
-        outputs = what_if.varied.run(np.concatenate(list(variants)), ask=partial(self._engine.ask, cases=repeated))
+        ask = partial(self._engine.ask, known=cases.remote_scores.repeat(variants.shape[1]))
+        outputs = what_if.varied.run(variants.reshape(len(rows) * variants.shape[1], -1), ask=ask)
         _, values, removals, _ = what_if.split(outputs.reshape(*variants.shape[:2], -1))
         lead = values[everyone, :, asked] - np.where((asked == chosen)[:, None], 0, values[everyone, :, chosen])
         gain, removed = np.nan_to_num(lead - lead[:, :1]), removals[everyone, :, asked]

@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
+from decision.engine.allotment import limit_names, limiting
 from decision.engine.layout import CHOICE, DEGRADED, EXPECTED_VALUE, FALLBACK, FIRST_NEW_WORD, Layout, OptionLayout
 from decision.policy.expression import TIMES, Kind, Value
 from decision.times import to_datetime
@@ -81,6 +84,21 @@ class Recommendation:
     @property
     def adverse(self) -> bool:
         return self.numbers[self.chosen.adverse] == 1
+
+    @property
+    def limited_by(self) -> list[str]:
+        """The limits that kept the account from its best option."""
+        if self.layout.limited is None or not self.numbers[self.layout.limited]:
+            return []
+        return limit_names(self.layout, int(limiting(self.layout, np.array([self.numbers]))[0]))
+
+    def numbers_with(self, option: int) -> list[float]:
+        """Its numbers, had chance or a person taken this option."""
+        numbers = list(self.numbers)
+        if option != numbers[CHOICE] and self.layout.limited is not None:
+            numbers[self.layout.limited] = 0.0
+        numbers[CHOICE], numbers[EXPECTED_VALUE] = float(option), numbers[self.layout.options[option].value]
+        return numbers
 
     @property
     def terms(self) -> dict[str, Value | None]:

@@ -10,7 +10,7 @@ from itertools import combinations
 import numpy as np
 
 from decision.circuit.kernel import Reals
-from decision.engine.cases import Case
+from decision.engine.cases import Case, Cases
 from decision.engine.engine import Engine
 from decision.engine.layout import CHOICE
 from decision.engine.plan import plans
@@ -69,13 +69,13 @@ def break_evens(
 ) -> Iterator[BreakEven]:
     """For each model, the nearest score on each side at which another option is taken, all else held."""
     row, options = np.array([case.row], np.float64), decision.layout.options
-    held = what_if.held.run(row, ask=partial(engine.ask, cases=[case]))
+    held = what_if.held.run(row, ask=partial(engine.ask, known=[case.remote_scores]))
 
     def run(model: int, shifts: Reals) -> tuple[Reals, Reals]:
         rows, handles, _ = what_if.rows(row, held, len(shifts))
         handles[0, :, model] = shifts
         choices, _, _, scores = what_if.split(
-            what_if.varied.run(rows[0], ask=partial(engine.ask, cases=[case] * len(shifts)))
+            what_if.varied.run(rows[0], ask=partial(engine.ask, known=[case.remote_scores] * len(shifts)))
         )
         return choices, scores[:, :, model]
 
@@ -97,7 +97,7 @@ def break_evens(
 def information(engine: Engine, stage: Stage, case: Case, numbers: list[float]) -> Iterator[Information]:
     """For each option that leads on, how much better the next decision is for seeing the findings. Costs cancel out."""
     for index, option in enumerate(stage.choice.options):
-        (steps,) = plans(engine, stage, [(case, [index, *numbers[1:]])])
+        (steps,) = plans(engine, stage, Cases.of([case]), np.array([[index, *numbers[1:]]]))
         blind: dict[str, Reals] = defaultdict(lambda: np.zeros(1))
         seeing = 0.0
         for step, result in zip(

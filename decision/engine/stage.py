@@ -11,9 +11,10 @@ from decision.circuit.program import Program, assemble
 from decision.engine.elimination import Part, best_option, solve
 from decision.engine.factor import MOST_WORK
 from decision.engine.faults import Fault, due_faults, field_faults, history_faults
-from decision.engine.layout import FAILED, NOT_DUE, Layout, OptionLayout, RuleText
+from decision.engine.layout import FAILED, HEADER, NOT_DUE, Layout, LimitLayout, OptionLayout, RuleText
 from decision.engine.lowering import Lowering, blaming
 from decision.engine.permissions import permissions
+from decision.engine.pricing import best_at_prices, demands
 from decision.policy.binding import Remote
 from decision.policy.definition import Definition
 from decision.policy.document import Place
@@ -84,9 +85,14 @@ class _Circuit:
     def lay_out(self) -> tuple[Layout, list[Ref]]:
         graph, choice, definition = self.graph, self._choice, self._stage.definition
         values = self.solution.parts.get(Part("utility", ""), [ZERO] * len(choice.options))
-        best = best_option(graph, values, [each.ref for each in self._rules.usable])
+        usable, on_limits = (
+            [each.ref for each in self._rules.usable],
+            demands(self._lowering, self.solution, len(values)),
+        )
+        best, indices = best_at_prices(graph, values, usable, on_limits), list(map(graph.constant, range(len(values))))
         failed = graph.first([fault.test for fault in self.faults], [TRUE] * len(self.faults) + [FALSE])
-        chosen = graph.first(best, [graph.constant(index) for index in range(len(values))])
+        chosen = graph.first(best, indices)
+        limited = graph.negate(graph.equal(chosen, graph.first(best_option(graph, values, usable), indices)))
         chosen = graph.pick(failed, graph.constant(FAILED), graph.pick(self._due, chosen, graph.constant(NOT_DUE)))
         header = [
             chosen,
@@ -95,6 +101,8 @@ class _Circuit:
             self.solution.evidence,
             self._degraded,
         ]
+        if on_limits:  # a run overwrites these, so they share no slot
+            header += [limited, *(demand.price for demand in on_limits.values())]
         slots: dict[Ref, int] = {}
 
         def slot(ref: Ref) -> int:
@@ -116,7 +124,15 @@ class _Circuit:
                     rules={rule.name: slot(removal.ref) for rule, removal in self._rules.removals[index]},
                 )
             )
-        has_text = any(kind == "category" for option in options for _, kind in option.terms.values())
+        limits = {
+            name: LimitLayout(
+                uses=list(map(slot, demand.uses)),
+                price=HEADER + 1 + index,
+                segment=slot(demand.segment) if definition.limits[name].segment else None,
+                reason=definition.limits[name].reason,
+            )
+            for index, (name, demand) in enumerate(on_limits.items())
+        }
         layout = Layout(
             policy=definition.spec.policy,
             version=definition.version,
@@ -129,8 +145,11 @@ class _Circuit:
                 name for name in definition.scores if len({each.scores.get(name) for each in options}) > 1
             ],
             expires_after_days=choice.expires_after_days,
-            words=list(graph.words) if has_text else [],
+            words=[],
+            limits=limits,
+            limited=HEADER if limits else None,
         )
+        layout.words.extend(graph.words if layout.text_slots else ())
         return layout, [*header, *slots]
 
     def leads_on(self) -> list[bool]:

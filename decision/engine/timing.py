@@ -4,15 +4,17 @@ The circuit says when each rule can next change its mind. The rules are tried ag
 """
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections import defaultdict
+from dataclasses import replace
 
 import msgspec
+import numpy as np
+from numpy.typing import NDArray
 
 from decision.circuit.graph import ONE, UNKNOWN, ZERO, Graph, Ref
-from decision.circuit.kernel import Op
+from decision.circuit.kernel import Ints, Op, Reals
 from decision.circuit.program import assemble
-from decision.engine.cases import Case
+from decision.engine.cases import Case, Cases
 from decision.engine.engine import Engine
 from decision.engine.layout import CHOICE
 from decision.engine.lowering import Lowering
@@ -20,8 +22,10 @@ from decision.engine.permissions import permissions
 from decision.engine.stage import Stage
 from decision.policy.definition import NOW, Rule
 from decision.policy.history import UNITS
-from decision.times import DAY, HOUR, LATEST
+from decision.times import DAY, EARLIEST, HOUR, LATEST
 
+Mask = NDArray[np.bool_]
+_NO_FLIP = EARLIEST - 1
 _MOST_LOOKS = 200
 HORIZON = 400 * DAY
 _INSTANT = 1000  # microseconds
@@ -32,18 +36,15 @@ class Timing(msgspec.Struct, frozen=True, array_like=True):
     opens_at: dict[str, int] = {}
 
 
-class _Watched(NamedTuple):
-    """A rule that reads the clock or the history, as it bears on one option."""
-
-    rule: Rule
-    column: int  # of its removal. The next holds when that can change
-    lookbacks: list[int]
+_UNTIMED = Timing()
 
 
 class Timer:
+    """It watches the rules that read the clock or the history, each as it bears on one option."""
+
     def __init__(self, engine: Engine, stage: Stage) -> None:
         self._engine, self._stage = engine, stage
-        definition, graph = stage.definition, Graph(stage.words)
+        definition, graph, options = stage.definition, Graph(stage.words), stage.layout.options
         lowering, columns = Lowering(definition, graph, stage.observed, stage.due, math.inf), list(definition.inputs)
         rates = {
             graph.input(columns.index(each.name)): 1 / UNITS[each.measure]
@@ -51,86 +52,105 @@ class Timer:
             if each.measure in UNITS
         }
         now = graph.input(columns.index(NOW)) if NOW in columns else UNKNOWN
-        outputs: list[Ref] = []
-        self._watched: list[list[_Watched]] = []
-        for removals in permissions(lowering, stage.choice).removals:
-            self._watched.append([])
-            for rule, removal in removals:
-                lookbacks = [index for index, each in enumerate(definition.history) if each.name in rule.removes.inputs]
-                if lookbacks or NOW in rule.removes.inputs:
-                    self._watched[-1].append(_Watched(rule, len(outputs), lookbacks))
-                    outputs += [removal.ref, _next_change(graph, removal.ref, now, rates | {now: 1.0})]
-        self._program = assemble(graph, outputs, len(columns) + len(stage.observed))
-        # The other rules' slots, which say the same at any time.
-        self._fixed = [
-            [slot for name, slot in option.rules.items() if all(each.rule.name != name for each in watched)]
-            for option, watched in zip(stage.layout.options, self._watched, strict=True)
+        moving = {NOW, *(each.name for each in definition.history)}
+        watched = [
+            (option, rule, removal.ref)
+            for option, removals in enumerate(permissions(lowering, stage.choice).removals)
+            for rule, removal in removals
+            if moving & rule.removes.inputs
         ]
+        removed = [ref for _, _, ref in watched]
+        changes = [_next_change(graph, ref, now, rates | {now: 1.0}) for ref in removed]
+        self._program = assemble(graph, removed + changes, len(columns) + len(stage.observed))
+        self._rules = [rule for _, rule, _ in watched]
+        self._bears_on = np.arange(len(options))[:, None] == np.array([option for option, _, _ in watched])
+        self._legal = np.array([rule.legal for rule in self._rules], bool)
+        self._reads = [
+            [index for index, rule in enumerate(self._rules) if each.name in rule.removes.inputs]
+            for each in definition.history
+        ]
+        self._is_contact = np.array([option.is_contact for option in options])
+        # By option that time may open: the slots of its other rules, which say the same at any time.
+        self._fixed = {
+            index: [slot for name, slot in option.rules.items() if name not in timed]
+            for index, option in enumerate(options)
+            if (timed := {rule.name for each, rule, _ in watched if each == index})
+        }
 
-    def timings(
-        self, cases: Sequence[Case], outputs: Sequence[Sequence[float]], legal_only: bool = False
-    ) -> list[Timing]:
+    def timings(self, cases: Cases, outputs: Reals, legal_only: bool = False) -> list[Timing]:
         options, lifetime = self._stage.layout.options, round(self._stage.choice.contact_valid_hours * HOUR)
-        probes, ends = [], {}
-        for index, (case, numbers) in enumerate(zip(cases, outputs, strict=True)):
-            chosen = int(numbers[CHOICE])
-            if options[chosen].is_contact:
-                ends[index] = case.now + lifetime
-                probes.append((index, chosen, False, ends[index]))
-            for option, layout in enumerate(options):
-                if (
-                    self._watched[option]
-                    and not numbers[layout.allowed]
-                    and option != chosen
-                    and not any(numbers[slot] != 0 for slot in self._fixed[option])
-                ):
-                    probes.append((index, option, True, case.now + HORIZON))
-        opens: list[dict[str, int]] = [{} for _ in cases]
-        for (index, option, opening, _), flip in zip(probes, self.flips(cases, probes, legal_only), strict=True):
-            if flip is not None and opening and flip > cases[index].now:
-                opens[index][options[option].name] = flip
-            elif flip is not None and not opening:
-                ends[index] = flip
-        return [Timing(ends.get(index), each) for index, each in enumerate(opens)]
-
-    def standing(self, case: Case, option: int) -> list[tuple[Rule, float]]:
-        """The rules of time and history that remove an option now: 1 where one does, unknown where it cannot be checked."""
-        (outputs,) = self._engine.outputs(self._program, [case]).tolist()
-        return [(each.rule, outputs[each.column]) for each in self._watched[option] if outputs[each.column] != 0]
-
-    def flips(
-        self, cases: Sequence[Case], probes: Sequence[tuple[int, int, bool, int]], legal_only: bool
-    ) -> list[int | None]:
-        """A probe is a case, an option, whether to wait for it to open or else to close, and a time to look up to."""
-        found: list[int | None] = [None] * len(probes)
-        active = {number: cases[probe[0]].now for number, probe in enumerate(probes) if self._watched[probe[1]]}
-        for _ in range(_MOST_LOOKS):
-            if not active:
-                return found
-            moments = list(dict.fromkeys((probes[number][0], time) for number, time in active.items()))
-            moved = [self._engine.encoder.at(cases[index], time) for index, time in moments]
-            looks = dict(
-                zip(moments, zip(moved, self._engine.outputs(self._program, moved).tolist(), strict=True), strict=True)
+        chosen, timings = outputs[:, CHOICE].astype(np.int64), [_UNTIMED] * len(cases)
+        contacts = np.flatnonzero(self._is_contact[chosen])
+        ends, opens = cases.now[contacts] + lifetime, defaultdict[int, dict[str, int]](dict)
+        if self._rules:
+            closed = np.zeros((len(cases), len(options)), bool)
+            for option, slots in self._fixed.items():
+                closed[:, option] = (outputs[:, options[option].allowed] == 0) & (outputs[:, slots] == 0).all(1)
+            closed[np.arange(len(cases)), chosen] = False
+            rows, waiting = closed.nonzero()
+            flips = self._flips(
+                cases,
+                np.concatenate([contacts, rows]),
+                np.concatenate([chosen[contacts], waiting]),
+                np.arange(len(contacts) + len(rows)) >= len(contacts),
+                np.concatenate([ends, cases.now[rows] + HORIZON]),
+                legal_only,
             )
-            pending, active = active, {}
-            for number, time in pending.items():
-                index, option, opening, limit = probes[number]
-                case, outputs = looks[index, time]
-                watched = [each for each in self._watched[option] if each.rule.legal or not legal_only]
-                against = [each for each in watched if outputs[each.column] != 0]
-                if opening != bool(against):
-                    found[number] = time
-                    continue
-                # To open, every rule against it must change. To close, any rule will do.
-                changes = [
-                    min([outputs[each.column + 1], *(case.history_changes[i] for i in each.lookbacks)])
-                    for each in (against if opening else watched)
-                ]
-                if (then := (max if opening else min)(changes, default=limit)) < min(limit, LATEST):
-                    active[number] = int(then)
-        for number, time in active.items():  # what is not known to hold any longer is not promised
-            found[number] = None if probes[number][2] else time
+            closes, times = flips[: len(contacts)], flips[len(contacts) :]
+            ends, later = np.where(closes == _NO_FLIP, ends, closes), times > cases.now[rows]
+            for row, option, time in zip(*(each[later].tolist() for each in (rows, waiting, times)), strict=True):
+                opens[row][options[option].name] = time
+        for row, end in zip(contacts.tolist(), ends.tolist(), strict=True):
+            timings[row] = Timing(end, opens.pop(row, _UNTIMED.opens_at))
+        for row, each in opens.items():
+            timings[row] = Timing(None, each)
+        return timings
+
+    def standing(self, case: Case, option: int) -> list[Rule]:
+        """The rules of time and history that remove an option now, or cannot be checked."""
+        removals = self._engine.outputs(self._program, Cases.of([case]))[0, : len(self._rules)]
+        return [self._rules[index] for index in np.flatnonzero(self._bears_on[option] & (removals != 0))]
+
+    def flip(self, case: Case, option: int, opening: bool, limit: int, legal_only: bool) -> int | None:
+        rows, options, openings, limits = (np.array([each]) for each in (0, option, opening, limit))
+        (time,) = self._flips(Cases.of([case]), rows, options, openings, limits, legal_only).tolist()
+        return None if time == _NO_FLIP else time
+
+    def _flips(self, cases: Cases, rows: Ints, options: Ints, opening: Mask, limits: Ints, legal_only: bool) -> Ints:
+        """Each probe is a row, an option, whether to wait for it to open or else to close, and a time to look up to."""
+        found, times = np.full(len(rows), _NO_FLIP), cases.now[rows]
+        watched = self._bears_on[options] & (self._legal | (not legal_only))
+        active = np.flatnonzero(watched.any(1))
+        for _ in range(_MOST_LOOKS):
+            if not len(active):
+                break
+            removals, changes = self._look(cases, rows[active], times[active])
+            against, to_open = watched[active] & (removals != 0), opening[active]
+            flipped = to_open != against.any(1)
+            found[active[flipped]] = times[active[flipped]]
+            # To open, every rule against it must change. To close, any rule will do.
+            then = np.where(
+                to_open,
+                changes.max(1, where=against, initial=EARLIEST),
+                changes.min(1, where=watched[active], initial=LATEST),
+            )
+            times[active] = then
+            active = active[~flipped & (then < np.minimum(limits[active], LATEST))]
+        closing = active[~opening[active]]
+        found[closing] = times[closing]  # what is not known to hold any longer is not promised
         return found
+
+    def _look(self, cases: Cases, rows: Ints, times: Ints) -> tuple[Reals, Reals]:
+        """By probe and rule: its removal at that time, and when that can next change."""
+        _, distinct, spread = np.unique(rows + 1j * times, return_index=True, return_inverse=True)
+        moved = replace(cases[rows[distinct]], now=times[distinct])
+        jumps = self._engine.encoder.date_all(moved)
+        outputs = self._engine.outputs(self._program, moved)
+        removals, changes = outputs[:, : len(self._rules)], outputs[:, len(self._rules) :]
+        for lookback in np.flatnonzero(np.isfinite(jumps).any(0)):
+            readers = self._reads[lookback]
+            changes[:, readers] = np.minimum(changes[:, readers], jumps[:, lookback, None])
+        return removals[spread], changes[spread]
 
 
 def _next_change(graph: Graph, root: Ref, now: Ref, rates: dict[Ref, float]) -> Ref:

@@ -13,10 +13,11 @@ import numpy as np
 from decision.circuit.graph import UNKNOWN, ZERO, Graph, Ref
 from decision.circuit.kernel import Op, Reals
 from decision.circuit.program import assemble
-from decision.engine.elimination import Part, best_option, solve
+from decision.engine.elimination import Part, solve
 from decision.engine.factor import Factor
 from decision.engine.lowering import Lowering
 from decision.engine.permissions import permissions
+from decision.engine.pricing import best_at_prices, demands
 from decision.engine.stage import Stage
 from decision.policy.definition import NOW, Score
 
@@ -124,9 +125,9 @@ class WhatIf:
 
     def _outputs(self, lowering: Lowering, stage: Stage) -> list[Ref]:
         graph, count = self.graph, len(self._choice.options)
-        values = solve(lowering, itemised=False).parts.get(Part("utility", ""), [ZERO] * count)
-        rules = permissions(lowering, self._choice)
-        best = best_option(graph, values, [each.ref for each in rules.usable])
+        solution, rules = solve(lowering, itemised=False), permissions(lowering, self._choice)
+        values = solution.parts.get(Part("utility", ""), [ZERO] * count)
+        best = best_at_prices(graph, values, [each.ref for each in rules.usable], demands(lowering, solution, count))
         outputs = [graph.first(best, [*map(graph.constant, range(count)), UNKNOWN])]
         for index, value in enumerate(values):
             outputs += [value, graph.add(*(graph.coalesce(removal.ref, ZERO) for _, removal in rules.removals[index]))]

@@ -4,23 +4,28 @@ import hashlib
 import json
 import secrets
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import chain
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from decision.errors import JournalError
+from decision.extras import need
 from decision.journal.records import RELEASED, Envelope, Event, Outcome, Record
 from decision.journal.sqlite import SQLite
+from decision.journal.store import Store, migrate
 from decision.policy.bundle import Bundle
 from decision.times import now
 
 _ENVELOPE_WIDTH = len(Envelope._fields)
 _RECORD_COLUMNS = ", ".join([*Envelope._fields, *Record._fields[1:]])
 _OF_POLICY = "version IN (SELECT version FROM versions WHERE policy = ?)"
-_ROWS_PER_STATEMENT = 128
+PULSE_SECONDS = 5
+Address = str | PathLike[str]
 
 
 def _digest(text: str) -> str:
@@ -31,6 +36,21 @@ def _record(row: Sequence[Any]) -> Record:
     return Record(Envelope(*row[:_ENVELOPE_WIDTH]), *row[_ENVELOPE_WIDTH:])
 
 
+def is_url(address: Address) -> bool:
+    return isinstance(address, str) and "://" in address
+
+
+def _open(address: Address, create: bool) -> Store:
+    if not is_url(address):
+        return SQLite(Path(address), create)
+    if not str(address).startswith(("postgresql://", "postgres://")):
+        raise JournalError("a store is the path of a SQLite file, or a URL that starts with postgresql://")
+    need("psycopg", "postgres")
+    from decision.journal.postgres import Postgres
+
+    return Postgres(str(address))
+
+
 class Journal:
     """For one thread at a time."""
 
@@ -38,17 +58,23 @@ class Journal:
     _commits: int
     _chain: bytes
 
-    def __init__(self, path: Path, create: bool = True) -> None:
-        self._store = SQLite(path, create)
-        self.close = self._store.close
+    def __init__(self, address: Address, create: bool = True) -> None:
+        """A SQLite file or a PostgreSQL URL. An older schema is migrated."""
+        self._store = _open(address, create)
+        self.name, self.close = self._store.name, self._store.close
+        try:
+            migrate(self._store, create)
+        except JournalError:
+            self.close()
+            raise
         self._start_chain()
 
     @contextmanager
-    def transaction(self) -> Iterator[None]:
-        """Holds the write lock, and commits at its end. Inside another, it is part of that one."""
+    def transaction(self, locks: Collection[str] = ()) -> Iterator[None]:
+        """Locks these subjects or decisions, and commits at its end. Inside another, it is part of that one."""
         before = self._writer, self._commits
         try:
-            with self._store.transaction():
+            with self._store.transaction(locks):
                 yield
         except BaseException:
             if (self._writer, self._commits) != before:
@@ -59,8 +85,9 @@ class Journal:
         digests = {name: _digest(text) for name, text in bundle.files.items()}
         manifest = json.dumps({"files": digests, "parameters": dict(bundle.parameters)})
         with self.transaction():
-            self._insert("files", [(digests[name], text) for name, text in bundle.files.items()], unless_there=True)
-            self._insert("versions", [(version, policy, now(), manifest)], unless_there=True)
+            for digest, name in sorted(zip(digests.values(), digests, strict=True)):  # in order, against deadlock
+                self._ensure("files", digest, bundle.files[name])
+            self._ensure("versions", version, policy, now(), manifest)
 
     def bundle(self, version: str) -> Bundle:
         [(policy, text)] = self._store.execute("SELECT policy, manifest FROM versions WHERE version = ?", [version])
@@ -98,7 +125,7 @@ class Journal:
 
     def add_layout(self, version: str, content: str) -> str:
         key = _digest(content)[:16]
-        self._insert("layouts", [(key, version, content)], unless_there=True)
+        self._ensure("layouts", key, version, content)
         return key
 
     def layout(self, key: str) -> str:
@@ -109,8 +136,8 @@ class Journal:
         """One link of the chain, within a transaction. Raises DuplicateError if a request key is taken."""
         number = self._commits + 1
         link = hashlib.sha256(self._chain + msgspec.msgpack.encode(sorted(each.envelope for each in records))).digest()
-        self._insert("commits", [(self._writer, number, len(records), link)])
-        self._insert("decisions", [(*each.envelope, self._writer, number, *each[1:]) for each in records])
+        self._store.insert("commits", [(self._writer, number, len(records), link)])
+        self._store.insert("decisions", [(*each.envelope, self._writer, number, *each[1:]) for each in records])
         self._commits, self._chain = number, link
 
     def by_id(self, ids: Sequence[str]) -> dict[str, Record]:
@@ -129,7 +156,7 @@ class Journal:
 
     def add_outcomes(self, outcomes: Sequence[Outcome]) -> None:
         """Within a transaction that has read the outcomes so far."""
-        self._insert("outcomes", outcomes)
+        self._store.insert("outcomes", outcomes)
 
     def outcomes(self, decision_ids: Sequence[str]) -> dict[str, list[Outcome]]:
         """All that was ever reported of each decision, in the order it arrived."""
@@ -139,7 +166,7 @@ class Journal:
         return found
 
     def add_events(self, events: Sequence[Event]) -> None:
-        self._insert("events", events)
+        self._store.insert("events", events)
 
     def update_event(self, event: Event) -> None:
         self._store.execute(
@@ -161,20 +188,33 @@ class Journal:
             found[row[0]].append(Event._make(row))
         return found
 
+    def start_run(self, run: str, policy: str, source: str) -> tuple[str, str]:
+        """The policy and the source that the run has: those given, unless it was started before."""
+        self._ensure("runs", run, policy, source, now(), None)
+        [found] = self._store.execute("SELECT policy, source FROM runs WHERE run = ?", [run])
+        return found[0], found[1]
+
+    def unfinished_run(self, policy: str, source: str) -> str | None:
+        query = "SELECT run FROM runs WHERE policy = ? AND source = ? AND finished IS NULL ORDER BY time DESC"
+        return next((str(run) for (run,) in self._store.execute(query, [policy, source])), None)
+
+    def finish_run(self, run: str) -> None:
+        self._store.execute("UPDATE runs SET finished = ? WHERE run = ? AND finished IS NULL", [now(), run])
+
+    def beat(self) -> None:
+        """A server's proof that it can commit, and its notice to batches."""
+        self._store.execute(
+            "INSERT INTO pulse VALUES (1, ?) ON CONFLICT (id) DO UPDATE SET time = excluded.time", [now()]
+        )
+
+    def is_served(self) -> bool:
+        return bool(self._store.execute("SELECT 1 FROM pulse WHERE time > ?", [now() - 3_000_000 * PULSE_SECONDS]))
+
     def _start_chain(self) -> None:
         self._writer, self._commits, self._chain = secrets.token_hex(8), 0, b""
 
-    def _insert(self, table: str, rows: Sequence[Sequence[Any]], unless_there: bool = False) -> None:
-        # Many rows a statement: each statement lets go of the GIL, and must then wait to get it back.
-        for first in range(0, len(rows), _ROWS_PER_STATEMENT):
-            some = rows[first : first + _ROWS_PER_STATEMENT]
-            values = ", ".join([f"({', '.join('?' * len(some[0]))})"] * len(some))
-            conflict = " ON CONFLICT DO NOTHING" if unless_there else ""
-            self._store.execute(f"INSERT INTO {table} VALUES {values}{conflict}", list(chain.from_iterable(some)))
+    def _ensure(self, table: str, *row: Any) -> None:
+        self._store.execute(f"INSERT INTO {table} VALUES ({', '.join('?' * len(row))}) ON CONFLICT DO NOTHING", row)
 
-    def _select(self, query: str, keys: Sequence[Any], *parameters: Any) -> Iterator[Any]:
-        """`query` ends with the column that must be among the keys."""
-        keys = list(dict.fromkeys(keys))
-        for first in range(0, len(keys), _ROWS_PER_STATEMENT):
-            some = keys[first : first + _ROWS_PER_STATEMENT]
-            yield from self._store.execute(f"{query} IN ({', '.join('?' * len(some))})", [*parameters, *some])
+    def _select(self, query: str, keys: Sequence[Any], *parameters: Any) -> list[Any]:
+        return self._store.select(query, list(dict.fromkeys(keys)), *parameters)

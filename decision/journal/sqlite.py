@@ -2,28 +2,24 @@
 
 import os
 import sqlite3
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from importlib.resources import files
+import time
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from decision.errors import JournalError
+from decision.journal.store import WAIT_SECONDS, DuplicateError, Row
 
-SCHEMA_VERSION = 1
 _APPLICATION_ID = 0x44435331  # "DCS1"
-_BUSY_SECONDS = 10
-
-
-class DuplicateError(JournalError):
-    """Another writer stored the same key first."""
+_POLL_SECONDS = 0.001  # SQLite's own waits grow to 100 ms, and a live call would miss every gap in a batch
+_ROWS_PER_STATEMENT = 128  # each statement lets go of the GIL, and must then wait to get it back
 
 
 class SQLite:
-    """For one thread at a time."""
-
     def __init__(self, path: Path, create: bool) -> None:
-        self._path = path
+        self.name = str(path)
         try:
             if create:
                 path.parent.mkdir(parents=True, exist_ok=True)
@@ -31,31 +27,66 @@ class SQLite:
                     os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
             address = f"{path.resolve(strict=True).as_uri()}?mode=rw"
             self._connection = sqlite3.connect(
-                address, _BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
+                address, _POLL_SECONDS, isolation_level=None, check_same_thread=False, uri=True
             )
         except (OSError, sqlite3.Error) as error:
             raise JournalError(f"cannot open the journal {path}: {getattr(error, 'strerror', error)}") from None
+        self.execute("PRAGMA synchronous = FULL")
+        self.execute("PRAGMA cache_size = -32000")  # kilobytes, so that the indexes' upper pages stay in memory
+        self.execute("PRAGMA fullfsync = ON")  # without it, macOS does not flush the drive's cache
+
+    def execute(self, sql: str, parameters: Row = (), patience: float = WAIT_SECONDS) -> list[Any]:
         try:
-            self._prepare(create)
-        except JournalError:
-            self.close()
-            raise
+            return self._start(sql, parameters, patience).fetchall()
+        except sqlite3.Error as error:
+            raise self._failure(error) from None
 
-    def execute(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
-        with self._translating():
-            return self._connection.execute(sql, parameters).fetchall()
+    def stream(self, sql: str, parameters: Row = ()) -> Iterator[Any]:
+        try:
+            yield from self._start(sql, parameters, WAIT_SECONDS)
+        except sqlite3.Error as error:
+            raise self._failure(error) from None
 
-    def stream(self, sql: str, parameters: Sequence[Any] = ()) -> Iterator[Any]:
-        with self._translating():
-            yield from self._connection.execute(sql, parameters)
+    def select(self, query: str, keys: Sequence[Any], *parameters: Any) -> list[Any]:
+        found = []
+        for first in range(0, len(keys), _ROWS_PER_STATEMENT):
+            some = keys[first : first + _ROWS_PER_STATEMENT]
+            found += self.execute(f"{query} IN ({', '.join('?' * len(some))})", [*parameters, *some])
+        return found
+
+    def insert(self, table: str, rows: Sequence[Row]) -> None:
+        for first in range(0, len(rows), _ROWS_PER_STATEMENT):
+            some = rows[first : first + _ROWS_PER_STATEMENT]
+            values = ", ".join([f"({', '.join('?' * len(some[0]))})"] * len(some))
+            # OR ROLLBACK spares SQLite a copy of each page, by which it could undo this statement alone.
+            self.execute(f"INSERT OR ROLLBACK INTO {table} VALUES {values}", list(chain.from_iterable(some)))
+
+    def transaction(self, locks: Collection[str] = ()) -> AbstractContextManager[None]:
+        """SQLite has one lock, which covers all names."""
+        return nullcontext() if self._connection.in_transaction else self._writing(WAIT_SECONDS)
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def schema_version(self) -> int:
+        [(tables, application, version)] = self.execute(
+            "SELECT (SELECT count(*) FROM sqlite_schema), * FROM pragma_application_id, pragma_user_version"
+        )
+        if tables and application != _APPLICATION_ID:
+            raise JournalError(f"{self.name} is not a decision journal")
+        return int(version) if tables else 0
+
+    def migrating(self) -> AbstractContextManager[None]:
+        self.execute("PRAGMA journal_mode = WAL")
+        return self._writing(patience=3600)  # another server may be building a large index
+
+    def apply(self, version: int, statements: list[str]) -> None:
+        for each in (*statements, f"PRAGMA application_id = {_APPLICATION_ID}", f"PRAGMA user_version = {version}"):
+            self.execute(each)
 
     @contextmanager
-    def transaction(self) -> Iterator[None]:
-        """Holds the write lock. When it ends without an error, what was written is on disk."""
-        if self._connection.in_transaction:
-            yield
-            return
-        self.execute("BEGIN IMMEDIATE")
+    def _writing(self, patience: float) -> Iterator[None]:
+        self.execute("BEGIN IMMEDIATE", patience=patience)
         try:
             yield
             self.execute("COMMIT")
@@ -63,38 +94,15 @@ class SQLite:
             if self._connection.in_transaction:
                 self.execute("ROLLBACK")
 
-    def close(self) -> None:
-        self._connection.close()
+    def _start(self, sql: str, parameters: Row, patience: float) -> sqlite3.Cursor:
+        deadline = time.monotonic() + patience
+        while True:
+            try:
+                return self._connection.execute(sql, parameters)
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                    raise
 
-    def _prepare(self, create: bool) -> None:
-        if create and self._is_blank():
-            self.execute("PRAGMA journal_mode = WAL")
-            with self.transaction():
-                if self._is_blank():  # another server may have been first
-                    for statement in (files(__package__) / "schema.sql").read_text().split(";\n"):
-                        self.execute(statement)
-                    self.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
-                    self.execute(f"PRAGMA user_version = {SCHEMA_VERSION}")
-        if self.execute("PRAGMA application_id") != [(_APPLICATION_ID,)]:
-            raise JournalError(f"{self._path} is not a decision journal")
-        [(version,)] = self.execute("PRAGMA user_version")
-        if version > SCHEMA_VERSION:
-            raise JournalError(
-                f"{self._path} has schema version {version}, and this release reads up to {SCHEMA_VERSION}: "
-                "upgrade decision"
-            )
-        self.execute("PRAGMA synchronous = FULL")
-        self.execute("PRAGMA cache_size = -32000")  # kilobytes, so that the indexes' upper pages stay in memory
-        self.execute("PRAGMA fullfsync = ON")  # without it, macOS does not flush the drive's cache
-
-    def _is_blank(self) -> bool:
-        return not self.execute("SELECT 1 FROM sqlite_schema LIMIT 1")
-
-    @contextmanager
-    def _translating(self) -> Iterator[None]:
-        try:
-            yield
-        except sqlite3.IntegrityError as error:
-            raise DuplicateError(str(error)) from None
-        except sqlite3.Error as error:
-            raise JournalError(f"the journal {self._path} failed: {error}") from None
+    def _failure(self, error: sqlite3.Error) -> JournalError:
+        kind = DuplicateError if isinstance(error, sqlite3.IntegrityError) else JournalError
+        return kind(f"the journal {self.name} failed: {error}")

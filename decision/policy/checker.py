@@ -22,12 +22,16 @@ from decision.policy.expression import (
 )
 from decision.policy.history import BUILT_IN_KINDS
 from decision.policy.includes import read_policy
+from decision.policy.limits import bind_limit
 from decision.policy.names import Namespace
 from decision.policy.rules import bind_rules
 from decision.policy.schema import PolicySpec
 
 SUM_TOLERANCE = 1e-9
-_RESULT_COLUMNS = ("action", "expected_value", "adverse", "fallback", "degraded", "error")
+_RESULT_COLUMNS = (
+    *("action", "expected_value", "adverse", "fallback", "degraded", "error", "limited_by", "reasons", "reason_codes"),
+    *("decision_id", "policy_version", "valid_until", "arm"),
+)
 
 
 def check_policy(bundle: Bundle) -> Definition:
@@ -40,6 +44,7 @@ def check_policy(bundle: Bundle) -> Definition:
     chance = {name: _chance(name, spec, root / "chance" / name, names) for name in spec.chance}
     rules = bind_rules(merged, names)
     choices = tuple(_choice(name, spec, root / "decisions" / name, names, rules[name]) for name in spec.decisions)
+    limits = {name: bind_limit(name, spec, root / "limits" / name, names) for name in spec.limits}
     _check_outcomes(spec, root)
     _check_history(spec, root, names)
     return Definition(
@@ -56,6 +61,7 @@ def check_policy(bundle: Bundle) -> Definition:
         chance={name: chance[name] for name in _causal_order(chance, choices) if name in chance},
         choices=choices,
         utilities={name: names.single(name) for name in spec.utilities},
+        limits=limits,
     )
 
 

@@ -14,6 +14,7 @@ from decision.policy.schema import PolicySpec
 
 SKIPPED = "skipped"
 NOW = "now"
+BySegment = float | dict[str, float]
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,31 @@ class Emission:
 
 
 @dataclass(frozen=True)
+class Limit:
+    """A bound on a total or a mean over a run."""
+
+    name: str
+    amount: Expression  # what one account adds
+    averaged_over: tuple[bool, ...] | None  # for a mean, whether each option counts
+    sign: int  # 1 for a ceiling and -1 for a floor
+    segment: Expression | None
+    bound: BySegment
+    price: BySegment
+    reason: str
+
+    @property
+    def side(self) -> str:
+        return "at_most" if self.sign > 0 else "at_least"
+
+    def room(self, segment: str) -> float:
+        """The most that the accounts' uses may add up to. A use of a mean is already the excess over its bound."""
+        return 0.0 if self.averaged_over else self.sign * (self.bound_of(segment) or 0.0)
+
+    def bound_of(self, segment: str | None) -> float | None:
+        return None if segment is None else self.bound.get(segment) if isinstance(self.bound, dict) else self.bound
+
+
+@dataclass(frozen=True)
 class Definition:
     spec: PolicySpec
     bundle: Bundle
@@ -102,3 +128,4 @@ class Definition:
     chance: dict[str, Chance]
     choices: tuple[Choice, ...]
     utilities: dict[str, Expression]
+    limits: dict[str, Limit]

@@ -84,8 +84,10 @@ class Lookback:
         return [each for kind in kinds for each in past.get(kind, ()) if each.on_this_account or not self.per_account]
 
 
-def look_back(lookbacks: Sequence[Lookback], past: Past, now: int) -> list[tuple[float, float]]:
+def look_back(lookbacks: Sequence[Lookback], past: Past | None, now: int) -> list[tuple[float, float]]:
     """Each value, and when it will next jump. Most read kinds of event that most subjects never had."""
+    if past is None:
+        return [(math.nan, math.inf)] * len(lookbacks)
     kinds = past.keys()
     return [(each.if_never, math.inf) if kinds.isdisjoint(each.kinds) else each.at(past, now) for each in lookbacks]
 

@@ -253,6 +253,28 @@ class RiskSpec(Section):
         )
 
 
+class LimitSpec(Section):
+    """One of `count`, `share`, `sum` and `mean` over a run's first decisions, and `at_most` or `at_least`."""
+
+    count: Names = []
+    """The accounts that get one of these options, actions or channels."""
+    share: Names = []
+    """The same, as a share of all."""
+    sum: Text | None = None
+    """An expression. Where it depends on chance or a later decision, its expected value counts."""
+    mean: Text | None = None
+    over: Names = []
+    """For `sum` and `mean`: only the accounts that get one of these."""
+    per: Text | None = None
+    """A category. Each of its values has the limit to itself."""
+    at_most: Text | dict[str, Text] | None = None
+    at_least: Text | dict[str, Text] | None = None
+    price: Text | dict[str, Text] | None = None
+    """The shadow price that a batch reported. Decisions made one at a time pay it."""
+    reason: str = ""
+    """What a customer is told when this limit makes a decision adverse."""
+
+
 class VariantSpec(Section):
     file: str | None = None
     parameters: dict[str, Any] = {}
@@ -346,6 +368,7 @@ class PolicySpec(_Shared):
     tests_as_of: str | None = None
     """The clock for tests that do not set their own."""
     tests: list[TestSpec] = []
+    limits: dict[str, LimitSpec] = Field({}, max_length=30)
     risk: RiskSpec | None = None
     experiment: ExperimentSpec | None = None
 

@@ -1,9 +1,9 @@
 """Packs decisions into journal records, and unpacks them with the layout that they were stored under."""
 
-import hashlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
+from hashlib import sha256
 from typing import Any, NamedTuple
 
 import msgspec
@@ -33,13 +33,14 @@ class Trial(msgspec.Struct, frozen=True, array_like=True):
     chances: dict[str, float] = {}  # of each option, over all the arms and after the rules
     recommended: str = ""  # before a holdout or exploration
     shadows: dict[str, str | None] = {}
+    by_chance: bool = False  # the holdout or exploration chose it
 
     @staticmethod
     def following(earlier: "Trial | None") -> "Trial | None":
         return earlier and Trial(earlier.arm)
 
 
-class Payload(msgspec.Struct, frozen=True, array_like=True):
+class Payload(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """Stored by position: a new field goes at the end, with a default."""
 
     salt: bytes
@@ -48,7 +49,7 @@ class Payload(msgspec.Struct, frozen=True, array_like=True):
     subject_id: str
     account_id: str
     previous_decision_id: str
-    inputs: list[Any]  # as sent, in the layout's order
+    inputs: Sequence[Any]  # as sent, in the layout's order
     history: list[float]  # likewise
     observed: dict[str, Any]
     numbers: list[float]
@@ -60,6 +61,7 @@ class Payload(msgspec.Struct, frozen=True, array_like=True):
     amended: dict[str, Any]  # for each input that a follow-up changed, the value it had
     override: Override | None = None
     trial: Trial | None = None
+    allotted: bool = False  # a run's limits chose among the options
 
 
 class Logged(NamedTuple):
@@ -97,36 +99,23 @@ class Archive:
         self._layout_key = lru_cache(1024)(self._store_layout)
 
     @contextmanager
-    def transaction(self) -> Iterator[None]:
+    def transaction(self, locks: Collection[str] = ()) -> Iterator[None]:
         try:
-            with self.journal.transaction():
+            with self.journal.transaction(locks):
                 yield
         except BaseException:
             self._layout_key.cache_clear()  # a layout that was stored within it is gone again
             raise
 
-    def pack(self, logged: Logged, caller: str, request_key: bytes | None) -> Record:
-        layout, payload = logged.decision.layout, _pack(logged.payload)
+    def pack(self, logged: Logged, caller: str, request_key: bytes | None, run: str = "") -> Record:
+        decision_id, time, as_of, decision, payload = logged
+        layout, packed = decision.layout, _pack(payload)
+        arm, propensity = (payload.trial.arm, logged.propensity) if payload.trial else ("", 1.0)
+        version, key, option, digest = layout.version, self._layout_key(layout), decision.chosen.name, sha256(packed)
         envelope = Envelope(
-            id=logged.id,
-            time=logged.time,
-            as_of=logged.as_of,
-            caller=caller,
-            version=layout.version,
-            layout=self._layout_key(layout),
-            option=logged.decision.option,
-            arm=logged.payload.trial.arm if logged.payload.trial else "",
-            propensity=logged.propensity,
-            run="",
-            digest=hashlib.sha256(payload).digest(),
+            decision_id, time, as_of, caller, version, key, option, arm, propensity, run, digest.digest()
         )
-        return Record(
-            envelope,
-            request_key,
-            logged.payload.subject_id or None,
-            logged.payload.account_id or None,
-            payload,
-        )
+        return Record(envelope, request_key, payload.subject_id or None, payload.account_id or None, packed)
 
     def unpack(self, record: Record) -> Logged:
         envelope, payload = record.envelope, unpack_payload(record.payload)
@@ -138,8 +127,11 @@ class Archive:
             return self.unpack(record)
         raise no_such_decision(decision_id)
 
+    def by_request(self, keys: Sequence[bytes | None]) -> dict[bytes | None, Logged]:
+        return {key: self.unpack(record) for key, record in self.journal.by_request(list(filter(None, keys))).items()}
+
     def override_of(self, decision_id: str) -> Logged | None:
-        return next(map(self.unpack, self.journal.by_request([self.override_key(decision_id)]).values()), None)
+        return next(iter(self.by_request([self.override_key(decision_id)]).values()), None)
 
     @staticmethod
     def override_key(decision_id: str) -> bytes:

@@ -10,7 +10,8 @@ from decision.errors import ConflictError, DecisionError, ForbiddenError, InputE
 from decision.journal.records import CONFIRMED, RELEASED, RESERVED, Event
 from decision.policy.history import BUILT_IN_KINDS
 from decision.runtime.archive import Archive
-from decision.runtime.decider import Decider, check_ids
+from decision.runtime.decider import Decider, until_alone
+from decision.runtime.requests import check_ids
 from decision.times import DAY, now
 
 
@@ -28,11 +29,16 @@ def record_events(
     decider: Decider, reports: Sequence[EventReport], kinds: Collection[str] = ()
 ) -> list[bool | DecisionError]:
     """For each report, whether it changed anything, or its error. `kinds` adds to those that served policies read."""
-    archive, time = decider.archive, now()
     known = {*BUILT_IN_KINDS, *kinds, *(kind for policy in decider.policies.values() for kind in policy.horizons)}
-    keys = [_key(report.event_id) for report in reports]
+    return until_alone(lambda: _record(decider.archive, reports, known), len(reports))
+
+
+def _record(archive: Archive, reports: Sequence[EventReport], known: Collection[str]) -> list[bool | DecisionError]:
+    time, keys = now(), [_key(report.event_id) for report in reports]
+    decisions = archive.journal.by_id([report.decision_id for report in reports if report.decision_id]).values()
     results: list[bool | DecisionError] = []
-    with archive.transaction():
+    subjects = [each.subject_id for each in reports] + [each.subject_id for each in decisions]
+    with archive.transaction(set(filter(None, subjects))):
         stored, fresh = {event.id: event for event in archive.journal.events_by_id(keys)}, []
         for report, key in zip(reports, keys, strict=True):
             try:

@@ -5,23 +5,23 @@ import random
 from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
 
-from decision.engine.layout import CHOICE, EXPECTED_VALUE
-from decision.errors import DecisionError, PolicyError, suggest
+import numpy as np
+
+from decision.engine.allotment import BY_PRICE, Allotment
+from decision.engine.cases import Cases
+from decision.engine.stage import Stage
+from decision.errors import DecisionError, InputError, PolicyError, suggest
 from decision.policy.bundle import MAIN, Bundle
 from decision.policy.document import Place
 from decision.policy.schema import ExperimentSpec, VariantSpec
 from decision.runtime.archive import Trial
-from decision.runtime.policy import Decision, Policy
+from decision.runtime.policy import Decision, Decisions, Policy
+from decision.runtime.requests import Block
 
 CHAMPION, HOLDOUT = "champion", "holdout"
 _random = random.SystemRandom()
-
-
-class Assigned(NamedTuple):
-    decision: Decision
-    trial: Trial
+Result = Decision | DecisionError
 
 
 class Experiment:
@@ -33,7 +33,7 @@ class Experiment:
         for name in spec.challengers.keys() & {CHAMPION, HOLDOUT, *spec.shadows}:
             raise (place / "challengers" / name).key_error(f"the name '{name}' is taken")
         self.variants = {
-            name: _variant(champion, each, place / section / name)
+            name: _variant(champion, name, each, place / section / name)
             for section in ("challengers", "shadows")
             for name, each in getattr(spec, section).items()
         }
@@ -50,49 +50,112 @@ class Experiment:
                 raise place.key_error(f"'{self._first.name}' has no option '{name}'{suggest(name, names)}")
 
     def arm_of(self, subject: str) -> str:
-        draw = int.from_bytes(hashlib.sha256(f"{self._spec.name}\0{subject}".encode()).digest()[:8], "big") / 2**64
+        draw = _uniform(f"{self._spec.name}\0{subject}".encode())
         for arm, share in self._shares.items():
             if (draw := draw - share) < 0:
                 return arm
         return CHAMPION
 
-    def assign(self, subject: str, results: Mapping[str, Decision | DecisionError]) -> Assigned | DecisionError:
-        """`results` holds what the champion and each variant made of the account."""
-        by_arm = {arm: results[CHAMPION if arm == HOLDOUT else arm] for arm in self._shares}
-        arm = self.arm_of(subject)
-        if isinstance(own := by_arm[arm], DecisionError):
-            return own
-        chances = {name: self._chances(name, each) for name, each in by_arm.items() if isinstance(each, Decision)}
-        overall: dict[str, float] = defaultdict(float)
-        for name, each in chances.items():
-            for option, chance in each.items():
-                overall[option] += chance * self._shares[name] / sum(self._shares[other] for other in chances)
-        (option,) = _random.choices(list(chances[arm]), list(chances[arm].values()))
-        shadows = {name: getattr(results[name], "option", None) for name in self._spec.shadows}
-        index = [each.name for each in own.layout.options].index(option)
-        numbers = list(own.numbers)
-        numbers[CHOICE], numbers[EXPECTED_VALUE] = index, numbers[own.layout.options[index].value]
-        trial = Trial(arm, {name: chance for name, chance in overall.items() if chance > 0}, own.option, shadows)
-        return Assigned(Decision(own.source, own.step, own.case, numbers), trial)
+    def evaluate(self, block: Block) -> tuple[list[Decisions], dict[int, DecisionError]]:
+        """Every arm decides every account, since an option's chance is over all of them."""
+        arms = [self.arm_of(entry.subject_id) for entry in block.entries]
+        policies = {CHAMPION: block.policy, **self.variants}
+        results = {
+            name: _results(policy, block, [arm == name or (arm, name) == (HOLDOUT, CHAMPION) for arm in arms])
+            for name, policy in policies.items()
+        }
+        groups: dict[Stage, list[tuple[int, Decision, Trial | None]]] = defaultdict(list)
+        errors: dict[int, DecisionError] = {}
+        for row, (entry, arm) in enumerate(zip(block.entries, arms, strict=True)):
+            # A run's two passes over an account must draw alike.
+            draw = _uniform(block.run.encode() + entry.key) if block.run and entry.key else _random.random()
+            decision, trial = (
+                (results[CHAMPION][row], None)
+                if entry.previous_decision_id
+                else self._assign(arm, draw, {name: each[row] for name, each in results.items()})
+            )
+            if isinstance(decision, DecisionError):
+                errors[row] = decision
+            else:
+                groups[decision.step].append((row, decision, trial))
+        parts = []
+        for group in groups.values():
+            rows, decisions, trials = zip(*group, strict=True)
+            parts.append(Decisions.of(decisions, rows))
+            parts[-1].trials = list(trials)
+        return parts, errors
 
-    def _chances(self, arm: str, decision: Decision) -> dict[str, float]:
-        """After the rules: no arm ever takes an option that they removed."""
+    def _assign(self, arm: str, draw: float, results: Mapping[str, Result]) -> tuple[Result, Trial | None]:
+        """`results` holds what the champion and each variant made of the account."""
+        by_arm = {name: results[CHAMPION if name == HOLDOUT else name] for name in self._shares}
+        if isinstance(own := by_arm[arm], DecisionError):
+            return own, None
+        decided = {name: each for name, each in by_arm.items() if isinstance(each, Decision)}
+        imposed = {name: self._imposed(name, each) for name, each in decided.items()}
+        chances: dict[str, float] = defaultdict(float)
+        for name, (share, options) in imposed.items():
+            weight = self._shares[name] / sum(self._shares[other] for other in decided)
+            chances[decided[name].option] += weight * (1 - share)
+            for option in options:
+                chances[option] += weight * share / len(options)
+        share, options = imposed[arm]
+        option = options[int(draw / share * len(options))] if draw < share else own.option
+        shadows = {name: getattr(results[name], "option", None) for name in self._spec.shadows}
+        trial = Trial(
+            arm, {name: each for name, each in chances.items() if each > 0}, own.option, shadows, draw < share
+        )
+        index = [each.name for each in own.layout.options].index(option)
+        return Decision(own.source, own.step, own.case, own.numbers_with(index)), trial
+
+    def _imposed(self, arm: str, decision: Decision) -> tuple[float, list[str]]:
+        """How often this arm sets its recommendation aside, and for which options. Never for one that the rules removed."""
         numbers, explore = decision.numbers, self._spec.explore
         allowed = [each for each in decision.layout.options if numbers[each.allowed] and decision.step.due == 0]
         if arm == HOLDOUT and self._spec.holdout:
-            return {
-                next((each.name for each in allowed if each.name == self._spec.holdout.option), decision.option): 1.0
-            }
-        if explore is None or not allowed:
-            return {decision.option: 1.0}
-        tried = [
-            each.name
-            for each in allowed
-            if (each.name in explore.options if explore.options else not numbers[each.adverse])
-            and numbers[each.value] >= numbers[EXPECTED_VALUE] - explore.within
-        ] or [decision.option]
-        chances = dict.fromkeys(tried, explore.share / len(tried))
-        return chances | {decision.option: chances.get(decision.option, 0) + 1 - explore.share}
+            share, options = 1.0, [each.name for each in allowed if each.name == self._spec.holdout.option]
+        elif explore and allowed:
+            least = max(numbers[each.value] for each in allowed) - explore.within
+            share, options = (
+                explore.share,
+                [
+                    each.name
+                    for each in allowed
+                    if (each.name in explore.options if explore.options else not numbers[each.adverse])
+                    and numbers[each.value] >= least
+                ],
+            )
+        else:
+            return 0.0, []
+        return share if options else 0.0, options
+
+
+def _uniform(seed: bytes) -> float:
+    return (int.from_bytes(hashlib.sha256(seed).digest()[:8], "big") >> 11) / 2**53
+
+
+def _results(policy: Policy, block: Block, in_its_arm: list[bool]) -> dict[int, Result]:
+    """What one version makes of each row. A run's assignment holds for the row's own arm; the others go by its prices."""
+    results: dict[int, Result] = {}
+    cases, encoder, names = block.cases, policy.engine.encoder, block.policy.definition.spec.inputs
+    rows = list(range(len(cases)))
+    if policy is not block.policy:
+        own = {}
+        for row, entry, now, past in zip(rows, block.entries, cases.now.tolist(), cases.pasts, strict=True):
+            try:
+                own[row] = encoder.dated(
+                    encoder.encode(dict(zip(names, entry.inputs, strict=True)), entry.observed), now, past
+                )
+            except InputError as error:
+                results[row] = error
+        if not (rows := list(own)):
+            return results
+        cases = Cases.of(list(own.values()))
+    given = block.allotment
+    allotment = given and Allotment(given.prices, np.where(in_its_arm, given.options, BY_PRICE)[rows])
+    parts, errors = policy.decide_block(cases, allotment)
+    for part in parts:
+        results |= {rows[place]: decision for place, decision in zip(part.places.tolist(), part.each(), strict=True)}
+    return results | {rows[place]: error for place, error in errors.items()}
 
 
 def experiment_of(policy: Policy) -> Experiment | None:
@@ -112,20 +175,27 @@ def without_variants(policies: list[Policy]) -> list[Policy]:
     return [policy for policy in policies if Path(policy.definition.bundle.label).resolve() not in variants]
 
 
-def _variant(champion: Policy, spec: VariantSpec, place: Place) -> Policy:
+def _variant(champion: Policy, name: str, spec: VariantSpec, place: Place) -> Policy:
     ours = champion.definition
     if spec.file is None and not spec.parameters:
         raise place.key_error("give it a `file` or `parameters`")
-    try:
-        text = ours.bundle.files[MAIN] if spec.file is None else Bundle("", {}, ours.bundle.folder).read(spec.file)
-    except PolicyError as error:
-        raise (place / "file").error(str(error)) from None
-    variant = Policy(Bundle(spec.file or ours.bundle.label, {MAIN: text}, ours.bundle.folder, spec.parameters))
+    if name not in champion.variant_bundles:
+        try:
+            text = ours.bundle.files[MAIN] if spec.file is None else Bundle("", {}, ours.bundle.folder).read(spec.file)
+        except PolicyError as error:
+            raise (place / "file").error(str(error)) from None
+        label = spec.file or ours.bundle.label
+        champion.variant_bundles[name] = Bundle(label, {MAIN: text}, ours.bundle.folder, spec.parameters)
+    variant = Policy(champion.variant_bundles[name])
     theirs = variant.definition
     alike = {
         "name": (champion.name, variant.name),
         "inputs": (set(ours.spec.inputs), set(theirs.spec.inputs)),
         "history": (set(ours.history), set(theirs.history)),
+        "limits": tuple(
+            [(name, each.sign, each.bound, one.spec.limits[name].per) for name, each in one.limits.items()]
+            for one in (ours, theirs)
+        ),
     }
     for what, (first, second) in alike.items():
         if first != second:

@@ -10,7 +10,7 @@ from decision.sheets import Sheet, figure
 
 _FIELDS = (
     *("policy", "policy_version", "stage", "option", "action", "channel", "adverse", "fallback", "degraded"),
-    *("expected_value", "terms", "scores", "unchecked", "history", "valid_until", "opens_at"),
+    *("expected_value", "terms", "scores", "unchecked", "limited_by", "history", "valid_until", "opens_at"),
 )
 
 
@@ -35,6 +35,7 @@ def as_sheets(decision: Decision) -> list[Sheet]:
     notes += [f"Reason {rank}: {reason.text}" for rank, reason in enumerate(decision.reasons, 1)]
     notes += [f"Valid until {time:%Y-%m-%d %H:%M} UTC" for time in filter(None, [decision.valid_until])]
     notes += [f"'{option}' opens at {time:%Y-%m-%d %H:%M} UTC" for option, time in decision.opens_at.items()]
+    notes += [f"The limit '{name}' kept it from its most valuable option." for name in decision.limited_by]
     if None in decision.history.values():
         notes.append('The history is unknown. To give it, add "events", even an empty list.')
     if decision.source.simulated:

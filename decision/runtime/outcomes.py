@@ -42,7 +42,7 @@ def record_outcomes(decider: Decider, reports: Sequence[Report]) -> list[int | D
     declared = {version: _declared(decider, names[version], version) for version in set(versions.values())}
     results: list[int | DecisionError] = []
     added: list[Outcome] = []
-    with journal.transaction():
+    with journal.transaction(versions):
         histories, time = journal.outcomes(ids), now()
         for report in reports:
             try:

@@ -3,8 +3,10 @@
 from typing import NamedTuple
 
 import msgspec
+import numpy as np
 
-from decision.engine.layout import CHOICE, DEGRADED, EXPECTED_VALUE, FALLBACK
+from decision.engine.cases import Cases
+from decision.engine.layout import CHOICE, DEGRADED, FALLBACK
 from decision.engine.reasons import Reason
 from decision.errors import ConflictError, ForbiddenError, InputError, shown, suggest
 from decision.journal.records import RELEASED, RESERVED, new_ids, new_salts
@@ -13,6 +15,7 @@ from decision.runtime.decider import Decider, require_open
 from decision.runtime.events import reservation
 from decision.runtime.pasts import Pasts, events_of
 from decision.runtime.policy import Decision
+from decision.runtime.requests import check_text
 from decision.times import now
 
 _LONGEST_TEXT = 2000
@@ -31,13 +34,12 @@ class OverrideRequest(NamedTuple):
 def record_override(decider: Decider, request: OverrideRequest) -> Logged:
     """A decision is overridden once, so a retry is safe. To change it again, override the override."""
     for name in ("decision_id", "option", "who", "why", "customer_reason"):
-        if len(text := getattr(request, name)) > _LONGEST_TEXT:
-            raise InputError.on(name, f"{name} may hold {_LONGEST_TEXT:,} characters at most")
+        check_text(name, text := getattr(request, name), _LONGEST_TEXT)
         if not text.strip() and name != "customer_reason":
             raise InputError.on(name, f"{name} is required")
     archive, note, time = decider.archive, Override(request.who, request.why, request.customer_reason), now()
-    with archive.transaction():
-        original = archive.get(request.decision_id)
+    original = archive.get(request.decision_id)
+    with archive.transaction([original.payload.subject_id or original.id]):
         if done := archive.override_of(original.id):
             if (done.decision.option, done.payload.override) == (request.option, note):
                 return done
@@ -61,11 +63,13 @@ def record_override(decider: Decider, request: OverrideRequest) -> Logged:
             reasons=[Reason("reviewer", request.customer_reason, "other"), *decision.reasons]
             if decision.adverse
             else [],
-            timing=decision.source.timer(decision.step).timings([decision.case], [decision.numbers], legal_only=True)[
-                0
-            ],
+            timing=decision.source.timer(decision.step).timings(
+                Cases.of([decision.case]), np.array([decision.numbers]), legal_only=True
+            )[0],
             remote_scores=decision.case.remote_scores,
             amended={},
+            allotted=False,
+            new_words=decision.case.new_words,
             override=note,
             trial=Trial.following(original.payload.trial),
         )
@@ -73,7 +77,7 @@ def record_override(decider: Decider, request: OverrideRequest) -> Logged:
         archive.journal.add_decisions([archive.pack(logged, request.caller, archive.override_key(original.id))])
         if (held := reservation(archive, original.id, original.decision.channel)) and held.state == RESERVED:
             archive.journal.update_event(held._replace(state=RELEASED))
-        archive.journal.add_events(list(events_of(logged, decision)))
+        archive.journal.add_events(list(events_of(logged, decision.source.definition)))
     return logged
 
 
@@ -81,11 +85,11 @@ def _brought_up_to_date(decider: Decider, original: Logged, as_of: int) -> Decis
     """The law binds a person at the time they choose, with all that has happened since."""
     decision, subject = decider.revive(original), original.payload.subject_id
     policy = decision.source
-    past = Pasts(decider.archive.journal, [(policy, subject, as_of)]).of(
+    past = Pasts(decider.archive.journal, [(policy, [subject], as_of)]).of(
         policy, subject, original.payload.account_id, original.id, in_its_place=True
     )
     case = policy.engine.encoder.dated(decision.case, as_of, past)
-    numbers = policy.engine.outputs(decision.step.program, [case])[0].tolist()
+    numbers = policy.engine.outputs(decision.step.program, Cases.of([case]))[0].tolist()
     return Decision(policy, decision.step, case, [decision.numbers[CHOICE], *numbers[1:]])
 
 
@@ -100,7 +104,6 @@ def _with_option(original: Decision, name: str) -> Decision:
         if (text := original.layout.rules[rule]).legal:
             how = "could not be checked" if rule in original.unchecked else "forbids it"
             raise ForbiddenError(f"'{name}' cannot be chosen: the legal rule '{rule}' {how}. {text.reason}".strip())
-    numbers = list(original.numbers)
-    numbers[CHOICE], numbers[EXPECTED_VALUE] = options[name], numbers[option.value]
+    numbers = original.numbers_with(options[name])
     numbers[FALLBACK] = numbers[DEGRADED] = 0
     return Decision(original.source, original.step, original.case, numbers)

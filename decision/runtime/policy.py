@@ -1,7 +1,7 @@
 """The object that `decision.load` returns."""
 
+import pickle
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from functools import cached_property, lru_cache, partial
@@ -12,9 +12,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from pydantic import ValidationError
 
-from decision.circuit.kernel import Reals
-from decision.engine.cases import Case
+from decision.circuit.kernel import Ints, Reals
+from decision.engine.allotment import Allotment, allot
+from decision.engine.cases import Case, Cases, objects, repeated
 from decision.engine.engine import Engine
+from decision.engine.layout import CHOICE
 from decision.engine.plan import Step, plans
 from decision.engine.reasons import Reason, Reasoner
 from decision.engine.recommendation import Recommendation
@@ -33,6 +35,8 @@ from decision.times import now, parse_timestamp, to_datetime
 if TYPE_CHECKING:
     import polars as pl
 
+    from decision.runtime.archive import Trial
+
 
 class Decision(Recommendation):
     """A recommendation that still has its account and policy, and so can say more when asked."""
@@ -43,11 +47,11 @@ class Decision(Recommendation):
 
     @cached_property
     def reasons(self) -> list[Reason]:
-        return self.source.reasoner(self.step).reasons([self.case], [self.numbers])[0] if self.adverse else []
+        return list(Decisions.of([self]).reasons[0]) if self.adverse else []
 
     @cached_property
     def plan(self) -> list[Step]:
-        return plans(self.source.engine, self.step, [(self.case, self.numbers)])[0]
+        return Decisions.of([self]).plans[0]
 
     @cached_property
     def utilities(self) -> dict[str, dict[str, float | None]]:
@@ -57,14 +61,16 @@ class Decision(Recommendation):
     def explain(self) -> Explanation:
         engine, reasoner = self.source.engine, self.source.reasoner(self.step)
         return Explanation(
-            list(break_evens(engine, reasoner.what_if, self.case, self, reasoner.asked(self.numbers))),
+            list(
+                break_evens(engine, reasoner.what_if, self.case, self, int(reasoner.asked(np.array([self.numbers]))[0]))
+            ),
             list(information(engine, self.step, self.case, list(self.numbers))),
             smallest_changes(engine, self.step, self.case, self),
         )
 
     @cached_property
     def timing(self) -> Timing:
-        return self.source.timer(self.step).timings([self.case], [self.numbers])[0]
+        return Decisions.of([self]).timings[0]
 
     @property
     def valid_until(self) -> datetime | None:
@@ -85,26 +91,39 @@ class Decision(Recommendation):
         return self.history_from(self.history_numbers)
 
 
-def work_out_together(decisions: Iterable[Decision]) -> None:
-    """Fills in the plans, timings and reasons of many decisions, which is much quicker than asking each for its own."""
-    by_step: dict[Stage, list[Decision]] = defaultdict(list)
-    for decision in decisions:
-        by_step[decision.step].append(decision)
-    for step, group in by_step.items():
-        policy, adverse = group[0].source, []
-        for decision, plan in zip(
-            group, plans(policy.engine, step, [(each.case, each.numbers) for each in group]), strict=True
-        ):
-            decision.plan, decision.reasons = plan, []
-            if decision.adverse:
-                adverse.append(decision)
-        timings = policy.timer(step).timings([each.case for each in group], [each.numbers for each in group])
-        for decision, timing in zip(group, timings, strict=True):
-            decision.timing = timing
-        if adverse:
-            found = policy.reasoner(step).reasons([each.case for each in adverse], [each.numbers for each in adverse])
-            for decision, reasons in zip(adverse, found, strict=True):
-                decision.reasons = reasons
+class Decisions:
+    """Decisions of one stage, in columns. `places` says which rows of their block they are."""
+
+    def __init__(self, source: "Policy", step: Stage, places: Ints, cases: Cases, numbers: Reals) -> None:
+        self.source, self.step, self.places, self.cases, self.numbers = source, step, places, cases, numbers
+        self.trials: list[Trial | None] = [None] * len(places)
+
+    @classmethod
+    def of(cls, decisions: Sequence[Decision], places: Sequence[int] = ()) -> "Decisions":
+        cases, numbers = Cases.of([each.case for each in decisions]), np.array([each.numbers for each in decisions])
+        return cls(decisions[0].source, decisions[0].step, np.array(places or range(len(cases))), cases, numbers)
+
+    def each(self) -> list[Decision]:
+        return list(map(partial(Decision, self.source, self.step), self.cases.each(), self.numbers.tolist()))
+
+    @cached_property
+    def reasons(self) -> list[list[Reason]]:
+        slots = np.array([option.adverse for option in self.step.layout.options])
+        adverse = self.numbers[np.arange(len(self.numbers)), slots[self.numbers[:, CHOICE].astype(np.int64)]] == 1
+        found = repeated([], len(adverse))
+        if adverse.any():
+            found[adverse] = objects(
+                self.source.reasoner(self.step).reasons(self.cases[adverse], self.numbers[adverse])
+            )
+        return list(found.tolist())
+
+    @cached_property
+    def plans(self) -> list[list[Step]]:
+        return plans(self.source.engine, self.step, self.cases, self.numbers)
+
+    @cached_property
+    def timings(self) -> list[Timing]:
+        return self.source.timer(self.step).timings(self.cases, self.numbers)
 
 
 def _call_remote(spec: RemoteSpec, features: Reals) -> Reals:
@@ -113,7 +132,7 @@ def _call_remote(spec: RemoteSpec, features: Reals) -> Reals:
     return call_remote(spec, features)
 
 
-def _moment(as_of: datetime | str | None) -> int:
+def moment(as_of: datetime | str | None) -> int:
     try:
         return now() if as_of is None else parse_timestamp(as_of, "as_of")
     except ValueError as error:
@@ -131,6 +150,11 @@ class Policy:
         self.horizons = horizons(self.definition.history)
         self.name = self.definition.spec.policy
         self.version = self.definition.version
+        self.variant_bundles: dict[str, Bundle] = {}  # of an experiment's challengers and shadows, once they are read
+        cause = (
+            "reads the subject's history" if self.horizons else self.definition.spec.experiment and "runs an experiment"
+        )
+        self.needs_subject = f"subject_id is required, as '{self.name}' {cause}" if cause else ""
 
     def decide(
         self,
@@ -140,7 +164,7 @@ class Policy:
         events: Iterable[Mapping[str, Any] | EventSpec] | None = None,
     ) -> Decision:
         """`as_of` is now unless given. Without `events`, even an empty list, the history is unknown."""
-        time = _moment(as_of)
+        time = moment(as_of)
         past = None if events is None else self._past(events, time)
         case = self.engine.encoder.dated(self.engine.encoder.encode(inputs or {}, observed), time, past)
         (result,) = self.engine.run([case])
@@ -159,6 +183,16 @@ class Policy:
             else result
             for case in cases
         ]
+
+    def decide_block(
+        self, cases: Cases, allotment: Allotment | None = None
+    ) -> tuple[list[Decisions], dict[int, DecisionError]]:
+        """The decisions, and by row, the failures. With an allotment, a run's limits choose among the options."""
+        parts, errors = self.engine.decide(cases)
+        for stage, places, own, numbers in parts:
+            if allotment and stage.layout.limits:
+                allot(stage.layout, numbers, own.new_words, allotment[places])
+        return [Decisions(self, *part) for part in parts if len(part[1])], errors
 
     def warm_up(self) -> None:
         """Compiles now what the first adverse decision would otherwise wait for."""
@@ -179,7 +213,7 @@ class Policy:
         """Decide each row of a Polars, Arrow or pandas table. `observed` names columns that hold nodes."""
         from decision.runtime.table import decide_table  # Polars is slow to import, and a server needs none
 
-        return decide_table(self.engine, frame, observed, threads, _moment(as_of))
+        return decide_table(self, frame, observed, threads, moment(as_of))
 
     def _past(self, events: Iterable[Mapping[str, Any] | EventSpec], time: int) -> Past:
         try:
@@ -195,8 +229,20 @@ class Policy:
             )
         return past
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It travels to other processes and machines as text, and needs none of its files there."""
+        return _restored, (pickle.dumps((self.definition.bundle, self.variant_bundles)),)
+
     def __repr__(self) -> str:
         return f"<Policy {self.name!r} version {self.version}>"
+
+
+@lru_cache(8)
+def _restored(bundles: bytes) -> Policy:
+    own, variants = pickle.loads(bundles)
+    policy = Policy(own)
+    policy.variant_bundles = variants
+    return policy
 
 
 def load(path: str | PathLike[str], parameters: Mapping[str, object] | None = None) -> Policy:

@@ -12,10 +12,10 @@ from decision.journal.records import Outcome
 from decision.policy.expression import NUMERIC
 from decision.runtime.archive import Logged
 from decision.runtime.contacts import Verdict
-from decision.runtime.decider import Request
 from decision.runtime.events import EventReport
 from decision.runtime.outcomes import Report, current_values
 from decision.runtime.policy import Policy
+from decision.runtime.requests import Request
 from decision.service.structs import to_dict
 from decision.times import in_range
 from decision.v1 import decision_pb2 as pb
@@ -96,6 +96,8 @@ def fill_decision(message: pb.Decision, logged: Logged) -> None:
             )
     if unchecked := decision.unchecked:
         message.unchecked.extend(unchecked)
+    if layout.limits:
+        message.limited_by.extend(decision.limited_by)
     if payload.reasons:
         message.reasons.extend(map(_reason, payload.reasons))
     if payload.timing.valid_until is not None:

@@ -16,7 +16,7 @@ class Running(NamedTuple):
 
 
 @contextmanager
-def running_server(policies: Sequence[Path], store: Path, listen: str = "127.0.0.1:0") -> Iterator[Running]:
+def running_server(policies: Sequence[Path], store: Path | str, listen: str = "127.0.0.1:0") -> Iterator[Running]:
     command = [
         sys.executable,
         "-P",

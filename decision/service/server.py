@@ -6,8 +6,7 @@ import re
 import signal
 import socket
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import closing
-from pathlib import Path
+from contextlib import closing, suppress
 from typing import Any
 
 import grpc
@@ -15,8 +14,8 @@ import uvloop
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from decision.errors import ServiceError
-from decision.journal.journal import Journal
+from decision.errors import JournalError, ServiceError
+from decision.journal.journal import PULSE_SECONDS, Journal
 from decision.runtime.decider import Decider
 from decision.runtime.policy import Policy
 from decision.service import status
@@ -33,12 +32,12 @@ _OPTIONS = [
 ]
 
 
-def serve(policies: Sequence[Policy], listen: str, store: Path, on_ready: Callable[[str], None]) -> None:
+def serve(policies: Sequence[Policy], listen: str, store: str, on_ready: Callable[[str], None]) -> None:
     """Serves until SIGINT or SIGTERM, then finishes the calls under way. Port 0 takes a free port."""
     uvloop.run(_serve(policies, listen, store, on_ready))
 
 
-async def _serve(policies: Sequence[Policy], listen: str, store: Path, on_ready: Callable[[str], None]) -> None:
+async def _serve(policies: Sequence[Policy], listen: str, store: str, on_ready: Callable[[str], None]) -> None:
     server = grpc.aio.server(options=_OPTIONS)
     address = _bind(server, listen)
     with closing(Journal(store)) as journal:
@@ -55,12 +54,22 @@ async def _serve(policies: Sequence[Policy], listen: str, store: Path, on_ready:
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
         gc.freeze()  # or each full collection would walk all of Numba and the policies again
         gc.set_threshold(20_000)  # a block's objects die with it, so collecting in mid-block only wastes time
+        await worker.call(journal.beat)
+        pulse = asyncio.create_task(_keep_beating(worker))
         await server.start()
         on_ready(address)
         await stop.wait()
+        pulse.cancel()
         await checks.enter_graceful_shutdown()
         await server.stop(_DRAIN_SECONDS)
         await worker.close()
+
+
+async def _keep_beating(worker: Worker) -> None:
+    while True:
+        await asyncio.sleep(PULSE_SECONDS)
+        with suppress(JournalError):
+            await worker.call(worker.decider.archive.journal.beat)
 
 
 def _bind(server: grpc.aio.Server, listen: str) -> str:

@@ -7,7 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from decision.errors import JournalError
-from decision.runtime.decider import Answer, Decider, Request
+from decision.runtime.blocks import Answer
+from decision.runtime.decider import Decider
+from decision.runtime.requests import Request
 
 _BLOCK_REQUESTS = 2000  # a block takes no further calls once it has this many
 # Each call that was under way takes a while to answer and to come back, so a busier server waits longer.

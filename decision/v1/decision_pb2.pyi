@@ -264,6 +264,7 @@ class Decision(_message.Message):
     VALID_UNTIL_FIELD_NUMBER: _builtins.int
     ARM_FIELD_NUMBER: _builtins.int
     PROPENSITY_FIELD_NUMBER: _builtins.int
+    LIMITED_BY_FIELD_NUMBER: _builtins.int
     DECIDED_AT_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     SUBJECT_ID_FIELD_NUMBER: _builtins.int
@@ -340,6 +341,10 @@ class Decision(_message.Message):
         """For a contact, the time from which it may no longer be made."""
 
     @_builtins.property
+    def limited_by(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The policy's limits that kept the account from its best option."""
+
+    @_builtins.property
     def decided_at(self) -> _timestamp_pb2.Timestamp:
         """The rest is set only by GetDecision."""
 
@@ -386,6 +391,7 @@ class Decision(_message.Message):
         valid_until: _timestamp_pb2.Timestamp | None = ...,
         arm: _builtins.str = ...,
         propensity: _builtins.float | None = ...,
+        limited_by: _abc.Iterable[_builtins.str] | None = ...,
         decided_at: _timestamp_pb2.Timestamp | None = ...,
         request_id: _builtins.str = ...,
         subject_id: _builtins.str = ...,
@@ -400,7 +406,7 @@ class Decision(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_expected_value", b"_expected_value", "_propensity", b"_propensity", "amended_from", b"amended_from", "as_of", b"as_of", "decided_at", b"decided_at", "expected_value", b"expected_value", "expires_at", b"expires_at", "history", b"history", "inputs", b"inputs", "observed", b"observed", "outcomes", b"outcomes", "override", b"override", "propensity", b"propensity", "terms", b"terms", "valid_until", b"valid_until"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_expected_value", b"_expected_value", "_propensity", b"_propensity", "account_id", b"account_id", "action", b"action", "adverse", b"adverse", "alternatives", b"alternatives", "amended_from", b"amended_from", "arm", b"arm", "as_of", b"as_of", "channel", b"channel", "decided_at", b"decided_at", "degraded", b"degraded", "expected_value", b"expected_value", "expires_at", b"expires_at", "fallback", b"fallback", "history", b"history", "id", b"id", "inputs", b"inputs", "observed", b"observed", "option", b"option", "outcome_history", b"outcome_history", "outcomes", b"outcomes", "overridden_by", b"overridden_by", "override", b"override", "plan", b"plan", "policy", b"policy", "policy_version", b"policy_version", "previous_decision_id", b"previous_decision_id", "propensity", b"propensity", "reasons", b"reasons", "request_id", b"request_id", "scores", b"scores", "stage", b"stage", "subject_id", b"subject_id", "terms", b"terms", "unchecked", b"unchecked", "valid_until", b"valid_until"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_expected_value", b"_expected_value", "_propensity", b"_propensity", "account_id", b"account_id", "action", b"action", "adverse", b"adverse", "alternatives", b"alternatives", "amended_from", b"amended_from", "arm", b"arm", "as_of", b"as_of", "channel", b"channel", "decided_at", b"decided_at", "degraded", b"degraded", "expected_value", b"expected_value", "expires_at", b"expires_at", "fallback", b"fallback", "history", b"history", "id", b"id", "inputs", b"inputs", "limited_by", b"limited_by", "observed", b"observed", "option", b"option", "outcome_history", b"outcome_history", "outcomes", b"outcomes", "overridden_by", b"overridden_by", "override", b"override", "plan", b"plan", "policy", b"policy", "policy_version", b"policy_version", "previous_decision_id", b"previous_decision_id", "propensity", b"propensity", "reasons", b"reasons", "request_id", b"request_id", "scores", b"scores", "stage", b"stage", "subject_id", b"subject_id", "terms", b"terms", "unchecked", b"unchecked", "valid_until", b"valid_until"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__expected_value: _TypeAlias = _typing.Literal["expected_value"]  # noqa: Y015
     _WhichOneofArgType__expected_value: _TypeAlias = _typing.Literal["_expected_value", b"_expected_value"]  # noqa: Y015
@@ -498,7 +504,7 @@ class Reason(_message.Message):
     text: _builtins.str
     source: _builtins.str
     kind: _builtins.str
-    """rule, input, missing or other."""
+    """rule, limit, input, missing or other."""
     def __init__(
         self,
         *,

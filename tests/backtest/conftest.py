@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from decision.journal.journal import Journal
-from decision.runtime.decider import Decider, Request
+from decision.runtime.decider import Decider
 from decision.runtime.outcomes import Report, record_outcomes
+from decision.runtime.requests import Request
 from decision.times import DAY, now
 
 

@@ -13,9 +13,9 @@ import decision
 from benchmarks.backtests import planted_fault
 from decision.backtest.analysis import backtest
 from decision.backtest.book import load_book
-from decision.runtime.decider import Request
 from decision.runtime.events import EventReport, record_events
 from decision.runtime.overrides import OverrideRequest, record_override
+from decision.runtime.requests import Request
 from decision.times import now, to_datetime
 
 POLICY = """

@@ -14,8 +14,8 @@ from decision.backtest.analysis import backtest
 from decision.backtest.book import load_book
 from decision.demo.books import AS_OF, BOOKS
 from decision.policy.templates import shipped
-from decision.runtime.decider import Request
 from decision.runtime.overrides import OverrideRequest, record_override
+from decision.runtime.requests import Request
 from decision.times import DAY, from_datetime, now
 
 POLICY = """

@@ -4,7 +4,7 @@ import pytest
 import decision
 from decision.demo.books import BOOKS
 from decision.policy.templates import shipped
-from decision.runtime.policy import work_out_together
+from decision.runtime.policy import Decisions
 from decision.training.importers.points_table import points_table
 
 LOAN = """
@@ -76,7 +76,7 @@ def test_a_scorecards_reasons_are_its_shortfalls_against_average_points(loan, mo
 
     accounts = simulated_loans(200, 1).select(*average).to_dicts()
     decided = [loaded.decide(each | {"listed": False}) for each in accounts]
-    work_out_together(decided)
+    assert Decisions.of(decided).reasons == [result.reasons for result in decided]
     assert sum(result.adverse for result in decided) > 30
     for account, result in zip(accounts, decided, strict=True):
         shortfalls = {name: average[name] - points(name, value) for name, value in account.items()}
@@ -118,7 +118,7 @@ def test_a_policy_without_models_still_gives_reasons(conformance):
 def test_every_adverse_decision_of_a_shipped_policy_has_worded_reasons_alone_or_in_a_block(name):
     loaded, accounts = decision.load(shipped(name)), BOOKS[name].requests(3000, seed=2)
     adverse = [(account, result) for account in accounts if (result := loaded.decide(**account)).adverse]
-    work_out_together(result for _, result in adverse)
+    together = Decisions.of([result for _, result in adverse]).reasons
     spec = loaded.definition.spec
     wordings = {
         text
@@ -126,8 +126,8 @@ def test_every_adverse_decision_of_a_shipped_policy_has_worded_reasons_alone_or_
         for text in (each.reason, each.reason_if_missing)
     }
     assert len(adverse) >= 10
-    for account, result in adverse:
-        assert result.reasons == loaded.decide(**account).reasons != []
+    for (_, result), reasons in zip(adverse, together, strict=True):
+        assert result.reasons == reasons != []
         assert all(each.kind == "rule" or each.text in wordings for each in result.reasons), result.reasons
         assert not {"age", "military_covered", "price-by-grade"} & set(codes(result))
 

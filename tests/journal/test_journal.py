@@ -7,7 +7,8 @@ import pytest
 
 import decision
 from decision.journal.journal import Journal
-from decision.runtime.decider import Decider, Request
+from decision.runtime.decider import Decider
+from decision.runtime.requests import Request
 
 
 def test_commits_are_chained_over_envelopes_that_hold_nothing_personal(tmp_path, conformance):

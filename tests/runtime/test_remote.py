@@ -9,7 +9,8 @@ from sklearn.linear_model import LogisticRegression
 import decision
 from benchmarks.mlserver_process import running_mlserver
 from decision.journal.journal import Journal
-from decision.runtime.decider import Decider, Request
+from decision.runtime.decider import Decider
+from decision.runtime.requests import Request
 from decision.service.process import running_server
 
 POLICY = """

@@ -11,7 +11,8 @@ import pytest
 import decision
 from decision.journal.journal import Journal
 from decision.policy.templates import shipped
-from decision.runtime.decider import Decider, Request
+from decision.runtime.decider import Decider
+from decision.runtime.requests import Request
 from decision.service.process import running_server
 
 POLICY = """

@@ -1,0 +1,140 @@
+"""A PostgreSQL database that replicas share."""
+
+import re
+import zlib
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+
+from decision.errors import JournalError
+from decision.journal.store import WAIT_SECONDS, DuplicateError, Row
+
+_LOCK_ROWS = 2**20
+_MIGRATION_LOCK = 0x44435331
+_SPELLING = {r"\bBLOB\b": "BYTEA", r"\bTEXT\b": 'TEXT COLLATE "C"', r"\bWITHOUT ROWID\b": ""}
+# A server that has vanished, or a replica that has hung with its locks, must not be waited for without end.
+_DEFAULTS = {"connect_timeout": 5, "tcp_user_timeout": 10_000, "keepalives_idle": 5, "application_name": "decision"}
+_SETTINGS = f"""
+    SET lock_timeout = '{WAIT_SECONDS}s';
+    SET default_transaction_isolation = 'read committed';
+    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'
+"""
+_BEGIN = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '60s'"
+
+
+class Postgres:
+    """A connection that breaks fails what was under way, and the next use connects again."""
+
+    def __init__(self, url: str) -> None:
+        try:
+            self._parameters: dict[str, Any] = _DEFAULTS | conninfo_to_dict(url)
+        except psycopg.Error:  # its message would quote the password
+            raise JournalError("the store's URL is malformed: write postgresql://USER@HOST:PORT/DATABASE") from None
+        self.name = f"postgresql://{self._parameters.get('host', '')}/{self._parameters.get('dbname', '')}"
+        self._in_transaction = False
+        self._column_types: dict[str, list[int]] = {}
+        with self._translating():
+            self._connection = self._connect()
+
+    def execute(self, sql: str, parameters: Row = ()) -> list[Any]:
+        with self._translating():
+            cursor = self._live().execute(sql.replace("?", "%s"), _without_nul(parameters) or None)
+            return cursor.fetchall() if cursor.description else []
+
+    def stream(self, sql: str, parameters: Row = ()) -> Iterator[Any]:
+        # On a connection of its own, so that other queries can run while it is read.
+        with self._translating(), self._connect() as connection, connection.transaction():
+            cursor = connection.cursor("stream", binary=True)
+            cursor.itersize = 5000
+            with cursor:
+                yield from cursor.execute(sql.replace("?", "%s"), _without_nul(parameters))
+
+    def select(self, query: str, keys: Sequence[Any], *parameters: Any) -> list[Any]:
+        return self.execute(f"{query} = ANY(?)", [*parameters, _without_nul(keys)]) if keys else []
+
+    def insert(self, table: str, rows: Sequence[Row]) -> None:
+        if not rows:
+            return
+        with self._translating(), self._live().cursor() as cursor:
+            if table not in self._column_types:
+                columns = cursor.execute(f"SELECT * FROM {table} LIMIT 0").description or ()
+                self._column_types[table] = [column.type_code for column in columns]
+            with cursor.copy(f"COPY {table} FROM STDIN (FORMAT BINARY)") as copy:
+                copy.set_types(self._column_types[table])
+                for row in rows:
+                    copy.write_row(row)
+
+    @contextmanager
+    def transaction(self, locks: Collection[str] = ()) -> Iterator[None]:
+        if self._in_transaction:
+            yield
+            return
+        self.execute(_BEGIN)
+        self._in_transaction = True
+        try:
+            if locks:
+                # Rows, as advisory locks run out after some thousands. In order, so that no two writers deadlock.
+                self.execute(
+                    "INSERT INTO locks SELECT unnest(?::bigint[]) ON CONFLICT (id) DO UPDATE SET id = 0 WHERE false",
+                    [sorted({zlib.crc32(name.encode()) % _LOCK_ROWS for name in locks})],
+                )
+            yield
+            self.execute("COMMIT")
+        except BaseException:
+            with suppress(JournalError):
+                self.execute("ROLLBACK")
+            raise
+        finally:
+            self._in_transaction = False
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def schema_version(self) -> int:
+        tables = {name for (name,) in self.execute("SELECT tablename FROM pg_tables WHERE schemaname = current_schema")}
+        if "migrations" not in tables:
+            return 0
+        return int(self.execute("SELECT max(schema_version) FROM migrations")[0][0])
+
+    @contextmanager
+    def migrating(self) -> Iterator[None]:
+        with self.transaction():
+            self.execute("SET LOCAL lock_timeout = 0")  # another replica may be building a large index
+            self.execute("SELECT pg_advisory_xact_lock(?)", [_MIGRATION_LOCK])
+            yield
+
+    def apply(self, version: int, statements: list[str]) -> None:
+        self.execute("CREATE TABLE IF NOT EXISTS migrations (schema_version BIGINT PRIMARY KEY)")
+        for statement in statements:
+            for ours, theirs in _SPELLING.items():
+                statement = re.sub(ours, theirs, statement)
+            self.execute(statement)
+        self.execute("INSERT INTO migrations VALUES (?)", [version])
+
+    def _connect(self) -> psycopg.Connection[Any]:
+        connection = psycopg.connect(autocommit=True, **self._parameters)
+        connection.execute(_SETTINGS)
+        return connection
+
+    def _live(self) -> psycopg.Connection[Any]:
+        if self._connection.closed and not self._in_transaction:
+            self._connection = self._connect()
+        return self._connection
+
+    @contextmanager
+    def _translating(self) -> Iterator[None]:
+        try:
+            yield
+        except psycopg.Error as error:
+            # Two writers who insert the same keys in different orders deadlock, and the loser can try again.
+            raced = isinstance(error, psycopg.errors.UniqueViolation | psycopg.errors.DeadlockDetected)
+            cause = error.diag.message_primary or str(error).splitlines()[0]  # the details would quote the row
+            raise (DuplicateError if raced else JournalError)(f"the journal {self.name} failed: {cause}") from None
+
+
+def _without_nul(values: Row) -> list[Any]:
+    """PostgreSQL refuses text with a NUL. None is ever stored, so a search for it finds nothing."""
+    return [None if type(value) is str and "\0" in value else value for value in values]

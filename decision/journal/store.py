@@ -1,0 +1,72 @@
+"""What the journal needs of a database, and the numbered migrations that give it its tables."""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import AbstractContextManager
+from importlib.resources import files
+from typing import Any, Protocol
+
+from decision.errors import JournalError
+
+WAIT_SECONDS = 10  # for a lock or a connection
+Row = Sequence[Any]
+
+
+class DuplicateError(JournalError):
+    """Another writer stored the same key first. Trying again will find it."""
+
+
+class Store(Protocol):
+    """For one thread at a time. Queries are written as for SQLite, with `?` for a parameter."""
+
+    name: str  # fit to show: it holds no password
+
+    def execute(self, sql: str, parameters: Row = ()) -> list[Any]: ...
+
+    def stream(self, sql: str, parameters: Row = ()) -> Iterator[Any]: ...
+
+    def select(self, query: str, keys: Sequence[Any], *parameters: Any) -> list[Any]:
+        """`query` ends with the column that must be among the keys, which are distinct."""
+
+    def insert(self, table: str, rows: Sequence[Row]) -> None: ...
+
+    def transaction(self, locks: Collection[str] = ()) -> AbstractContextManager[None]:
+        """Shuts out other writers who lock any of these names. When it ends well, what was written is on disk.
+
+        Inside another, it is part of that one, which must hold the locks.
+        """
+
+    def close(self) -> None: ...
+
+    def schema_version(self) -> int:
+        """0 for a blank database. Raises JournalError for one that holds something else."""
+
+    def migrating(self) -> AbstractContextManager[None]:
+        """A transaction that shuts out all others who would migrate."""
+
+    def apply(self, version: int, statements: list[str]) -> None: ...
+
+
+def migrations() -> list[list[str]]:
+    """The statements of each, from version 1 on."""
+    scripts = sorted((files(__package__) / "migrations").iterdir(), key=lambda file: file.name)
+    return [re.sub("--.*", "", file.read_text()).split(";")[:-1] for file in scripts if file.name.endswith(".sql")]
+
+
+def migrate(store: Store, create: bool) -> None:
+    steps = migrations()
+
+    def checked_version() -> int:
+        version = store.schema_version()
+        if version > len(steps):
+            raise JournalError(
+                f"{store.name} has schema version {version}, and this release reads up to {len(steps)}: upgrade decision"
+            )
+        if version == 0 and not create:
+            raise JournalError(f"{store.name} is not a decision journal")
+        return version
+
+    if checked_version() < len(steps):
+        with store.migrating():
+            for done in range(checked_version(), len(steps)):  # another replica may have been first
+                store.apply(done + 1, steps[done])

@@ -1,0 +1,94 @@
+"""Limits over a whole run, such as a budget. They bind a policy's first decision."""
+
+from decision.circuit.graph import UNKNOWN
+from decision.errors import suggest
+from decision.policy.definition import BySegment, Limit
+from decision.policy.document import Place
+from decision.policy.expression import NUMBER, Expression, ExpressionError, applied, by_state, literal, numeric
+from decision.policy.names import Namespace
+from decision.policy.schema import LimitSpec, PolicySpec
+
+_MEASURES = ("count", "share", "sum", "mean")
+
+
+def bind_limit(name: str, policy: PolicySpec, place: Place, names: Namespace) -> Limit:
+    spec, first = policy.limits[name], next(iter(policy.decisions))
+    measures = [each for each in _MEASURES if getattr(spec, each)]
+    if len(measures) != 1:
+        raise place.key_error(f"a limit has exactly one of: {', '.join(_MEASURES)}")
+    if (spec.at_most is None) == (spec.at_least is None):
+        raise place.key_error("a limit has either `at_most` or `at_least`")
+    (measure,), side = measures, "at_least" if spec.at_most is None else "at_most"
+    if measure in ("count", "share"):
+        if spec.over:
+            raise (place / "over").key_error(f"`{measure}` already names its options")
+        amount, named = literal(1), _named(getattr(spec, measure), first, place / measure, names)
+    else:
+        amount = names.expression(
+            getattr(spec, measure),
+            place / measure,
+            lambda expression: numeric(names.unprotected(expression, f"the limit '{name}'")),
+            names.candidate_lookup(first, [first]),
+        )
+        named = _named(spec.over, first, place / "over", names)
+    skipped = [False] * (policy.decisions[first].when is not None)
+    amount = by_state(NUMBER, first, [amount if each else literal(0) for each in named + skipped])
+    segment = _segment(name, spec, place, names)
+    if segment:
+        amount = applied(NUMBER, lambda graph, word, x: graph.pick(graph.missing(word), UNKNOWN, x), segment, amount)
+    bound, price = (_figures(spec, key, place / key, segment, names) for key in (side, "price"))
+    if isinstance(bound, dict) and segment and not segment.type.words:
+        raise (place / side).error(f"list the `values` of '{spec.per}', or a misspelt segment would have no limit")
+    if measure == "share" and not all(0 <= each <= 1 for each in _all(bound)):
+        raise (place / side).error("a share is in 0..1")
+    if any(each < 0 for each in _all(price)):
+        raise (place / "price").error("a price cannot be negative")
+    return Limit(
+        name=name,
+        amount=amount,
+        averaged_over={"mean": tuple(named), "share": (True,) * len(named)}.get(measure),
+        sign=1 if side == "at_most" else -1,
+        segment=segment,
+        bound=bound,
+        price=price,
+        reason=spec.reason or "Not available within current capacity",
+    )
+
+
+def _named(words: list[str], decision: str, place: Place, names: Namespace) -> list[bool]:
+    """For each option, whether it is meant. With no words, all are."""
+    answers = [draft.answers_to() for draft in names.options[decision]]
+    known = sorted(set().union(*answers))
+    for word in set(words) - set(known):
+        raise place.error(f"'{word}' matches no option, action or channel of '{decision}'{suggest(word, known)}")
+    return [not words or not each.isdisjoint(words) for each in answers]
+
+
+def _segment(name: str, spec: LimitSpec, place: Place, names: Namespace) -> Expression | None:
+    def check(expression: Expression) -> None:
+        if expression.type.kind != "category" or expression.nodes:
+            raise ExpressionError("a segment is a category that is known before anything is decided")
+        names.unprotected(expression, f"the segments of '{name}'")
+
+    return None if spec.per is None else names.expression(spec.per, place / "per", check)
+
+
+def _figures(spec: LimitSpec, key: str, place: Place, segment: Expression | None, names: Namespace) -> BySegment:
+    def figure(text: str, at: Place) -> float:
+        value = names.expression(text, at, numeric).literal
+        if not isinstance(value, int | float):
+            raise at.error(f"`{key}` is a number or a parameter")
+        return float(value)
+
+    given = getattr(spec, key)
+    if not isinstance(given, dict):
+        return 0.0 if given is None else figure(given, place)
+    if segment is None:
+        raise place.error("figures by segment need `per`")
+    for word in given.keys() - set(segment.type.words or given):
+        raise (place / word).key_error(f"'{spec.per}' is never '{word}'{suggest(word, segment.type.words or ())}")
+    return {word: figure(text, place / word) for word, text in given.items()}
+
+
+def _all(figures: BySegment) -> list[float]:
+    return list(figures.values()) if isinstance(figures, dict) else [figures]

@@ -1,0 +1,130 @@
+"""Decides a whole file, part by part."""
+
+import hashlib
+import json
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from datetime import datetime
+from os import PathLike
+from pathlib import Path
+
+import polars as pl
+
+from decision.errors import ConflictError, DataError, shown
+from decision.files import remove_drafts
+from decision.journal.journal import Address, Journal
+from decision.portfolio import rationing, usage
+from decision.portfolio.crew import Crew
+from decision.portfolio.desk import Desk, open_desk
+from decision.portfolio.job import Job, new_run
+from decision.portfolio.summary import Summary
+from decision.runtime.policy import Policy, moment
+from decision.runtime.requests import check_id
+from decision.tables.read import read_parts
+from decision.tables.table import Table
+from decision.tables.write import table_writer
+from decision.times import now
+
+_ROWS_IN_COLUMNS, _ROWS_AS_REQUESTS = 50_000, 20_000
+
+
+def batch(
+    policy: Policy,
+    data: str | PathLike[str],
+    output: str | PathLike[str],
+    *,
+    store: Address | None = None,
+    dry_run: bool = False,
+    run: str | None = None,
+    as_of: datetime | str | None = None,
+    subject: str | None = None,
+    account: str | None = None,
+    with_inputs: bool = False,
+    workers: int | None = None,
+    on_progress: Callable[[float], None] = lambda share: None,
+) -> Summary:
+    """Without a store it is a dry run, in which nobody has a history."""
+    start, data, output, limits = time.perf_counter(), Path(data), Path(output), policy.definition.limits
+    check_id("run", run or "")
+    if output.resolve() in (data.resolve(), store and Path(store).resolve()):
+        raise DataError(f"the output would replace {output}, which this run reads: give it another name")
+    job = Job(
+        policy,
+        moment(as_of),
+        run or new_run(now()),
+        (store and os.fspath(store)) or None,
+        dry_run or not store,
+        subject,
+        account,
+    )
+    size, passes = _ROWS_AS_REQUESTS if job.needs_requests else _ROWS_IN_COLUMNS, 2 if limits else 1
+    stamp = _stamp(data)
+
+    def parts(done: int) -> Iterator[Table]:
+        for part in read_parts(data, size):
+            if _stamp(data) != stamp:
+                raise DataError(f"{data} changed while it was being read")
+            yield part
+            on_progress((done + part.progress) / passes)
+
+    with closing(read_parts(data, size)) as reader:  # type: ignore[type-var]
+        first = next(reader)
+    planner = Desk(replace(job, dry_run=True))
+    carried, columns = planner.carried(first, with_inputs), list(planner.schema)
+    remove_drafts(output)
+    with ExitStack() as stack:
+        journal = None if job.dry_run or not store else stack.enter_context(closing(Journal(store)))
+        with table_writer(output) as append, ExitStack() as working:
+            if journal:
+                job = replace(job, run=_begin_or_resume(journal, job, run is not None, _source(job, data, as_of)))
+            summary = Summary(policy.name, policy.version, "" if job.dry_run else job.run)
+            hands = 1 if len(first.frame) < size and first.progress >= 1 else workers or os.cpu_count() or 1
+            crew = working.enter_context(closing(Crew(working.enter_context(open_desk(job)), hands)))
+            ration = _ration(crew, limits, lambda: parts(0)) if limits else None
+            totals: dict[str, list[pl.DataFrame]] = {name: [] for name in limits}
+            for part, results in crew.map(Desk.decide, parts(passes - 1), ration.allotment if ration else None):
+                append(pl.DataFrame([*(part.frame[old].alias(new) for old, new in carried.items()), *results[columns]]))
+                summary.add(results)
+                for name in limits:
+                    totals[name].append(usage.totals(name, results))
+        if journal:
+            journal.finish_run(job.run)
+    if ration:
+        ration = replace(ration, value=summary.expected_value)  # live calls may have taken a contact meanwhile
+        summary.bound, summary.gap, summary.unlimited_value = ration.bound, ration.gap, ration.unlimited
+        for name, limit in limits.items():
+            summary.limits += usage.usages(limit, totals[name], ration.prices[name])
+    summary.seconds = time.perf_counter() - start
+    return summary
+
+
+def _ration(crew: Crew, limits: rationing.Limits, parts: Callable[[], Iterator[Table]]) -> rationing.Ration:
+    return rationing.ration(
+        limits,
+        (survey for _, survey in crew.map(Desk.survey, parts())),
+        lambda given: pl.concat([each for _, each in crew.map(Desk.rehearse, parts(), given)]).to_series(),
+    )
+
+
+def _stamp(data: Path) -> tuple[int, int] | None:
+    status = data.stat() if data.exists() else None
+    return status and (status.st_size, status.st_mtime_ns)
+
+
+def _source(job: Job, data: Path, as_of: datetime | str | None) -> str:
+    """A row is known by its number, so a run can go on only with the same file, read the same way."""
+    with data.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256")
+    digest.update(json.dumps([job.subject, job.account, as_of and job.as_of]).encode())
+    return digest.hexdigest()
+
+
+def _begin_or_resume(journal: Journal, job: Job, is_named: bool, source: str) -> str:
+    with journal.transaction([source]):
+        run = job.run if is_named else journal.unfinished_run(job.policy.name, source) or job.run
+        if journal.start_run(run, job.policy.name, source) != (job.policy.name, source):
+            raise ConflictError(f"the run {shown(run)} was begun with another policy, file or settings: use a new name")
+    return run

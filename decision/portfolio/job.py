@@ -1,0 +1,122 @@
+"""What a run is asked to do, and how the rows of a user's table become its requests."""
+
+import hashlib
+import secrets
+from dataclasses import dataclass
+from itertools import repeat
+
+import numpy as np
+import polars as pl
+
+from decision.circuit.kernel import Ints
+from decision.errors import DataError, InputError
+from decision.runtime.policy import Policy
+from decision.runtime.requests import LONGEST_ID, Block, Entry, Request, check_id
+from decision.runtime.table_cases import TableCases
+from decision.tables import cells
+from decision.tables.table import Table
+from decision.times import to_datetime
+
+REQUEST_ID, AS_OF = "request_id", "as_of"
+
+
+def new_run(time: int) -> str:
+    return f"{to_datetime(time):%Y%m%d-%H%M%S}-{secrets.token_hex(4)}"
+
+
+@dataclass(frozen=True)
+class Job:
+    policy: Policy
+    as_of: int
+    run: str
+    store: str | None  # a dry run may have none
+    dry_run: bool
+    subject: str | None = None  # the columns, if they are not subject_id and account_id
+    account: str | None = None
+
+    @property
+    def needs_requests(self) -> bool:
+        """Otherwise all the work is on columns."""
+        return not self.dry_run or bool(self.policy.needs_subject)
+
+    def subjects(self, table: Table) -> pl.Series | None:
+        column = table.column(self.subject) if self.subject else table.find("subject_id")
+        if column is None and self.policy.needs_subject:
+            raise DataError(f"{self.policy.needs_subject}, and {table.name} has no such column: name it as the subject")
+        return column
+
+    def accounts(self, table: Table) -> pl.Series | None:
+        return table.column(self.account) if self.account else table.find("account_id")
+
+    def cases(self, table: Table) -> TableCases:
+        definition = self.policy.definition
+        for name in definition.spec.history:
+            if (column := table.find(name)) is not None:
+                raise DataError(f"'{name}' is read from the journal: rename or remove the column '{column.name}'")
+        read = TableCases(self.policy.engine, table, definition.choices[0].observes, self.as_of)
+        if AS_OF not in definition.inputs and (column := table.find(AS_OF)) is not None:
+            read.date_by(column)
+        return read
+
+    def block(self, table: Table, numbers: Ints) -> tuple[Block, Ints, dict[int, str]]:
+        """The rows that can be asked about, their places in the table, and by place, what is wrong with the others.
+
+        `numbers` counts the rows from the start of the run.
+        """
+        read = self.cases(table)
+        entries = self._entries(table, read, numbers) if self.needs_requests else []
+        places = np.delete(np.arange(len(numbers)), list(read.errors))
+        if read.errors and entries:
+            entries = [entries[place] for place in places.tolist()]
+        return (
+            Block(self.policy, read.cases[places] if read.errors else read.cases, entries, self.run),
+            places,
+            read.errors,
+        )
+
+    def _entries(self, table: Table, read: TableCases, numbers: Ints) -> list[Entry]:
+        definition, count = self.policy.definition, len(numbers)
+        columns = {
+            "subject_id": self.subjects(table),
+            "account_id": self.accounts(table),
+            REQUEST_ID: table.find(REQUEST_ID),
+        }
+        subjects, accounts, request_ids = (_ids(name, column, count, read.errors) for name, column in columns.items())
+        if self.policy.needs_subject and "" in subjects:
+            nameless = [place for place, subject in enumerate(subjects) if not subject]
+            read.errors = dict.fromkeys(nameless, self.policy.needs_subject) | read.errors
+
+        def rows(names: list[str]) -> list[tuple[object, ...]]:
+            values = [read.values[name].to_list() if name in read.values else [None] * count for name in names]
+            return list(zip(*values, strict=True)) or [()] * count
+
+        names, nodes = list(definition.spec.inputs), list(read.cases.observed)
+        observed = [dict(zip(nodes, row, strict=True)) for row in rows(nodes)] if nodes else repeat({})
+        # Keys in the order of the rows land side by side in the journal's index. No other key has this length.
+        prefix = hashlib.sha256(self.run.encode()).digest()[:12]
+        keys = [prefix + number.to_bytes(5) for number in numbers.tolist()]
+        entries = list(map(Entry, range(count), keys, subjects, accounts, rows(names), observed, request_ids))
+        for entry, as_of in zip(entries, read.cases.now.tolist(), strict=True) if any(request_ids) else ():
+            if entry.request_id:  # it is then the request that the service would get
+                inputs = {name: value for name, value in zip(names, entry.inputs, strict=True) if value is not None}
+                ids = entry.request_id, entry.subject_id, entry.account_id
+                request = Request(
+                    self.policy.name, inputs, entry.observed, *ids, None if as_of == self.as_of else as_of
+                )
+                entry.key, entry.fingerprint = request.key(), request.fingerprint()
+        return entries
+
+
+def _ids(name: str, column: pl.Series | None, count: int, errors: dict[int, str]) -> list[str]:
+    """Adds to `errors` the rows whose id the service would refuse."""
+    if column is None:
+        return [""] * count
+    read = cells.words(column)
+    text = read.values.fill_null("")
+    errors |= read.problems | errors
+    for place in (text.str.contains(r"^\s|\s$|\p{Cc}") | (text.str.len_bytes() > LONGEST_ID)).arg_true():
+        try:
+            check_id(name, text[place])
+        except InputError as error:
+            errors.setdefault(place, str(error))
+    return text.to_list()

@@ -1,0 +1,133 @@
+"""A run's limits: from a survey of all its rows to the option that each gets."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from decision.circuit.kernel import Ints, Reals
+from decision.engine.allotment import BY_PRICE, Allotment, permitted_values, uses_of
+from decision.engine.layout import CHOICE, EXPECTED_VALUE, FALLBACK
+from decision.errors import LimitError, shown
+from decision.policy.definition import Limit
+from decision.portfolio.assignment import Assignment, Infeasible, Problem, assign
+from decision.portfolio.decided import Decided
+from decision.portfolio.usage import bounded_segments
+from decision.runtime.policy import Policy
+
+Limits = Mapping[str, Limit]
+_MOST_REHEARSALS = 6
+
+
+@dataclass(frozen=True)
+class Ration:
+    """The best assignment found. None that meets the limits is worth more than `bound`."""
+
+    allotment: Allotment
+    value: float
+    bound: float
+    unlimited: float  # the value if there were no limits
+
+    @property
+    def prices(self) -> dict[str, dict[str, float]]:
+        return self.allotment.prices
+
+    @property
+    def gap(self) -> float:
+        return max(self.bound - self.value, 0) / (max(abs(self.bound), abs(self.value)) or 1)
+
+
+def survey_schema(limits: Limits, options: int) -> pl.Schema:
+    numbers = [f"{name} {option}" for name in ("", *limits) for option in range(options)]
+    segments = [f"{name} in" for name in limits]
+    return pl.Schema({**dict.fromkeys(numbers, pl.Float64), **dict.fromkeys(segments, pl.String), "subject": pl.Int64})
+
+
+def surveyed(part: Decided, policy: Policy) -> pl.DataFrame:
+    """A row that is logged already, or that chance or the fallback settled, is left with its one option."""
+    layout, numbers = part.layout, part.numbers
+    if layout.decision != policy.definition.choices[0].name:  # no limit binds it
+        return pl.DataFrame({" 0": np.nan_to_num(numbers[:, EXPECTED_VALUE])})
+    if list(layout.limits) != list(policy.definition.limits):
+        raise LimitError(f"this run was begun under other limits, by version {layout.version}: finish it with that")
+    values, by_chance = permitted_values(layout, numbers), [bool(each and each.by_chance) for each in part.trials]
+    settled = np.flatnonzero((numbers[:, FALLBACK] == 1) | by_chance | isinstance(part.source, list))
+    values[settled] = -np.inf
+    values[settled, numbers[settled, CHOICE].astype(np.int64)] = np.nan_to_num(numbers[settled, EXPECTED_VALUE])
+    tables = {"": values, **dict(zip(layout.limits, uses_of(layout, numbers), strict=True))}
+    return pl.DataFrame(
+        {f"{name} {option}": column for name, table in tables.items() for option, column in enumerate(table.T)}
+        | {f"{name} in": part.segments(name) for name in layout.limits}
+    )
+
+
+def ration(limits: Limits, surveys: Iterable[pl.DataFrame], rehearse: Callable[[Allotment], pl.Series]) -> Ration:
+    """Raises LimitError, with a smallest set of limits that cannot be met together.
+
+    The rows of one subject compete for its contacts, which no survey shows. `rehearse` says which would lose theirs.
+    """
+    survey = pl.concat(surveys, rechunk=False)
+    is_open = survey[" 0"].is_not_null().to_numpy()
+    survey = survey.filter(is_open)
+    names = [(name, each) for name, limit in limits.items() for each in bounded_segments(limit, survey[f"{name} in"])]
+    problem, subjects = _problem(limits, names, survey), survey["subject"]
+    competes, unlimited = (subjects.is_duplicated() & subjects.is_not_null()).to_numpy(), problem.values.max(1).sum()
+
+    def allotment(best: Assignment, options: Ints) -> Allotment:
+        prices: dict[str, dict[str, float]] = {name: {} for name in limits}
+        for (name, segment), price in zip(names, best.prices.tolist(), strict=True):
+            prices[name][segment] = price
+        given = np.full(len(is_open), BY_PRICE)
+        given[is_open] = options
+        return Allotment(prices, given)
+
+    try:
+        bound = (best := assign(problem)).bound
+        for _ in range(_MOST_REHEARSALS if competes.any() else 0):
+            refused = rehearse(allotment(best, np.where(competes, best.choices, BY_PRICE))).to_numpy()[is_open]
+            if not _keep_the_best(problem.values, problem.scores(best.prices), best.choices, subjects, refused):
+                break
+            best = assign(problem)
+    except Infeasible as conflict:
+        listed = [_described(limits[names[each][0]], names[each][1]) for each in conflict.constraints]
+        verdict = "cannot be met" if conflict.proven else "could not be met by any assignment that was tried"
+        subject = f"these limits together {verdict}" if len(listed) > 1 else f"this limit {verdict}"
+        raise LimitError(f"nothing was decided, as {subject}: {'; '.join(listed)}") from None
+    return Ration(allotment(best, best.choices), best.value, bound, float(unlimited))
+
+
+def _problem(limits: Limits, names: list[tuple[str, str]], survey: pl.DataFrame) -> Problem:
+    """Each column leaves the survey as soon as it is copied, or memory would hold all of them twice."""
+    options = sum(name.startswith(" ") for name in survey.columns)
+    values, uses = np.empty((len(survey), options)), np.empty((len(limits), len(survey), options))
+    groups = np.empty((len(limits), len(survey)), np.int32)
+    for option in range(options):
+        values[:, option] = survey.drop_in_place(f" {option}").fill_null(-np.inf).to_numpy()
+        for index, name in enumerate(limits):
+            uses[index, :, option] = survey.drop_in_place(f"{name} {option}").fill_null(0).to_numpy()
+    for index, name in enumerate(limits):
+        own = {segment: number for number, (limit, segment) in enumerate(names) if limit == name}
+        groups[index] = (
+            survey.drop_in_place(f"{name} in").replace_strict(own, default=-1, return_dtype=pl.Int32).to_numpy()
+        )
+    return Problem(values, uses, groups, np.array([limits[name].room(segment) for name, segment in names], np.float64))
+
+
+def _keep_the_best(values: Reals, scores: Reals, choices: Ints, subjects: pl.Series, refused: Ints) -> bool:
+    """Where a subject could not have an option so often, only the rows that gain most keep it. False if none loses it."""
+    any_lost = False
+    for option in np.unique(choices[refused]).tolist():
+        given, others = choices == option, np.delete(scores, option, 1).max(1, initial=-np.inf)
+        gain = np.subtract(scores[:, option], others, out=np.full(len(given), -np.inf), where=given)
+        rows = pl.DataFrame({"subject": subjects, "gain": gain, "given": given, "refused": refused & given})
+        granted = pl.col("given").sum() - pl.col("refused").sum()
+        loses = pl.col("refused").any() & (pl.col("gain").rank("ordinal", descending=True) > granted)
+        lost = rows.select(loses.over("subject")).to_series().to_numpy() & np.isfinite(others)
+        values[lost, option], any_lost = -np.inf, any_lost or bool((lost & given).any())
+    return any_lost
+
+
+def _described(limit: Limit, segment: str) -> str:
+    where = f" in {shown(segment)}" if segment else ""
+    return f"{limit.name}{where} ({limit.side.replace('_', ' ')} {shown(limit.bound_of(segment))})"

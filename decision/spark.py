@@ -1,0 +1,144 @@
+"""Decides a Spark DataFrame, with the same desk as a local batch."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from decision.circuit.kernel import Ints
+from decision.engine.allotment import Allotment
+from decision.errors import ConflictError, DataError, JournalError, shown
+from decision.extras import need
+from decision.journal.journal import Journal, is_url
+from decision.portfolio import rationing
+from decision.portfolio.desk import Desk, Task, open_desk
+from decision.portfolio.job import REQUEST_ID, Job, new_run
+from decision.runtime.policy import Policy, moment
+from decision.runtime.requests import check_id
+from decision.tables import cells
+from decision.tables.table import Table
+from decision.times import now
+
+_ROW = " row"
+_SOURCE = "spark"
+Batches = Iterator[pa.RecordBatch]
+
+
+def decide(
+    frame: Any,
+    policy: Policy,
+    *,
+    store: str | None = None,
+    dry_run: bool = False,
+    run: str | None = None,
+    as_of: datetime | str | None = None,
+    subject: str | None = None,
+    account: str | None = None,
+    with_inputs: bool = False,
+    on_ration: Callable[[rationing.Ration], None] = lambda ration: None,
+) -> Any:
+    """A DataFrame with the columns that `decision batch` writes. Without a store it is a dry run, and lazy.
+
+    With one, every row is logged before this returns. `on_ration` is told the shadow prices and the gap.
+    """
+    functions, types = need("pyspark.sql.functions", "spark"), need("pyspark.sql.pandas.types", "spark")
+    if store is not None and not is_url(store):
+        raise JournalError("executors cannot share a SQLite file: give the URL of a PostgreSQL database")
+    check_id("run", run or "")
+    job = Job(policy, moment(as_of), run or new_run(now()), store, dry_run or not store, subject, account)
+    planner, given = Desk(replace(job, dry_run=True)), types.to_arrow_schema(frame.schema)
+    head = Table(pl.DataFrame(given.empty_table()), "the DataFrame")
+    carried, subjects = planner.carried(head, with_inputs), job.subjects(head)
+    if store and not job.dry_run:
+        _begin(job, store, head)
+    limits = policy.definition.limits
+    takes_turns = bool(policy.horizons and (limits or not job.dry_run))
+    if limits or takes_turns:  # the numbers must be the same in each pass, and in a task that is run again
+        frame = frame.withColumn(_ROW, functions.monotonically_increasing_id()).localCheckpoint()
+        given = given.append(pa.field(_ROW, pa.int64()))
+    if takes_turns and subjects is not None:  # so that a subject's earlier row has first call on a contact
+        frame, carried[_ROW] = frame.repartition(frame[f"`{subjects.name}`"]).sortWithinPartitions(_ROW), _ROW
+    broadcast = frame.sparkSession.sparkContext.broadcast
+    shared_job, numbers = broadcast(job), np.empty(0, np.int64)
+
+    def mapped(task: Task, kept: Mapping[str, str], columns: Mapping[str, Any], allotment: Allotment | None) -> Any:
+        schema = pa.schema([*(given.field(old).with_name(new) for old, new in kept.items()), *_arrow(columns)])
+        job_of, shared = shared_job, broadcast(allotment and (numbers, allotment))
+        return frame.mapInArrow(
+            lambda batches: _work(job_of.value, task, batches, list(kept), schema, shared.value),
+            types.from_arrow_schema(schema),
+        )
+
+    def collected(task: Task, columns: Mapping[str, Any], allotment: Allotment | None = None) -> pl.DataFrame:
+        return pl.DataFrame(mapped(task, {_ROW: _ROW}, columns, allotment).toArrow()).sort(_ROW)
+
+    ration = None
+    if limits:
+        survey = collected(Desk.survey, planner.survey_schema)
+        numbers = survey.drop_in_place(_ROW).to_numpy()
+        ration = rationing.ration(
+            limits, [survey], lambda tried: collected(Desk.rehearse, {"refused": pl.Boolean}, tried)["refused"]
+        )
+        on_ration(ration)
+    results = mapped(Desk.decide, carried, planner.schema, ration.allotment if ration else None)
+    if not job.dry_run:
+        results.persist().count()
+    return results.orderBy(_ROW).drop(_ROW) if takes_turns else results
+
+
+def _begin(job: Job, store: str, head: Table) -> None:
+    if head.find(REQUEST_ID) is None and job.subjects(head) is None and job.accounts(head) is None:
+        raise DataError("to be logged once only, each row needs a request_id, a subject_id or an account_id")
+    with closing(Journal(store)) as journal:
+        if journal.start_run(job.run, job.policy.name, _SOURCE) != (job.policy.name, _SOURCE):
+            raise ConflictError(f"the run {shown(job.run)} was begun with another policy or a file: use a new name")
+
+
+def _arrow(schema: Mapping[str, Any]) -> pa.Schema:
+    """In the plain types that Spark reads."""
+    plain = {pa.large_string(): pa.string(), pa.large_list(pa.large_string()): pa.list_(pa.string())}
+    fields = pl.DataFrame(schema=schema).to_arrow(compat_level=pl.CompatLevel.oldest()).schema
+    return pa.schema([(each.name, plain.get(each.type, each.type)) for each in fields])
+
+
+def _table(job: Job, batch: pa.RecordBatch) -> Table:
+    """A retried task may get its rows in another order, so a row is known by its ids and not by its place."""
+    table = Table(pl.DataFrame(batch).drop(_ROW, strict=False), "the DataFrame")
+    if not job.needs_requests:
+        return table
+    own = table.find(REQUEST_ID)
+    ids = [
+        [None] * len(batch) if column is None else cells.words(column).values.to_list()
+        for column in (own, job.subjects(table), job.accounts(table))
+    ]
+    named = [
+        request
+        or ((subject or account) and hashlib.sha256(json.dumps([job.run, subject, account]).encode()).hexdigest())
+        for request, subject, account in zip(*ids, strict=True)
+    ]
+    problems = {row: "a request_id, subject_id or account_id is required" for row, name in enumerate(named) if not name}
+    column = pl.Series(REQUEST_ID if own is None else own.name, named, pl.String)
+    return replace(table, frame=table.frame.with_columns(column), problems=problems)
+
+
+def _work(
+    job: Job, task: Task, batches: Batches, kept: list[str], schema: pa.Schema, assigned: tuple[Ints, Allotment] | None
+) -> Batches:
+    """Each batch gets the columns that are `kept`, then the task's."""
+    with open_desk(job) as desk:
+        for batch in batches:
+            numbers = assigned[0].searchsorted(batch[_ROW].to_numpy()) if assigned else np.arange(len(batch))
+            results = task(desk, _table(job, batch), numbers, *([assigned[1][numbers]] if assigned else []))
+            added = results[schema.names[len(kept) :]].rechunk()
+            columns = [
+                *map(batch.column, kept),
+                *(each.to_arrow(compat_level=pl.CompatLevel.oldest()) for each in added),
+            ]
+            yield pa.record_batch([each.cast(field.type) for each, field in zip(columns, schema, strict=True)], schema)
