@@ -2,6 +2,7 @@
 
 import time
 from functools import partial
+from itertools import product
 
 import numpy as np
 from scipy import sparse
@@ -68,13 +69,13 @@ def main() -> None:
         report(f"{ACCOUNTS:,} accounts, segments: {segments}", simulated(ACCOUNTS, segments))
     bound, ours = report(f"{PEER_ACCOUNTS:,} accounts", small)
     program, peers = linear_program(small), []
-    for method in ("highs-ipm", "highs-ds"):
-        result, seconds = timed(partial(linprog, **program, method=method))
+    for method, presolve in product(("highs-ipm", "highs-ds"), (True, False)):
+        result, seconds = timed(partial(linprog, **program, method=method, options={"presolve": presolve}))
         assert abs(-result.fun / bound - 1) < 1e-7
-        print(f"{method + ', the LP alone':<38}{seconds:>8.2f} s", flush=True)
+        print(f"{f'{method}, presolve {presolve}, LP alone':<38}{seconds:>8.2f} s", flush=True)
         peers.append(seconds)
     ratio = min(peers) / ours
-    print(f"{'against the faster of those':<38}{ratio:>8.2f}x   goal 10x {'met' if ratio >= 10 else 'MISSED'}")
+    print(f"{'against the fastest of those':<38}{ratio:>8.2f}x   goal 10x {'met' if ratio >= 10 else 'MISSED'}")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Give each account one option, with the highest total value that the limits on the whole batch allow."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -23,8 +24,8 @@ def assign(problem: Problem) -> Assignment:
     try:
         return _solve(problem)
     except Infeasible as error:
-        conflict = error
-    raise _narrowed(problem.without_values(), conflict, conflict.constraints)
+        conflict = Infeasible(error.constraints, error.proven)  # lets go of the tables that its traceback holds
+    raise _narrowed(problem.without_values(), conflict, conflict.constraints, set())
 
 
 def _solve(problem: Problem) -> Assignment:
@@ -41,17 +42,45 @@ def _solve(problem: Problem) -> Assignment:
     return Assignment(choices, value, max(relaxation.bound, value), relaxation.prices)
 
 
-def _narrowed(problem: Problem, conflict: Infeasible, suspects: list[int]) -> Infeasible:
-    """Drop from `conflict` those of `suspects` that it can do without: all at once if possible, else by halves."""
-    kept = np.isin(np.arange(len(problem.bounds)), np.setdiff1d(conflict.constraints, suspects))
-    if not (suspects := [each for each in suspects if each in conflict.constraints]):
+def _narrowed(problem: Problem, conflict: Infeasible, suspects: list[int], needed: set[int]) -> Infeasible:
+    """Drop from `conflict` those of `suspects` that it can do without: all at once if possible, else by halves.
+
+    `needed` gathers the constraints that it is known not to do without.
+    """
+    if not (suspects := sorted(set(suspects).intersection(conflict.constraints) - needed)):
         return conflict
-    groups = np.where(np.append(kept, False)[problem.groups], problem.groups, -1)
+    kept = sorted(set(conflict.constraints).difference(suspects))
     try:
-        _solve(replace(problem, groups=groups, bounds=np.where(kept, problem.bounds, 0.0)))
+        met = _solve(problem.under(kept))
     except Infeasible as smaller:
         if smaller.proven or not conflict.proven:
-            return Infeasible([each for each in smaller.constraints if kept[each]], smaller.proven)
+            return Infeasible([kept[each] for each in smaller.constraints], smaller.proven)
+    else:
+        if len(suspects) == 1:
+            choices = problem.values.argmax(axis=1)
+            choices[problem.accounts_in(kept)] = met.choices
+            needed.add(suspects[0])
+            needed.update(_exchangeable(problem, choices, suspects[0], kept, needed))
     if half := len(suspects) // 2:
-        return _narrowed(problem, _narrowed(problem, conflict, suspects[half:]), suspects[:half])
+        return _narrowed(problem, _narrowed(problem, conflict, suspects[half:], needed), suspects[:half], needed)
     return conflict
+
+
+def _exchangeable(problem: Problem, choices: Ints, broken: int, met: list[int], known: set[int]) -> list[int]:
+    """Those of `met` that `choices` could break in place of `broken`, by changing only the accounts of the two.
+
+    A budget may conflict with a floor in each of hundreds of segments, and this saves a whole solve for each.
+    """
+    sizes = np.bincount(problem.groups.ravel() + 1, minlength=len(problem.bounds) + 1)[1:]
+    room, found = np.add(*problem.room(choices)), []
+    for other in met:
+        if other in known or sizes[broken] + sizes[other] > len(choices) / 4:
+            continue
+        accounts = problem.accounts_in([broken, other])
+        part = replace(problem.among(accounts), bounds=np.zeros_like(room))
+        part = replace(part, bounds=room - part.room(choices[accounts])[0])
+        touched = set(met).intersection(np.unique(part.groups).tolist())
+        with suppress(Infeasible):
+            _solve(part.under(sorted(touched - {other} | {broken})))
+            found.append(other)
+    return found

@@ -25,14 +25,13 @@ class Infeasible(Exception):  # noqa: N818
 @dataclass(frozen=True)
 class Problem:
     values: Reals  # accounts x options; -inf where an option is not permitted. Every account has at least one
-    uses: Reals  # limits x accounts x options; finite, of any sign
+    uses: Reals  # limits x accounts x options; float64, finite, of any sign
     groups: Groups  # limits x accounts: the constraint that this account counts towards under this limit, or -1
     bounds: Reals  # by constraint: the sum of its accounts' uses may be this at most
 
     def room(self, choices: Ints) -> tuple[Reals, Reals]:
         """What is left under each bound, and how far below zero rounding error may take that."""
-        used, groups = self.uses[:, np.arange(len(choices)), choices].ravel(), self.groups.ravel() + 1
-        total, size = (np.bincount(groups, each, len(self.bounds) + 1)[1:] for each in (used, abs(used)))
+        total, size = _totals(self.uses, self.groups, choices, len(self.bounds))
         return self.bounds - total, ROUNDING * size
 
     def excess(self, choices: Ints) -> Reals:
@@ -43,12 +42,29 @@ class Problem:
     def value(self, choices: Ints) -> float:
         return float(chosen(self.values, choices).sum())
 
-    def scores(self, prices: Reals) -> Reals:
-        return _scores(self.values, self.uses, self.groups, prices)
+    def scores(self, prices: Reals, out: Reals | None = None) -> Reals:
+        """Each option's value, less what its uses cost at these prices."""
+        return _scores(self.values, self.uses, self.groups, prices, np.empty(self.values.shape) if out is None else out)
 
     def dual(self, prices: Reals) -> float:
         """At any prices, no assignment that meets the constraints is worth more than this."""
         return float(highest(self.scores(prices)).sum() + prices @ self.bounds)
+
+    def among(self, accounts: Ints) -> "Problem":
+        """These accounts alone, under the same bounds."""
+        uses, groups = self.uses.take(accounts, axis=1), self.groups.take(accounts, axis=1)
+        return Problem(self.values[accounts], uses, groups, self.bounds)
+
+    def accounts_in(self, constraints: list[int]) -> Ints:
+        marked = np.isin(np.arange(len(self.bounds) + 1), constraints)  # the last entry stands for -1
+        return np.flatnonzero(marked[self.groups].any(axis=0))
+
+    def under(self, constraints: list[int]) -> "Problem":
+        """These constraints alone, numbered in this order, and the accounts that count towards them."""
+        numbers = np.full(len(self.bounds) + 1, -1, np.int32)
+        numbers[constraints] = np.arange(len(constraints))
+        part = self.among(self.accounts_in(constraints))
+        return Problem(part.values, part.uses, numbers[part.groups], self.bounds[constraints])
 
     def without_values(self) -> "Problem":
         return Problem(np.where(np.isfinite(self.values), 0.0, -np.inf), self.uses, self.groups, self.bounds)
@@ -70,16 +86,44 @@ def highest(table: Reals) -> Reals:
 
 def stakes(values: Reals) -> Reals:
     """A positive yardstick for each account's margins, so that a giant is as often in doubt as any other."""
-    behind = values - highest(values)[:, None]
-    lead = np.nan_to_num(-highest(np.where(behind < 0, behind, -np.inf)), posinf=0.0)
+    lead = _leads(values)
     return lead + (float(np.median(lead[lead > 0])) if lead.any() else 1.0)
 
 
 @jit()
-def _scores(values: Reals, uses: Reals, groups: Groups, prices: Reals) -> Reals:
-    scores = values.copy()
+def _leads(values: Reals) -> Reals:
+    """How far each account's best value is ahead of its next lower one, or 0 if it has none."""
+    leads = np.zeros(len(values))
+    for account in range(len(values)):
+        top = second = -math.inf
+        for option in range(values.shape[1]):
+            top = max(top, values[account, option])
+        for option in range(values.shape[1]):
+            second = max(second, values[account, option] if values[account, option] < top else -math.inf)
+        if second > -math.inf:
+            leads[account] = top - second
+    return leads
+
+
+@jit()
+def _totals(uses: Reals, groups: Groups, choices: Ints, count: int) -> tuple[Reals, Reals]:
+    """By constraint, the sum of the chosen uses and the sum of their sizes."""
+    total, size = np.zeros(count), np.zeros(count)
     for limit in range(len(uses)):
-        for account in range(len(values)):
+        for account in range(len(choices)):
+            row, use = groups[limit, account], uses[limit, account, choices[account]]
+            if row >= 0:
+                total[row] += use
+                size[row] += abs(use)
+    return total, size
+
+
+@jit()
+def _scores(values: Reals, uses: Reals, groups: Groups, prices: Reals, scores: Reals) -> Reals:
+    for account in range(len(values)):
+        for option in range(values.shape[1]):
+            scores[account, option] = values[account, option]
+        for limit in range(len(uses)):
             if groups[limit, account] >= 0:
                 price = prices[groups[limit, account]]
                 for option in range(values.shape[1]):
@@ -121,15 +165,37 @@ def _softened(scores: Reals, uses: Reals, groups: Groups, count: int, blur: Real
     return total, used, curvature + curvature.T - np.diag(np.diag(curvature)), doubt
 
 
+@jit()
+def _solved(matrix: Reals, right: Reals) -> Reals:
+    """Solve a positive definite system. Unlike LAPACK, this skips zeros and rounds alike on any number of threads."""
+    order = np.argsort((matrix != 0).sum(axis=1), kind="mergesort")  # the fullest rows last, to keep the zeros
+    matrix, right, solution = matrix[order][:, order], right[order], np.zeros(len(right))
+    for pivot in range(len(right)):
+        for row in range(pivot + 1, len(right)):
+            if matrix[pivot, row] != 0:
+                factor = matrix[pivot, row] / matrix[pivot, pivot]
+                right[row] -= factor * right[pivot]
+                for column in range(row, len(right)):
+                    matrix[row, column] -= factor * matrix[pivot, column]
+    for row in range(len(right) - 1, -1, -1):
+        for column in range(row + 1, len(right)):
+            right[row] -= matrix[row, column] * right[column]
+        right[row] /= matrix[row, row]
+        solution[order[row]] = right[row]
+    return solution
+
+
 def estimate(problem: Problem, doubtful: float) -> Reals:
     """Scores whose argmax nearly solves the LP, with about `doubtful` accounts in doubt.
 
     Damped Newton steps minimise the softened dual, which is sharpened in stages.
     """
+    scores = np.empty(problem.values.shape)
 
     def evaluate(source: Problem, prices: Reals, blur: Reals) -> tuple[float, Reals, Reals, Reals]:
-        total, used, curvature, doubt = _softened(source.scores(prices), source.uses, source.groups, len(prices), blur)
-        return total + prices @ source.bounds, source.bounds - used, curvature, doubt
+        source.scores(prices, out=scores)
+        total, used, curvature, doubt = _softened(scores, source.uses, source.groups, len(prices), blur)
+        return total + float(prices @ source.bounds), source.bounds - used, curvature, doubt
 
     prices, stake, damping = np.zeros(len(problem.bounds)), stakes(problem.values), 1e-2
     worst = -highest(np.where(np.isfinite(problem.values), -problem.values, -np.inf)).sum()
@@ -141,8 +207,8 @@ def estimate(problem: Problem, doubtful: float) -> Reals:
             free = (stiffness > 0) & ((prices > 0) | (slope < 0))
             step = np.zeros_like(prices)
             damped = curvature[np.ix_(free, free)] + np.diag(damping * stiffness[free] / softness)
-            step[free] = np.linalg.solve(damped, -slope[free])
-            if -slope @ step <= 1e-3 * (doubt @ blur) or dual < worst:
+            step[free] = _solved(damped, -slope[free])
+            if -slope @ step <= 1e-3 * (doubt * blur).sum() or dual < worst:
                 break
             trial = np.maximum(prices + step, 0.0)
             outcome = evaluate(problem, trial, blur)
@@ -155,25 +221,38 @@ def estimate(problem: Problem, doubtful: float) -> Reals:
         if doubt.sum() <= doubtful:
             break
     # Gumbel noise draws from the softmax, which splits tied accounts in the proportions that the limits need.
-    return np.asarray(
-        problem.scores(prices) / blur[:, None] + np.random.default_rng(0).gumbel(size=problem.values.shape)
-    )
+    problem.scores(prices, out=scores)
+    scores /= blur[:, None]
+    scores += np.random.default_rng(0).gumbel(size=scores.shape)
+    return scores
+
+
+@jit()
+def _price_ranges(scores: Reals, uses: Reals, groups: Groups, choices: Ints, prices: Reals) -> tuple[Reals, Reals]:
+    """Under one limit, how far each price can fall and rise before some account prefers another option."""
+    fall, rise = prices.copy(), np.full(len(prices), np.inf)
+    for account in range(len(scores)):
+        row, held = groups[account], choices[account]
+        for option in range(scores.shape[1] if row >= 0 else 0):
+            lead = max(scores[account, held] - scores[account, option], 0.0)
+            extra = uses[account, option] - uses[account, held]
+            if extra > 0:
+                fall[row] = min(fall[row], lead / extra)
+            elif extra < 0:
+                rise[row] = min(rise[row], lead / -extra)
+    return fall, rise
 
 
 def centred(problem: Problem, prices: Reals, choices: Ints) -> Reals:
     """Move the price of each bound that `choices` meet exactly to the middle of the range that keeps them best."""
     room, leeway = problem.room(choices)
-    exact = np.append(abs(room) <= leeway, False)
+    exact = abs(room) <= leeway
     for uses, groups in zip(problem.uses, problem.groups, strict=True):
-        if not len(accounts := np.flatnonzero(exact[groups])):
+        movable = exact & (np.bincount(groups + 1, minlength=len(prices) + 1)[1:] > 0)
+        if not movable.any():
             continue
-        scores, uses, mine = problem.scores(prices)[accounts], uses[accounts], choices[accounts]
-        lead, extra = np.maximum(chosen(scores, mine)[:, None] - scores, 0.0), uses - chosen(uses, mine)[:, None]
-        fall, rise = np.where(exact[:-1], prices, 0.0), np.full(len(prices), np.inf)
-        for reach, sign in ((fall, 1.0), (rise, -1.0)):
-            ties_at = np.divide(lead, sign * extra, out=np.full_like(lead, np.inf), where=sign * extra > 0)
-            np.minimum.at(reach, groups[accounts], -highest(-ties_at))
+        fall, rise = _price_ranges(problem.scores(prices), uses, groups, choices, prices)
         # A range with no upper end has no middle, so its price goes just above the lower end.
         middle = np.where(np.isfinite(rise), prices + (rise - fall) / 2, (1 + 1e-7) * (prices - fall))
-        prices = np.where(np.isin(np.arange(len(prices)), groups[accounts]), middle, prices)
+        prices = np.where(movable, middle, prices)
     return prices

@@ -58,16 +58,18 @@ def _settled(problem: Problem, choices: Ints, first: Ints) -> Ints:
 
 def _repaired(problem: Problem, start: Relaxation, moves: Ints) -> Ints | None:
     """Fine each excess at just over its price, and raise the fines of the constraints that stay broken."""
-    choices, excess = start.choices.copy(), problem.excess(start.choices)
-    accounts = np.unique(moves // problem.values.shape[1])
-    sizes = np.ptp(problem.uses[:, accounts], axis=2).ravel()
-    groups = problem.groups[:, accounts].ravel() + 1
+    choices, excess, options = start.choices.copy(), problem.excess(start.choices), problem.values.shape[1]
+    # The sweeps are many, so their accounts are copied out to where they fit in the CPU's cache.
+    accounts, places = np.unique(moves // options, return_inverse=True)
+    near, held, moves = problem.among(accounts), choices[accounts], places * options + moves % options
+    sizes, groups = np.ptp(near.uses, axis=2).ravel(), near.groups.ravel() + 1
     typical = np.bincount(groups, sizes, len(excess) + 1) / np.maximum(np.bincount(groups, None, len(excess) + 1), 1)
-    unpriced = np.median(stakes(problem.values[accounts])) / np.where(typical > 0, typical, np.inf)[1:]
+    unpriced = np.median(stakes(near.values)) / np.where(typical > 0, typical, np.inf)[1:]
     surcharge = 0.02 * np.where(start.prices > 0, start.prices, unpriced)
     for _ in range(200):
-        _sweep(problem.values, problem.uses, problem.groups, moves, start.prices + surcharge, excess, choices)
+        _sweep(near.values, near.uses, near.groups, moves, start.prices + surcharge, excess, held)
         if (excess <= 0).all():
+            choices[accounts] = held
             return choices if (problem.excess(choices) <= 0).all() else None
         surcharge[excess > 0] *= 1.3
     return None
@@ -86,7 +88,7 @@ def _rounded(problem: Problem, start: Relaxation) -> Ints:
         best = _settled(problem, best, and_back)
         if start.bound <= problem.value(best):
             return best
-    permitted, priced = np.isfinite(problem.values), np.count_nonzero(start.prices)
+    permitted, priced = np.isfinite(problem.values), int(np.count_nonzero(start.prices))
     searches = [(size + 4 * priced, NEAR_NODES) for size in (200, 1000, 5000)]
     if np.count_nonzero(permitted.sum(axis=1) > 1) <= EXACT_ACCOUNTS:
         searches = [(len(near), EXACT_NODES)]

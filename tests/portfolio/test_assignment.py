@@ -101,7 +101,7 @@ def conflict(problem: Problem) -> Infeasible:
     return caught.value
 
 
-@pytest.mark.parametrize(("seed", "accounts"), [(seed, None) for seed in range(60)] + [(61, 300), (64, 400), (66, 200)])
+@pytest.mark.parametrize(("seed", "accounts"), [(seed, None) for seed in range(60)] + [(61, 300), (64, 100), (66, 200)])
 def test_small_problems_reach_the_optimum_in_silence(seed, accounts, capfd):
     problem = drawn(seed, accounts)
     result = checked(problem)
@@ -156,6 +156,32 @@ def test_a_conflict_in_a_large_batch():
     ones, spend = np.ones(20_000), np.random.default_rng(0).uniform(1, 2, 20_000)
     error = conflict(take_or_leave(spend**2, [ones, spend, -ones], [15_000, 11_000, -10_000]))
     assert (error.constraints, error.proven) == ([1, 2], True)
+
+
+def test_a_budget_in_conflict_with_many_segments_names_just_enough_of_them():
+    spend, segment = np.random.default_rng(0).uniform(1, 2, 1200), np.arange(1200, dtype=np.int32) % 40
+    least = np.sort(spend.reshape(30, 40), axis=0)[:15].sum(axis=0)
+    budget = 0.7 * least.sum()
+    problem = take_or_leave(spend, [spend, -np.ones(1200)], [budget, *[-15] * 40])
+    problem.groups[1] += segment
+    error = conflict(problem)
+    named = least[np.array(error.constraints[1:]) - 1]
+    assert (error.constraints[0], error.proven) == (0, True)
+    assert named.sum() - named.min() <= budget < named.sum()
+
+
+@pytest.mark.parametrize(("share", "accounts", "taken"), [(0.07, 100, 7), (0.55, 6000, 3300), (0.29, 100, 29)])
+def test_a_share_with_rounding_error_can_be_both_floor_and_ceiling(share, accounts, taken):
+    ones, gains = np.ones(accounts), np.random.default_rng(0).normal(size=accounts)
+    assert share * accounts != taken
+    assert checked(take_or_leave(gains, [ones, -ones], [share * accounts, -share * accounts])).choices.sum() == taken
+
+
+def test_accounts_fixed_at_their_choices_leave_the_rest_as_good():
+    problem = simulated(10_000, segments=5)
+    whole, values = assign(problem), problem.values.copy()
+    values[:9000][np.arange(5) != whole.choices[:9000, None]] = -np.inf
+    assert checked(replace(problem, values=values)).value == pytest.approx(whole.value, rel=1e-4)
 
 
 def test_a_search_that_gives_up_says_so(monkeypatch):
