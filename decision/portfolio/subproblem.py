@@ -1,6 +1,12 @@
 """HiGHS on a few open moves, while every other account keeps its choice."""
 
+import ctypes
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,6 +17,7 @@ from decision.circuit.kernel import Ints, Reals
 from decision.portfolio.lagrangian import Infeasible, Mask, Problem, centred, chosen, estimate, highest
 
 _INFEASIBLE = 2  # SciPy's status
+_STDOUT_LOCK = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -19,6 +26,22 @@ class Relaxation:
     split: Ints  # the accounts that it divides between options
     prices: Reals
     bound: float
+
+
+@contextmanager
+def _silenced() -> Iterator[None]:
+    """HiGHS's MILP prints a stray debugging line from C whatever its options, which would spoil a piped report."""
+    flush = ctypes.CDLL(None).fflush
+    with _STDOUT_LOCK, Path(os.devnull).open("wb") as nowhere:
+        flush(None)
+        stdout = os.dup(1)
+        try:
+            os.dup2(nowhere.fileno(), 1)
+            yield
+        finally:
+            flush(None)
+            os.dup2(stdout, 1)
+            os.close(stdout)
 
 
 def _unit(sizes: Reals) -> float:
@@ -89,13 +112,14 @@ class Subproblem:
         """The best choices found that meet every constraint, and whether the search was complete."""
         room = np.add(*self.problem.room(self.choices))
         for attempt in range(4):
-            result = milp(
-                self.costs,
-                integrality=1,
-                bounds=Bounds(0, self.counts[self.kind]),
-                constraints=LinearConstraint(self.matrix, ub=self._sides(room)),
-                options={"node_limit": nodes, "mip_rel_gap": 0, "presolve": False},  # undoing a presolve can print
-            )
+            with _silenced():
+                result = milp(
+                    self.costs,
+                    integrality=1,
+                    bounds=Bounds(0, self.counts[self.kind]),
+                    constraints=LinearConstraint(self.matrix, ub=self._sides(room)),
+                    options={"node_limit": nodes, "mip_rel_gap": 0, "presolve": False},
+                )
             if result.x is None:
                 return None, result.status == _INFEASIBLE and attempt == 0
             choices = self._spread(result.x)[0]

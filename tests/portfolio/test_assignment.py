@@ -102,10 +102,9 @@ def conflict(problem: Problem) -> Infeasible:
 
 
 @pytest.mark.parametrize(("seed", "accounts"), [(seed, None) for seed in range(60)] + [(61, 300), (64, 100), (66, 200)])
-def test_small_problems_reach_the_optimum_in_silence(seed, accounts, capfd):
+def test_small_problems_reach_the_optimum(seed, accounts):
     problem = drawn(seed, accounts)
     result = checked(problem)
-    assert capfd.readouterr() == ("", "")
     assert result.value == pytest.approx(optimum(problem), rel=1e-7, abs=1e-6)
     assert result.bound == pytest.approx(-linprog(**linear_program(problem)).fun, rel=1e-7, abs=1e-6)
 
@@ -197,6 +196,11 @@ def test_constraints_without_accounts_and_accounts_without_a_choice():
     assert conflict(replace(problem, bounds=np.array([1.0, -1.0]))).constraints == [1]
     assert conflict(overall([[1, -np.inf]], [[0, 0], [1, 0]], [0, 0])).constraints == [1]
     assert assign(Problem(np.zeros((0, 2)), np.zeros((1, 0, 2)), np.zeros((1, 0), np.int32), np.ones(1))).value == 0
+
+
+def test_highs_prints_nothing():
+    code = "from benchmarks.assignment import assign, simulated; assign(simulated(400)); print('done')"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "done\n"
 
 
 def test_limits_that_are_already_met_need_no_solver():
