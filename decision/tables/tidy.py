@@ -12,7 +12,9 @@ _TOTAL = r"(?i)^(?:(?:grand )?totals?|sum):?$"
 
 def trimmed(text: pl.DataFrame) -> pl.DataFrame:
     """Spaces that nobody can see must not make another id or category."""
-    return text.select(pl.all().str.replace_all("\xa0", " ", literal=True).str.strip_chars().replace("", None))
+    with_no_break = [each.name for each in text if each.str.contains("\xa0", literal=True).any()]  # replacing is slow
+    text = text.with_columns(text[name].str.replace_all("\xa0", " ", literal=True) for name in with_no_break)
+    return text.select(pl.all().str.strip_chars().replace("", None))
 
 
 def with_totals_refused(ending: Table) -> Table:
