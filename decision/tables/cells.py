@@ -130,7 +130,7 @@ def shown_marks(frame: pl.DataFrame) -> set[DecimalMark]:
     marks: set[DecimalMark] = set()
     for column in frame.select(pl.col(pl.String)):
         digits = _digits(column.filter(column.str.contains(r"[.,][0-9]")).head(2000))
-        if lead := digits.str.contains(_NUMBER["."]).sum() - digits.str.contains(_NUMBER[","]).sum():
+        if lead := int(digits.str.contains(_NUMBER["."]).sum()) - int(digits.str.contains(_NUMBER[","]).sum()):
             marks.add("." if lead > 0 else ",")
     return marks
 
