@@ -23,6 +23,7 @@ from decision.portfolio.job import Job, new_run
 from decision.portfolio.summary import Summary
 from decision.runtime.policy import Policy, moment
 from decision.runtime.requests import check_id
+from decision.tables.header import without_empty_unnamed
 from decision.tables.read import read_parts
 from decision.tables.table import Table
 from decision.tables.write import table_writer
@@ -73,7 +74,7 @@ def batch(
     with closing(read_parts(data, size)) as reader:  # type: ignore[type-var]
         first = next(reader)
     planner = Desk(replace(job, dry_run=True))
-    carried, columns = planner.carried(first, with_inputs), list(planner.schema)
+    carried, columns = planner.carried(replace(first, frame=without_empty_unnamed(first.frame)), with_inputs), list(planner.schema)
     remove_drafts(output)
     with ExitStack() as stack:
         journal = None if job.dry_run or not store else stack.enter_context(closing(Journal(store)))

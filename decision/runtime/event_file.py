@@ -38,7 +38,7 @@ def _reports(table: Table, known: Collection[str]) -> Iterator[EventReport]:
         cells.words(each).or_raise(table).fill_null("")
         for each in (table.column("kind"), table.column("subject_id"), optional("account_id"), optional("event_id"))
     ]
-    amounts = cells.numbers(optional("amount"), table.decimal_mark).or_raise(table).fill_nan(None).fill_null(0.0)
+    amounts = cells.numbers(optional("amount"), table.decimal_mark).or_raise(table).fill_null(0.0)
     seen: Counter[EventReport] = Counter()
     for row, (kind, subject, account, event_id, time, amount) in enumerate(
         zip(*texts, table.column("time"), amounts, strict=True), 1

@@ -50,7 +50,7 @@ def load_outcomes(decider: Decider, table: Table, policy: str | None) -> tuple[i
     else:
         ids = _latest_decisions(decider, table, policy, times)
 
-    rows = pl.DataFrame(values).fill_nan(None).to_dicts()
+    rows = pl.DataFrame(values).to_dicts()
     problems = dict.fromkeys((ids.is_null().arg_true() + 1).to_list(), "it matches no decision made by its date")
     reports: dict[int, Report] = {}
     seen: dict[tuple[Any, ...], Any] = {}
