@@ -48,6 +48,8 @@ proto: .venv/installed-dev
 		--mypy_out=quiet:$(PROTO_OUT) --mypy_grpc_out=quiet:$(PROTO_OUT) proto/decision/v1/decision.proto
 	PATH="$(BIN):$$PATH" python -m grpc_tools.protoc -Iproto --python_out=$(PROTO_OUT) --mypy_out=quiet:$(PROTO_OUT) \
 		proto/decision/inference/v1/inference.proto
+	$(BIN)/python -m grpc_tools.protoc -Iproto --include_source_info -o.venv/api.pb proto/decision/v1/decision.proto
+	$(BIN)/python -P proto/openapi.py .venv/api.pb $(PROTO_OUT)/decision/v1/openapi.json
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=...")'

@@ -70,9 +70,14 @@ def main() -> None:
     bound, ours = report(f"{PEER_ACCOUNTS:,} accounts", small)
     program, peers = linear_program(small), []
     for method, presolve in product(("highs-ipm", "highs-ds"), (True, False)):
-        result, seconds = timed(partial(linprog, **program, method=method, options={"presolve": presolve}))
-        assert abs(-result.fun / bound - 1) < 1e-7
-        print(f"{f'{method}, presolve {presolve}, LP alone':<38}{seconds:>8.2f} s", flush=True)
+        result, seconds = timed(
+            partial(linprog, **program, method=method, options={"presolve": presolve, "time_limit": 20})
+        )
+        assert result.status == 1 or abs(-result.fun / bound - 1) < 1e-7
+        print(
+            f"{f'{method}, presolve {presolve}, LP alone':<38}{seconds:>8.2f} s{', unfinished' * result.status}",
+            flush=True,
+        )
         peers.append(seconds)
     ratio = min(peers) / ours
     print(f"{'against the fastest of those':<38}{ratio:>8.2f}x   goal 10x {'met' if ratio >= 10 else 'MISSED'}")

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from decision.errors import (
+    AccessError,
     ConflictError,
     DataError,
     DecisionError,
@@ -44,6 +45,7 @@ _HOMES = {
     "train": "training.train",
 }
 __all__ = [
+    "AccessError",
     "Client",
     "ConflictError",
     "DataError",

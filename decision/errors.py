@@ -85,6 +85,29 @@ class ServiceError(DecisionError):
     """A server, ours or a remote model's, cannot start or cannot be reached."""
 
 
+class AccessError(DecisionError):
+    """The caller may not do this."""
+
+
+class UnknownCallerError(AccessError):
+    """The caller has not shown who it is."""
+
+
+class OverloadError(ServiceError):
+    def __str__(self) -> str:
+        return "the server is overloaded; try again shortly"
+
+
+class TooLargeError(ServiceError):
+    def __str__(self) -> str:
+        return f"the message is larger than the limit of {self.args[0]:,} bytes"
+
+
+class DeadlineError(ServiceError):
+    def __str__(self) -> str:
+        return "the deadline passed before the call's turn came"
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """The end of a message about a name that does not exist: the nearest one, or a short list."""
     names = list(known)

@@ -1,7 +1,6 @@
 """Commands that close the loop, from outcomes to the next model and the next policy."""
 
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -10,22 +9,13 @@ import typer
 from typer import Argument, BadParameter, Option
 
 from decision.cli.models import Positive, Weight
-from decision.cli.options import DEFAULT_STORE, AsJson, Settings, Store, parameters
+from decision.cli.options import DEFAULT_STORE, AsJson, Settings, Store, opened, parameters
 
 if TYPE_CHECKING:
     from decision.backtest.findings import Findings
-    from decision.journal.journal import Journal
 
 PolicyName = Annotated[str, Argument(metavar="POLICY_NAME")]
 Page = Annotated[Path | None, Option(help="A report to write: .html or .json.")]
-
-
-@contextmanager
-def _opened(store: str) -> Iterator["Journal"]:
-    from decision.journal.journal import Journal
-
-    with closing(Journal(store, create=False)) as journal:
-        yield journal
 
 
 def _present(findings: "Findings", output: Path | None, as_json: bool) -> None:
@@ -52,7 +42,7 @@ def outcomes(
     from decision.runtime.outcome_file import load_outcomes
     from decision.tables.read import read_table
 
-    with _opened(store) as journal:
+    with opened(store) as journal:
         added, problems = load_outcomes(Decider([], journal), read_table(file), policy)
     print(f"Recorded {added:,} new values; {len(problems):,} rows could not be stored")
     for row, cause in list(problems.items())[:20]:
@@ -74,7 +64,7 @@ def export(
     from decision.tables.write import write_table
     from decision.times import now
 
-    with _opened(store) as journal:
+    with opened(store) as journal:
         cases = export(load_book(journal, policy, now(), all_inputs=True), outcome)
     write_table(cases, output)
     print(f"Wrote {len(cases):,} cases to {output}")
@@ -126,7 +116,7 @@ def backtest(
     elif Path(source).is_file() or positive or weight or time or after_days or model:
         raise BadParameter("to backtest a file, name its column of outcomes", param_hint="--outcome")
     else:
-        with _opened(store) as journal:
+        with opened(store) as journal:
             findings = analysis.backtest(load_book(journal, source, now(), segments), period, segments)
     _present(findings, output, as_json)
     if fail_on and SEVERITY.index(findings.light or "grey") >= SEVERITY.index(fail_on):
@@ -152,7 +142,7 @@ def replay(
     from decision.times import now
 
     changes = parameters(settings)
-    with _opened(store) as journal:
+    with opened(store) as journal:
         if not (candidate or changes or sweep):
             _present(findings := replay.check(journal, policy), output, as_json)
             raise typer.Exit(1 if findings.light == "red" else 0)
@@ -196,7 +186,7 @@ def recalibrate(
     from decision.backtest.feedback import recalibrate
     from decision.times import now
 
-    with _opened(store) as journal:
+    with opened(store) as journal:
         renewed = recalibrate(load_book(journal, policy, now()), model)
     renewed.save(output)
     print(f"Wrote {output}: {renewed.card.split}")

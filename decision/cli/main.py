@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from decision.cli import feedback, models, policies, portfolio, service
+from decision.cli import feedback, journal, models, policies, portfolio, service
 from decision.errors import DecisionError
 
 app = typer.Typer(
@@ -28,13 +28,21 @@ for command in (
     models.score,
     portfolio.batch,
     service.serve,
-    service.events,
-    service.explain,
+    service.token,
+    journal.events,
+    journal.explain,
     feedback.outcomes,
     feedback.backtest,
     feedback.replay,
     feedback.export,
     feedback.recalibrate,
+    journal.verify,
+    journal.acts,
+    journal.hold,
+    journal.erase,
+    journal.prune,
+    journal.backup,
+    journal.migrate,
 ):
     app.command(command.__name__.rstrip("_"))(command)
 

@@ -1,11 +1,15 @@
 """Arguments that several commands take."""
 
 import json
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, BadParameter, Option
+
+if TYPE_CHECKING:
+    from decision.journal.journal import Journal
 
 PolicyPath = Annotated[Path, Argument(help="A policy file, or a folder with a policy.yaml.")]
 PolicyPaths = Annotated[list[Path], Argument(metavar="PATH...", help="Policy files, or folders to search for them.")]
@@ -15,6 +19,18 @@ Store = Annotated[
 ]
 DEFAULT_STORE = "decision.db"
 Settings = Annotated[list[str] | None, Option("--set", metavar="NAME=VALUE", help="Change a parameter. Repeatable.")]
+
+
+@contextmanager
+def opened(store: str, create: bool = False) -> Iterator["Journal"]:
+    from decision.journal.journal import Journal
+
+    with closing(Journal(store, create)) as journal:
+        yield journal
+
+
+def listed(text: str) -> list[str]:
+    return [word.strip() for word in text.split(",") if word.strip()]
 
 
 def parameters(settings: list[str] | None) -> dict[str, object]:

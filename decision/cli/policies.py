@@ -13,7 +13,8 @@ from decision.errors import PolicyError
 
 
 def check(paths: PolicyPaths) -> None:
-    """Load policies and run their tests. Exits with 1 if any fails."""
+    """Load policies and run their tests, and print their versions. Exits with 1 if any fails."""
+    from decision.runtime.decider import Lineup
     from decision.runtime.policy import find_policies, load
     from decision.runtime.policy_tests import run_tests
 
@@ -28,7 +29,7 @@ def check(paths: PolicyPaths) -> None:
         print(
             "\n".join([f"FAILED {path}", *faults])
             if faults
-            else f"ok     {path} (tests: {len(policy.definition.spec.tests)})"
+            else f"ok     {path} (tests: {len(policy.definition.spec.tests)}) {' '.join(Lineup.of([policy]).by_version)}"
         )
     raise typer.Exit(1 if failed else 0)
 

@@ -11,19 +11,31 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from decision.errors import JournalError
 from decision.extras import need
-from decision.journal.records import RELEASED, Envelope, Event, Outcome, Record
+from decision.journal.records import (
+    RELEASED,
+    Act,
+    Envelope,
+    Event,
+    Outcome,
+    Record,
+    new_ids,
+    new_salts,
+    next_link,
+    outcome_digest,
+    pseudonym,
+)
 from decision.journal.sqlite import SQLite
 from decision.journal.store import Store, migrate
 from decision.policy.bundle import Bundle
 from decision.times import now
 
 _ENVELOPE_WIDTH = len(Envelope._fields)
-_RECORD_COLUMNS = ", ".join([*Envelope._fields, *Record._fields[1:]])
+_RECORDS = f"SELECT {', '.join([*Envelope._fields, *Record._fields[1:]])} FROM decisions WHERE payload IS NOT NULL"
+_OUTCOMES = f"SELECT {', '.join(Outcome._fields)} FROM outcomes"
 _OF_POLICY = "version IN (SELECT version FROM versions WHERE policy = ?)"
+_ROWS_SEARCHED = 100_000
 PULSE_SECONDS = 5
 Address = str | PathLike[str]
 
@@ -60,21 +72,21 @@ class Journal:
 
     def __init__(self, address: Address, create: bool = True) -> None:
         """A SQLite file or a PostgreSQL URL. An older schema is migrated."""
-        self._store = _open(address, create)
-        self.name, self.close = self._store.name, self._store.close
+        self.store = _open(address, create)
+        self.name, self.close = self.store.name, self.store.close
+        self._start_chain()
         try:
-            migrate(self._store, create)
+            migrate(self.store, create, self._chain_older_outcomes)
         except JournalError:
             self.close()
             raise
-        self._start_chain()
 
     @contextmanager
     def transaction(self, locks: Collection[str] = ()) -> Iterator[None]:
         """Locks these subjects or decisions, and commits at its end. Inside another, it is part of that one."""
         before = self._writer, self._commits
         try:
-            with self._store.transaction(locks):
+            with self.store.transaction(locks):
                 yield
         except BaseException:
             if (self._writer, self._commits) != before:
@@ -90,11 +102,9 @@ class Journal:
             self._ensure("versions", version, policy, now(), manifest)
 
     def bundle(self, version: str) -> Bundle:
-        [(policy, text)] = self._store.execute("SELECT policy, manifest FROM versions WHERE version = ?", [version])
+        [(policy, text)] = self.store.execute("SELECT policy, manifest FROM versions WHERE version = ?", [version])
         manifest = json.loads(text)
-        contents = dict(
-            self._select("SELECT digest, content FROM files WHERE digest", list(manifest["files"].values()))
-        )
+        contents = dict(self.select("SELECT digest, content FROM files WHERE digest", list(manifest["files"].values())))
         files = {name: contents[digest] for name, digest in manifest["files"].items()}
         return Bundle(f"{policy}@{version}", files, parameters=manifest["parameters"])
 
@@ -105,77 +115,127 @@ class Journal:
 
     def size(self) -> int:
         """The number of decisions, of all policies."""
-        return int(self._store.execute("SELECT coalesce(sum(records), 0) FROM commits")[0][0])
+        return int(self.store.execute("SELECT coalesce(sum(records), 0) FROM commits")[0][0])
 
     def subjects_of(self, policy: str) -> Iterator[tuple[str | None, str | None, int, str]]:
-        return self._store.stream(
-            f"SELECT subject_id, account_id, as_of, id FROM decisions WHERE {_OF_POLICY}", [policy]
+        return self.store.stream(
+            f"SELECT subject_id, account_id, as_of, id FROM decisions WHERE payload IS NOT NULL AND {_OF_POLICY}",
+            [policy],
         )
 
     def outcome_values(self) -> Iterator[tuple[str, int, str, float | None, int]]:
-        return self._store.stream("SELECT decision_id, number, name, value, observed_at FROM outcomes")
+        return self.store.stream(
+            "SELECT decision_id, number, name, value, observed_at FROM outcomes WHERE salt IS NOT NULL"
+        )
 
     def released(self) -> Iterator[str]:
         """The ids of decisions whose contact was not made."""
-        return (row[0] for row in self._store.stream(f"SELECT id FROM events WHERE state = '{RELEASED}'"))
+        return (row[0] for row in self.store.stream(f"SELECT id FROM events WHERE state = '{RELEASED}'"))
 
     def versions(self) -> list[tuple[str, str]]:
         """Each policy's name and version, oldest first."""
-        return self._store.execute("SELECT policy, version FROM versions ORDER BY time")
+        return self.store.execute("SELECT policy, version FROM versions ORDER BY time")
 
     def add_layout(self, version: str, content: str) -> str:
         key = _digest(content)[:16]
         self._ensure("layouts", key, version, content)
         return key
 
+    def layouts(self) -> list[str]:
+        return [key for (key,) in self.store.execute("SELECT layout FROM layouts")]
+
     def layout(self, key: str) -> str:
-        [(content,)] = self._store.execute("SELECT content FROM layouts WHERE layout = ?", [key])
+        [(content,)] = self.store.execute("SELECT content FROM layouts WHERE layout = ?", [key])
         return str(content)
 
     def add_decisions(self, records: Sequence[Record]) -> None:
         """One link of the chain, within a transaction. Raises DuplicateError if a request key is taken."""
-        number = self._commits + 1
-        link = hashlib.sha256(self._chain + msgspec.msgpack.encode(sorted(each.envelope for each in records))).digest()
-        self._store.insert("commits", [(self._writer, number, len(records), link)])
-        self._store.insert("decisions", [(*each.envelope, self._writer, number, *each[1:]) for each in records])
-        self._commits, self._chain = number, link
+        link = self._link([each.envelope for each in records], len(records))
+        self.store.insert("decisions", [(*each[0], *link, *each[1:], None) for each in records])
 
     def by_id(self, ids: Sequence[str]) -> dict[str, Record]:
-        records = map(_record, self._select(f"SELECT {_RECORD_COLUMNS} FROM decisions WHERE id", ids))
-        return {record.envelope.id: record for record in records}
+        return {record.envelope.id: record for record in map(_record, self.select(f"{_RECORDS} AND id", ids))}
 
     def by_request(self, keys: Sequence[bytes]) -> dict[bytes | None, Record]:
-        records = map(_record, self._select(f"SELECT {_RECORD_COLUMNS} FROM decisions WHERE request_key", keys))
-        return {record.request_key: record for record in records}
+        return {record.request_key: record for record in map(_record, self.select(f"{_RECORDS} AND request_key", keys))}
 
     def decisions_of(self, policy: str) -> Iterator[Record]:
-        return map(
-            _record,
-            self._store.stream(f"SELECT {_RECORD_COLUMNS} FROM decisions WHERE {_OF_POLICY}", [policy]),
+        return map(_record, self.store.stream(f"{_RECORDS} AND {_OF_POLICY}", [policy]))
+
+    def versions_of(self, ids: Sequence[str]) -> dict[str, str]:
+        return dict(self.select("SELECT id, version FROM decisions WHERE payload IS NOT NULL AND id", ids))
+
+    def policies_of(self, ids: Sequence[str]) -> dict[str, str]:
+        return dict(self.select("SELECT id, policy FROM decisions JOIN versions USING (version) WHERE id", ids))
+
+    def search(
+        self, after: str, before: str, subject: str, options: Collection[tuple[str, str]], last_only: bool, count: int
+    ) -> tuple[list[Record], str]:
+        """Some records between two ids, with one of these layouts and one of these options. Then the id to go on from.
+
+        With `last_only`, those that no other follows.
+        """
+        conditions, values = ["id > ?", "id < ?"], [after, before]
+        if subject:
+            conditions, values = (
+                ["subject_id = ?", "id || '' > ?", "id || '' < ?"],
+                [subject, after, before],
+            )  # by its own index
+        else:  # a short stretch at a time, so that a long search holds no snapshot open
+            stretch = f"SELECT id FROM decisions WHERE id > ? AND id < ? ORDER BY id LIMIT 1 OFFSET {_ROWS_SEARCHED}"
+            conditions[1], values[1] = "id <= ?", next((row[0] for row in self.store.execute(stretch, values)), before)
+        end = "" if values[-1] == before else values[-1]
+        for column, allowed in zip(("layout", "option"), map(set, zip(*options, strict=True)), strict=True):
+            conditions.append(f"{column} IN ({', '.join('?' * len(allowed))})")
+            values += allowed
+        if last_only:
+            conditions.append("NOT EXISTS (SELECT 1 FROM decisions AS later WHERE later.previous_id = decisions.id)")
+        order = "id || ''" if subject else "id"
+        rows = self.store.execute(
+            f"{_RECORDS} AND {' AND '.join(conditions)} ORDER BY {order} LIMIT {count + 1}", values
         )
+        return list(map(_record, rows[:count])), rows[count - 1][0] if len(rows) > count else end
 
     def add_outcomes(self, outcomes: Sequence[Outcome]) -> None:
         """Within a transaction that has read the outcomes so far."""
-        self._store.insert("outcomes", outcomes)
+        if outcomes:
+            rows = [
+                (*each, salt, outcome_digest(each, salt))
+                for each, salt in zip(outcomes, new_salts(len(outcomes)), strict=True)
+            ]
+            link = self._link([(row[0], row[1], row[-1]) for row in rows])
+            self.store.insert("outcomes", [(*row, *link) for row in rows])
+
+    def add_act(self, kind: str, who: str, **detail: object) -> str:
+        time = now()
+        act = Act(new_ids(1, time)[0], time, kind, who, json.dumps(detail))
+        with self.transaction():
+            self.store.insert("acts", [(*act, *self._link([act]))])
+        return act.id
+
+    def acts(self, *kinds: str) -> list[Act]:
+        """Oldest first. With no kinds, all of them."""
+        query = f"SELECT {', '.join(Act._fields)} FROM acts"
+        return sorted(map(Act._make, self.select(f"{query} WHERE kind", kinds) if kinds else self.store.execute(query)))
 
     def outcomes(self, decision_ids: Sequence[str]) -> dict[str, list[Outcome]]:
         """All that was ever reported of each decision, in the order it arrived."""
         found = defaultdict(list)
-        for row in sorted(self._select("SELECT * FROM outcomes WHERE decision_id", decision_ids)):
+        for row in sorted(self.select(f"{_OUTCOMES} WHERE salt IS NOT NULL AND decision_id", decision_ids)):
             found[row[0]].append(Outcome(*row))
         return found
 
     def add_events(self, events: Sequence[Event]) -> None:
-        self._store.insert("events", events)
+        self.store.insert("events", events)
 
     def update_event(self, event: Event) -> None:
-        self._store.execute(
+        self.store.execute(
             "UPDATE events SET time = ?, state = ? WHERE id = ? AND kind = ?",
             [event.time, event.state, event.id, event.kind],
         )
 
     def events_by_id(self, ids: Sequence[str]) -> list[Event]:
-        return list(map(Event._make, self._select("SELECT * FROM events WHERE id", ids)))
+        return list(map(Event._make, self.select("SELECT * FROM events WHERE id", ids)))
 
     def events(self, subjects: Sequence[str], since: Mapping[str, int]) -> dict[str, list[Event]]:
         """The events that count, by subject: those of each kind after its own time."""
@@ -183,38 +243,55 @@ class Journal:
             f"WITH wanted (kind, since) AS (VALUES {', '.join(['(?, ?)'] * len(since))}) SELECT events.* FROM wanted "
             f"CROSS JOIN events WHERE events.kind = wanted.kind AND time > since AND state != '{RELEASED}' AND subject_id"
         )
+        # An erased subject's wish not to be called still counts, under a pseudonym.
+        names = {pseudonym(subject): subject for subject in subjects}
+        erased = [
+            name for (name,) in self.select("SELECT DISTINCT subject_id FROM events WHERE subject_id", list(names))
+        ]
         found: dict[str, list[Event]] = defaultdict(list)
-        for row in self._select(query, subjects, *chain.from_iterable(since.items())):
-            found[row[0]].append(Event._make(row))
+        for row in self.select(query, [*subjects, *erased], *chain.from_iterable(since.items())):
+            found[names.get(row[0], row[0])].append(Event._make(row))
         return found
 
     def start_run(self, run: str, policy: str, source: str) -> tuple[str, str]:
         """The policy and the source that the run has: those given, unless it was started before."""
         self._ensure("runs", run, policy, source, now(), None)
-        [found] = self._store.execute("SELECT policy, source FROM runs WHERE run = ?", [run])
+        [found] = self.store.execute("SELECT policy, source FROM runs WHERE run = ?", [run])
         return found[0], found[1]
 
     def unfinished_run(self, policy: str, source: str) -> str | None:
         query = "SELECT run FROM runs WHERE policy = ? AND source = ? AND finished IS NULL ORDER BY time DESC"
-        return next((str(run) for (run,) in self._store.execute(query, [policy, source])), None)
+        return next((str(run) for (run,) in self.store.execute(query, [policy, source])), None)
 
     def finish_run(self, run: str) -> None:
-        self._store.execute("UPDATE runs SET finished = ? WHERE run = ? AND finished IS NULL", [now(), run])
+        self.store.execute("UPDATE runs SET finished = ? WHERE run = ? AND finished IS NULL", [now(), run])
 
     def beat(self) -> None:
         """A server's proof that it can commit, and its notice to batches."""
-        self._store.execute(
+        self.store.execute(
             "INSERT INTO pulse VALUES (1, ?) ON CONFLICT (id) DO UPDATE SET time = excluded.time", [now()]
         )
 
     def is_served(self) -> bool:
-        return bool(self._store.execute("SELECT 1 FROM pulse WHERE time > ?", [now() - 3_000_000 * PULSE_SECONDS]))
+        return bool(self.store.execute("SELECT 1 FROM pulse WHERE time > ?", [now() - 3_000_000 * PULSE_SECONDS]))
+
+    def _link(self, entries: Sequence[Sequence[Any]], decisions: int = 0) -> tuple[str, int]:
+        """Adds a commit to this writer's chain, within a transaction, and returns its key."""
+        self._commits, self._chain = self._commits + 1, next_link(self._chain, entries)
+        self.store.insert("commits", [(self._writer, self._commits, decisions, self._chain)])
+        return self._writer, self._commits
+
+    def _chain_older_outcomes(self) -> None:
+        """Schema 1 had none in the chain."""
+        older = list(map(Outcome._make, self.store.execute(f"{_OUTCOMES} WHERE writer IS NULL")))
+        self.store.execute("DELETE FROM outcomes WHERE writer IS NULL")
+        self.add_outcomes(older)
 
     def _start_chain(self) -> None:
         self._writer, self._commits, self._chain = secrets.token_hex(8), 0, b""
 
     def _ensure(self, table: str, *row: Any) -> None:
-        self._store.execute(f"INSERT INTO {table} VALUES ({', '.join('?' * len(row))}) ON CONFLICT DO NOTHING", row)
+        self.store.execute(f"INSERT INTO {table} VALUES ({', '.join('?' * len(row))}) ON CONFLICT DO NOTHING", row)
 
-    def _select(self, query: str, keys: Sequence[Any], *parameters: Any) -> list[Any]:
-        return self._store.select(query, list(dict.fromkeys(keys)), *parameters)
+    def select(self, query: str, keys: Sequence[Any], *parameters: Any) -> list[Any]:
+        return self.store.select(query, list(dict.fromkeys(keys)), *parameters)

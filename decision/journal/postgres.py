@@ -4,6 +4,7 @@ import re
 import zlib
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import psycopg
@@ -40,8 +41,15 @@ class Postgres:
             self._connection = self._connect()
 
     def execute(self, sql: str, parameters: Row = ()) -> list[Any]:
+        query, values = sql.replace("?", "%s"), _without_nul(parameters) or None
         with self._translating():
-            cursor = self._live().execute(sql.replace("?", "%s"), _without_nul(parameters) or None)
+            connection = self._live()
+            try:
+                cursor = connection.execute(query, values)
+            except psycopg.OperationalError:
+                if self._in_transaction or not connection.closed:
+                    raise
+                cursor = self._live().execute(query, values)  # it broke while idle; any lone statement may run twice
             return cursor.fetchall() if cursor.description else []
 
     def stream(self, sql: str, parameters: Row = ()) -> Iterator[Any]:
@@ -75,12 +83,7 @@ class Postgres:
         self.execute(_BEGIN)
         self._in_transaction = True
         try:
-            if locks:
-                # Rows, as advisory locks run out after some thousands. In order, so that no two writers deadlock.
-                self.execute(
-                    "INSERT INTO locks SELECT unnest(?::bigint[]) ON CONFLICT (id) DO UPDATE SET id = 0 WHERE false",
-                    [sorted({zlib.crc32(name.encode()) % _LOCK_ROWS for name in locks})],
-                )
+            self.lock(locks)
             yield
             self.execute("COMMIT")
         except BaseException:
@@ -89,6 +92,20 @@ class Postgres:
             raise
         finally:
             self._in_transaction = False
+
+    def lock(self, names: Collection[str]) -> None:
+        """Rows, as advisory locks run out after some thousands. In order, so that no two writers deadlock."""
+        if names:
+            self.execute(
+                "INSERT INTO locks SELECT unnest(?::bigint[]) ON CONFLICT (id) DO UPDATE SET id = 0 WHERE false",
+                [sorted({zlib.crc32(name.encode()) % _LOCK_ROWS for name in names})],
+            )
+
+    def scrub(self) -> None:
+        """Autovacuum frees the old rows in its own time."""
+
+    def copy_to(self, path: Path) -> None:
+        raise JournalError("back PostgreSQL up with its own tools, such as pg_dump --format=custom")
 
     def close(self) -> None:
         self._connection.close()

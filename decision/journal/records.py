@@ -1,7 +1,11 @@
 """The rows of the journal."""
 
 import os
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from hashlib import sha256
+from typing import Any, NamedTuple
+
+import msgspec
 
 RESERVED, CONFIRMED, RELEASED = "reserved", "confirmed", "released"
 
@@ -28,6 +32,7 @@ class Record(NamedTuple):
     subject_id: str | None
     account_id: str | None
     payload: bytes
+    previous_id: str | None
 
 
 class Outcome(NamedTuple):
@@ -41,6 +46,14 @@ class Outcome(NamedTuple):
     caller: str
 
 
+class Act(NamedTuple):
+    id: str
+    time: int
+    kind: str
+    who: str
+    detail: str
+
+
 class Event(NamedTuple):
     subject_id: str
     kind: str
@@ -51,10 +64,29 @@ class Event(NamedTuple):
     state: str
 
 
+def next_link(chain: bytes, entries: Iterable[Sequence[Any]]) -> bytes:
+    """A commit's entries are envelopes, outcomes' keys and digests, or an act."""
+    return sha256(chain + msgspec.msgpack.encode(sorted(entries))).digest()
+
+
+def outcome_digest(outcome: Sequence[Any], salt: bytes) -> bytes:
+    return sha256(salt + msgspec.msgpack.encode(outcome)).digest()[:16]
+
+
+def pseudonym(name: str) -> str:
+    """What stands for an erased id. No real one starts with a space."""
+    return " " + sha256(name.encode()).hexdigest()[:32]
+
+
+def id_floor(at: int) -> str:
+    """It sorts before the ids made at this time or later, and after those of earlier milliseconds."""
+    clock = f"{max(at, 0) // 1000:012x}"
+    return f"{clock[:8]}-{clock[8:]}"
+
+
 def new_ids(count: int, at: int) -> list[str]:
     """Version 7 UUIDs in rising order, so that they land at the end of the index."""
-    clock = f"{at // 1000:012x}"
-    start = f"{clock[:8]}-{clock[8:]}-7{at % 1000 * 4:03x}-8"
+    start = f"{id_floor(at)}-7{at % 1000 * 4:03x}-8"
     noise = os.urandom(8 * count).hex()
     return sorted(f"{start}{noise[i : i + 3]}-{noise[i + 3 : i + 15]}" for i in range(0, len(noise), 16))
 

@@ -4,12 +4,13 @@ import os
 import sqlite3
 import time
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from decision.errors import JournalError
+from decision.files import replacing
 from decision.journal.store import WAIT_SECONDS, DuplicateError, Row
 
 _APPLICATION_ID = 0x44435331  # "DCS1"
@@ -33,6 +34,7 @@ class SQLite:
             raise JournalError(f"cannot open the journal {path}: {getattr(error, 'strerror', error)}") from None
         self.execute("PRAGMA synchronous = FULL")
         self.execute("PRAGMA cache_size = -32000")  # kilobytes, so that the indexes' upper pages stay in memory
+        self.execute("PRAGMA secure_delete = ON")
         self.execute("PRAGMA fullfsync = ON")  # without it, macOS does not flush the drive's cache
 
     def execute(self, sql: str, parameters: Row = (), patience: float = WAIT_SECONDS) -> list[Any]:
@@ -64,6 +66,25 @@ class SQLite:
     def transaction(self, locks: Collection[str] = ()) -> AbstractContextManager[None]:
         """SQLite has one lock, which covers all names."""
         return nullcontext() if self._connection.in_transaction else self._writing(WAIT_SECONDS)
+
+    def lock(self, names: Collection[str]) -> None:
+        """The transaction has them already."""
+
+    def scrub(self) -> None:
+        deadline = time.monotonic() + WAIT_SECONDS
+        while self.execute("PRAGMA wal_checkpoint(TRUNCATE)")[0][0] and time.monotonic() < deadline:
+            pass  # another connection is still using the log
+
+    def copy_to(self, path: Path) -> None:
+        if path.exists():
+            raise JournalError(f"{path} exists already, and a backup replaces nothing")
+        with replacing(path) as draft:
+            draft.touch(0o600)
+            try:
+                with closing(sqlite3.connect(draft)) as copy:
+                    self._connection.backup(copy)
+            except sqlite3.Error as error:
+                raise self._failure(error) from None
 
     def close(self) -> None:
         self._connection.close()

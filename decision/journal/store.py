@@ -1,9 +1,10 @@
 """What the journal needs of a database, and the numbered migrations that give it its tables."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
 from importlib.resources import files
+from pathlib import Path
 from typing import Any, Protocol
 
 from decision.errors import JournalError
@@ -36,6 +37,14 @@ class Store(Protocol):
         Inside another, it is part of that one, which must hold the locks.
         """
 
+    def lock(self, names: Collection[str]) -> None:
+        """More locks for the transaction that is under way."""
+
+    def scrub(self) -> None:
+        """Clears what it can of deleted data that still lies in its files."""
+
+    def copy_to(self, path: Path) -> None: ...
+
     def close(self) -> None: ...
 
     def schema_version(self) -> int:
@@ -53,7 +62,8 @@ def migrations() -> list[list[str]]:
     return [re.sub("--.*", "", file.read_text()).split(";")[:-1] for file in scripts if file.name.endswith(".sql")]
 
 
-def migrate(store: Store, create: bool) -> None:
+def migrate(store: Store, create: bool, then: Callable[[], None]) -> None:
+    """`then` does, in the same transaction, what SQL cannot."""
     steps = migrations()
 
     def checked_version() -> int:
@@ -70,3 +80,4 @@ def migrate(store: Store, create: bool) -> None:
         with store.migrating():
             for done in range(checked_version(), len(steps)):  # another replica may have been first
                 store.apply(done + 1, steps[done])
+            then()

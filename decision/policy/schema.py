@@ -331,8 +331,18 @@ class TestSpec(Section):
     expect: Expectation
 
 
+class RetentionSpec(Section):
+    """How long `decision erase` and `decision prune` must leave a decision's personal data."""
+
+    days: Number = Field(ge=0, le=36_500)
+    since: Literal["decision", "last_decision"] = "decision"
+    """With `last_decision`, the days count from the subject's latest decision under this policy."""
+    source: str = ""
+
+
 class _Shared(Section):
     description: str = ""
+    retention: RetentionSpec | None = None
     include: Names = []
     """Rule packs: shipped ones by name, or YAML files in the policy's folder."""
     inputs: dict[str, InputSpec] = {}

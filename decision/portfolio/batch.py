@@ -74,7 +74,10 @@ def batch(
     with closing(read_parts(data, size)) as reader:  # type: ignore[type-var]
         first = next(reader)
     planner = Desk(replace(job, dry_run=True))
-    carried, columns = planner.carried(replace(first, frame=without_empty_unnamed(first.frame)), with_inputs), list(planner.schema)
+    carried, columns = (
+        planner.carried(replace(first, frame=without_empty_unnamed(first.frame)), with_inputs),
+        list(planner.schema),
+    )
     remove_drafts(output)
     with ExitStack() as stack:
         journal = None if job.dry_run or not store else stack.enter_context(closing(Journal(store)))

@@ -2,9 +2,7 @@
 
 import gc
 import multiprocessing
-import os
 import signal
-import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
@@ -22,6 +20,7 @@ from decision.engine.allotment import Allotment
 from decision.errors import ServiceError
 from decision.portfolio.desk import Desk, Task, open_desk
 from decision.portfolio.job import Job
+from decision.processes import end_with_parent
 from decision.tables import cells
 from decision.tables.table import Table
 
@@ -105,12 +104,6 @@ def _begin(job: Job) -> None:
     kept_open = ExitStack()
     _own_desk = cache(lambda: kept_open.enter_context(open_desk(job)))  # on first use, so that errors reach the user
 
-    def end_with_parent() -> None:
-        parent = multiprocessing.parent_process()
-        assert parent is not None
-        parent.join()
-        os._exit(1)
-
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent winds the run down
-    threading.Thread(target=end_with_parent, daemon=True).start()
+    end_with_parent()
     gc.set_threshold(1_000_000)  # a block's objects die with it, so collecting in mid-block only wastes time

@@ -72,6 +72,8 @@ class Logged(NamedTuple):
     as_of: int
     decision: Recommendation
     payload: Payload
+    caller: str = ""  # these two are set only when it is read from the journal
+    run: str = ""
 
     @property
     def propensity(self) -> float:
@@ -108,19 +110,26 @@ class Archive:
             raise
 
     def pack(self, logged: Logged, caller: str, request_key: bytes | None, run: str = "") -> Record:
-        decision_id, time, as_of, decision, payload = logged
+        decision_id, time, as_of, decision, payload, _, _ = logged
         layout, packed = decision.layout, _pack(payload)
         arm, propensity = (payload.trial.arm, logged.propensity) if payload.trial else ("", 1.0)
         version, key, option, digest = layout.version, self._layout_key(layout), decision.chosen.name, sha256(packed)
         envelope = Envelope(
             decision_id, time, as_of, caller, version, key, option, arm, propensity, run, digest.digest()
         )
-        return Record(envelope, request_key, payload.subject_id or None, payload.account_id or None, packed)
+        return Record(
+            envelope,
+            request_key,
+            payload.subject_id or None,
+            payload.account_id or None,
+            packed,
+            payload.previous_decision_id or None,
+        )
 
     def unpack(self, record: Record) -> Logged:
         envelope, payload = record.envelope, unpack_payload(record.payload)
         decision = Recommendation(self.layout(envelope.layout), payload.numbers, payload.new_words)
-        return Logged(envelope.id, envelope.time, envelope.as_of, decision, payload)
+        return Logged(envelope.id, envelope.time, envelope.as_of, decision, payload, envelope.caller, envelope.run)
 
     def get(self, decision_id: str) -> Logged:
         for record in self.journal.by_id([decision_id]).values():
@@ -149,4 +158,4 @@ class Archive:
 
 
 def no_such_decision(decision_id: str) -> NotFoundError:
-    return NotFoundError(f"no decision has the id {shown(decision_id)}")
+    return NotFoundError(f"no decision has the id {shown(decision_id)}, or it was erased")

@@ -1,8 +1,9 @@
 """Answers requests: finds retries, resolves policies and follow-ups, and gathers the rest into blocks."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import msgspec
@@ -29,24 +30,68 @@ def until_alone(work: Callable[[], _Result], items: int) -> _Result:
     return work()
 
 
-class Decider:
-    """For one thread at a time."""
+@dataclass(frozen=True)
+class Lineup:
+    """The policies that are served together."""
 
-    def __init__(self, policies: Iterable[Policy], journal: Journal) -> None:
-        self.archive = Archive(journal)
-        self.policies: dict[str, Policy] = {}
-        self.experiments: dict[Policy, Experiment] = {}
-        self._by_version: dict[str, Policy] = {}
+    policies: dict[str, Policy]
+    experiments: dict[Policy, Experiment]
+    by_version: dict[str, Policy]  # with their challengers and shadows
+    approved: Collection[str] | None  # the versions that may decide, if not all
+
+    @classmethod
+    def of(cls, policies: Iterable[Policy], approved: Collection[str] | None = None) -> "Lineup":
+        lineup = cls({}, {}, {}, approved)
         for policy in policies:
-            first = self.policies.setdefault(policy.name, policy)
+            first = lineup.policies.setdefault(policy.name, policy)
             if first.version != policy.version:
                 labels = " and ".join(each.definition.bundle.label for each in (first, policy))
                 raise PolicyError(f"{labels} are both named '{policy.name}'")
             if experiment := experiment_of(policy):
-                self.experiments[policy] = experiment
+                lineup.experiments[policy] = experiment
             for each in (*(experiment.variants.values() if experiment else ()), policy):
-                journal.add_version(each.version, each.name, each.definition.bundle)
-                self._by_version[each.version] = each
+                lineup.by_version[each.version] = each
+        return lineup
+
+
+class Decider:
+    """For one thread at a time."""
+
+    def __init__(self, policies: Iterable[Policy], journal: Journal) -> None:
+        self.archive, self.lineup = Archive(journal), Lineup.of(policies)
+        self._retired: dict[str, Policy] = {}
+        self._store_versions(self.lineup)
+
+    @property
+    def policies(self) -> dict[str, Policy]:
+        return self.lineup.policies
+
+    @property
+    def experiments(self) -> dict[Policy, Experiment]:
+        return self.lineup.experiments
+
+    def activate(self, lineup: Lineup, who: str) -> list[Policy]:
+        """Logs the change, and only then makes it. Returns the policies that are new."""
+        journal, old = self.archive.journal, self.lineup
+        fresh = [policy for version, policy in lineup.by_version.items() if version not in old.by_version]
+        self._store_versions(lineup)
+        with journal.transaction():
+            for name, policy in lineup.policies.items():
+                if (
+                    name not in old.policies
+                    or old.policies[name].version != policy.version
+                    or any(each.name == name for each in fresh)
+                ):
+                    variants = [
+                        version
+                        for version, each in lineup.by_version.items()
+                        if each.name == name and each is not policy
+                    ]
+                    journal.add_act("activate", who, policy=name, version=policy.version, variants=variants)
+            for name in old.policies.keys() - lineup.policies.keys():
+                journal.add_act("retire", who, policy=name, version=old.policies[name].version)
+        self.lineup, self._retired = lineup, old.by_version  # follow-ups will ask for these next
+        return fresh
 
     def decide(self, requests: Sequence[Request]) -> list[Answer]:
         """One answer a request, all on disk. If the journal fails, so does the whole block."""
@@ -75,7 +120,11 @@ class Decider:
         return decision
 
     def policy_at(self, version: str) -> Policy:
-        return self._by_version.get(version) or self.archive.policy(version)
+        return self.lineup.by_version.get(version) or self._retired.get(version) or self.archive.policy(version)
+
+    def _store_versions(self, lineup: Lineup) -> None:
+        for version, policy in lineup.by_version.items():
+            self.archive.journal.add_version(version, policy.name, policy.definition.bundle)
 
     def _decide(self, requests: Sequence[Request]) -> list[Answer]:
         time, keys = now(), [request.key() for request in requests]
@@ -146,6 +195,8 @@ class Decider:
         if override := self.archive.override_of(previous.id):
             raise ForbiddenError(f"that decision was overridden; follow up {override.id} instead")
         require_open(previous, time, as_of)
+        if self.lineup.approved is not None and decision.policy_version not in self.lineup.approved:
+            raise ForbiddenError("that decision's policy version is no longer approved; ask for a new one")
         amended = {name: before.get(name) for name, value in request.inputs.items() if value != before.get(name)}
         whole = msgspec.structs.replace(
             request, **inherited, inputs=before | request.inputs, observed=settled | request.observed

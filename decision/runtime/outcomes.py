@@ -37,16 +37,17 @@ def current_values(history: Sequence[Outcome]) -> dict[str, Outcome]:
 def record_outcomes(decider: Decider, reports: Sequence[Report]) -> list[int | DecisionError]:
     """For each report, how many of its values were new, or its error."""
     journal, ids = decider.archive.journal, [report.decision_id for report in reports]
-    versions = {key: record.envelope.version for key, record in journal.by_id(ids).items()}
+    versions = journal.versions_of(ids)
     names = {version: name for name, version in journal.versions()}
     declared = {version: _declared(decider, names[version], version) for version in set(versions.values())}
     results: list[int | DecisionError] = []
     added: list[Outcome] = []
     with journal.transaction(versions):
+        present = journal.versions_of(ids)  # some may have been erased meanwhile
         histories, time = journal.outcomes(ids), now()
         for report in reports:
             try:
-                if report.decision_id not in versions:
+                if report.decision_id not in versions or report.decision_id not in present:
                     raise no_such_decision(report.decision_id)
                 fresh = _news(report, declared[versions[report.decision_id]], histories[report.decision_id], time)
             except DecisionError as error:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from decision.journal.journal import Journal
-from decision.journal.records import CONFIRMED, RESERVED, Event
+from decision.journal.records import CONFIRMED, RESERVED, Event, pseudonym
 from decision.policy.definition import Definition
 from decision.policy.history import Happening, Past
 from decision.policy.schema import CHANNELS
@@ -37,7 +37,11 @@ class Pasts:
         past: dict[str, list[Happening]] = {}
         for event in self._events[policy][subject]:
             if event.id != earlier or (event.kind in CHANNELS and not (in_its_place and event.state == RESERVED)):
-                on_account = not account or event.account_id in ("", account)
+                on_account = (
+                    not account
+                    or event.account_id in ("", account)
+                    or (event.subject_id != subject and event.account_id == pseudonym(account))
+                )
                 past.setdefault(event.kind, []).append(Happening(event.time, event.amount, on_account))
         return past
 

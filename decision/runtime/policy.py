@@ -1,5 +1,6 @@
 """The object that `decision.load` returns."""
 
+import glob
 import pickle
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -251,16 +252,13 @@ def load(path: str | PathLike[str], parameters: Mapping[str, object] | None = No
 
 
 def find_policies(paths: Sequence[Path]) -> list[Path]:
-    """Each file named, and each YAML file under a folder named. Packs and hidden files are passed over."""
+    """Each file named, and each YAML file under a folder named. Packs, callers and hidden files are passed over."""
     found = []
     for path in paths:
-        inside = [
-            file
-            for file in sorted(path.rglob("*"))
-            if file.suffix in (".yaml", ".yml")
-            and not any(part.startswith(".") for part in file.relative_to(path).parts)
-            and not re.search("(?m)^pack:", read_text(file, PolicyError))
-        ]
+        # Unlike Path.rglob, this follows linked folders, of which a ConfigMap is made.
+        names = sorted(glob.glob("**/*.y*ml", root_dir=path, recursive=True))  # noqa: PTH207
+        files = [path / name for name in names if name.endswith((".yaml", ".yml"))]
+        inside = [file for file in files if not re.search("(?m)^(pack|callers):", read_text(file, PolicyError))]
         if path.is_dir() and not inside:
             raise PolicyError(f"there is no policy file in {path}")
         found += inside or [path]

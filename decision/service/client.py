@@ -1,18 +1,22 @@
 """A Python client with deadlines, retries and request ids."""
 
 import random
+import re
 import time
 import uuid
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import date, datetime
 from decimal import Decimal
 from numbers import Real
+from os import PathLike
+from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import grpc
 from google.protobuf.struct_pb2 import Struct
 
-from decision.errors import DecisionError, InputError, shown
+from decision.errors import DecisionError, InputError, ServiceError, shown
+from decision.files import read_text
 from decision.service import status
 from decision.service.replies import Reply
 from decision.v1 import decision_pb2 as pb
@@ -21,20 +25,41 @@ from decision.v1.decision_pb2_grpc import DecisionServiceStub
 _ITEMS_PER_CALL = 1000
 _OPTIONS = [
     ("grpc.max_receive_message_length", -1),
+    ("grpc.lb_policy_name", "round_robin"),  # over all the addresses of a name
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1000),
     ("grpc.enable_http_proxy", 0),  # account data in plain text must not follow a stray proxy setting
 ]
+File = str | PathLike[str]
 _Response = TypeVar("_Response")
 
 
 class Client:
     """Each call is tried until `timeout` seconds have passed. Its request id makes that safe."""
 
-    def __init__(self, address: str = "127.0.0.1:50051", timeout: float = 10.0) -> None:
-        self._channel = grpc.insecure_channel(address, _OPTIONS)
+    def __init__(
+        self,
+        address: str = "127.0.0.1:50051",
+        timeout: float = 10.0,
+        *,
+        token: str | None = None,
+        tls: bool = False,
+        ca: File | None = None,
+        cert: File | None = None,
+        key: File | None = None,
+    ) -> None:
+        """`tls` trusts the usual authorities, and `ca` your own. `cert` and `key` are for mutual TLS."""
+        if tls or ca or cert or key:
+            if bool(cert) != bool(key):
+                raise ServiceError("mutual TLS needs both cert and key")
+            pems = (read_text(Path(each), ServiceError).encode() if each else None for each in (ca, key, cert))
+            self._channel = grpc.secure_channel(address, grpc.ssl_channel_credentials(*pems), _OPTIONS)
+        elif token and not re.fullmatch(r"(localhost|127(\.\d+){3}|\[::1\]):\d+", address):
+            raise ServiceError("a token is sent only over TLS or loopback: pass tls=True or ca=")
+        else:
+            self._channel = grpc.insecure_channel(address, _OPTIONS)
         self._stub = DecisionServiceStub(self._channel)
-        self._timeout = timeout
+        self._timeout, self._metadata = timeout, [("authorization", f"Bearer {token.strip()}")] if token else None
 
     def decide(self, policy: str, inputs: Mapping[str, Any] | None = None, **fields: Any) -> Reply:
         """`fields` are the other fields of `DecideRequest`, such as `subject_id` and `observed`."""
@@ -102,6 +127,18 @@ class Client:
         )
         return Reply(self._call(self._stub.RecordOverride, request).decision)
 
+    def list_decisions(
+        self, since: datetime | None = None, until: datetime | None = None, **fields: Any
+    ) -> Iterator[Reply]:
+        """Through all pages. `fields` are the other fields of `ListDecisionsRequest`, such as `subject_id`."""
+        request = pb.ListDecisionsRequest(since=_aware(since, "since"), until=_aware(until, "until"), **fields)
+        while True:
+            page = self._call(self._stub.ListDecisions, request)
+            yield from map(Reply, page.decisions)
+            if not page.next_page_token:
+                return
+            request.page_token = page.next_page_token
+
     def list_policies(self) -> list[Reply]:
         return [Reply(policy) for policy in self._call(self._stub.ListPolicies, pb.ListPoliciesRequest()).policies]
 
@@ -127,12 +164,18 @@ class Client:
         deadline, pause = time.monotonic() + self._timeout, 0.02
         while True:
             try:
-                return method(request, timeout=deadline - time.monotonic())
+                return method(request, timeout=deadline - time.monotonic(), metadata=self._metadata)
             except grpc.RpcError as error:
-                if error.code() != grpc.StatusCode.UNAVAILABLE or time.monotonic() + 2 * pause > deadline:
+                if not _may_pass(error) or time.monotonic() + 2 * pause > deadline:
                     raise status.from_call(error) from None
             time.sleep(pause * random.uniform(0.5, 1))
             pause = min(2 * pause, 0.5)
+
+
+def _may_pass(error: grpc.RpcError) -> bool:
+    if error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED:
+        return "larger than" not in (error.details() or "")
+    return error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)  # as a stopping server answers
 
 
 def _only(results: list[_Response | DecisionError]) -> _Response:

@@ -21,7 +21,7 @@ from decision.times import in_range
 from decision.v1 import decision_pb2 as pb
 
 
-def to_request(message: pb.DecideRequest) -> Request:
+def to_request(message: pb.DecideRequest, caller: str) -> Request:
     return Request(
         policy=message.policy,
         inputs=to_dict(message.inputs),
@@ -32,11 +32,12 @@ def to_request(message: pb.DecideRequest) -> Request:
         as_of=time_in(message, "as_of"),
         previous_decision_id=message.previous_decision_id,
         dry_run=message.dry_run,
+        caller=caller,
     )
 
 
-def to_report(message: pb.Outcome) -> Report:
-    return Report(message.decision_id, to_dict(message.values), time_in(message, "observed_at"))
+def to_report(message: pb.Outcome, caller: str) -> Report:
+    return Report(message.decision_id, to_dict(message.values), time_in(message, "observed_at"), caller)
 
 
 def to_event(message: pb.Event) -> EventReport:
@@ -127,6 +128,7 @@ def fill_record(message: pb.Decision, logged: Logged, history: list[Outcome]) ->
     payload = logged.payload
     message.request_id, message.previous_decision_id = payload.request_id, payload.previous_decision_id
     message.subject_id, message.account_id = payload.subject_id, payload.account_id
+    message.caller, message.run = logged.caller, logged.run
     _fill_time(message.decided_at, logged.time)
     message.inputs.update(logged.inputs)
     message.observed.update(payload.observed)

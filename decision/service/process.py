@@ -1,11 +1,12 @@
 """Runs `decision serve` as a child process on a free loopback port."""
 
+import re
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from decision.errors import ServiceError
 
@@ -13,10 +14,11 @@ from decision.errors import ServiceError
 class Running(NamedTuple):
     address: str
     process: "subprocess.Popen[str]"
+    also: dict[str, str]  # the addresses of http, metrics and probes
 
 
 @contextmanager
-def running_server(policies: Sequence[Path], store: Path | str, listen: str = "127.0.0.1:0") -> Iterator[Running]:
+def running_server(policies: Sequence[Path], store: Path | str, *options: object, **popen: Any) -> Iterator[Running]:
     command = [
         sys.executable,
         "-P",
@@ -27,14 +29,14 @@ def running_server(policies: Sequence[Path], store: Path | str, listen: str = "1
         "--store",
         store,
         "--listen",
-        listen,
+        "127.0.0.1:0",
+        *options,
     ]
-    with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True, **popen) as process:
         try:
             assert process.stdout is not None
-            ready = process.stdout.readline()
-            if not ready:
+            if not (ready := re.findall(r"(\S+) on (\S+:\d+)", process.stdout.readline())):
                 raise ServiceError("the server did not start")
-            yield Running(ready.split()[-1], process)
+            yield Running(ready[0][1], process, dict(ready[1:]))
         finally:
             process.terminate()

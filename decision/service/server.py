@@ -1,114 +1,127 @@
-"""The gRPC server, with health and reflection."""
+"""One serving process, from loading its policies to draining its calls."""
 
 import asyncio
 import gc
-import re
+import logging
+import os
 import signal
 import socket
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import closing, suppress
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import AsyncExitStack, closing
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-import grpc
 import uvloop
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection
 
-from decision.errors import JournalError, ServiceError
-from decision.journal.journal import PULSE_SECONDS, Journal
+from decision.journal.journal import Journal
 from decision.runtime.decider import Decider
-from decision.runtime.policy import Policy
-from decision.service import status
+from decision.runtime.policy import find_policies
+from decision.service import grpc_server
+from decision.service.access import Callers
 from decision.service.api import Api
+from decision.service.catalog import Catalog
+from decision.service.gate import Gate
+from decision.service.readiness import Readiness
+from decision.service.reloading import Watched
+from decision.service.settings import DRAIN_SECONDS, Settings
+from decision.service.tls import Tls
 from decision.service.worker import Worker
-from decision.v1 import decision_pb2 as pb
 
-MOST_MESSAGE_BYTES = 32 * 2**20
-_DRAIN_SECONDS = 10
-_SERVICE = pb.DESCRIPTOR.services_by_name["DecisionService"]
-_OPTIONS = [
-    ("grpc.so_reuseport", 0),  # by default, a second server would quietly take a share of the calls
-    ("grpc.max_receive_message_length", MOST_MESSAGE_BYTES),
-]
+if TYPE_CHECKING:
+    from decision.service.telemetry import Telemetry
+
+_log = logging.getLogger("decision.service")
 
 
-def serve(policies: Sequence[Policy], listen: str, store: str, on_ready: Callable[[str], None]) -> None:
-    """Serves until SIGINT or SIGTERM, then finishes the calls under way. Port 0 takes a free port."""
-    uvloop.run(_serve(policies, listen, store, on_ready))
+def serve(settings: Settings, on_ready: Callable[[list[str]], None]) -> None:
+    """Serves until SIGINT or SIGTERM, then finishes the calls under way. `on_ready` is told the policies' names."""
+    uvloop.run(_serve(settings, on_ready))
 
 
-async def _serve(policies: Sequence[Policy], listen: str, store: str, on_ready: Callable[[str], None]) -> None:
-    server = grpc.aio.server(options=_OPTIONS)
-    address = _bind(server, listen)
-    with closing(Journal(store)) as journal:
-        for policy in policies:
-            policy.warm_up()
-        worker = Worker(Decider(policies, journal))
-        _add_api(server, Api(worker))
-        checks = health.aio.HealthServicer()
-        health_pb2_grpc.add_HealthServicer_to_server(checks, server)
-        await checks.set(_SERVICE.full_name, health_pb2.HealthCheckResponse.SERVING)
-        reflection.enable_server_reflection([_SERVICE.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
-        stop = asyncio.Event()
+async def _serve(settings: Settings, on_ready: Callable[[list[str]], None]) -> None:
+    loop, stop, who = asyncio.get_running_loop(), asyncio.Event(), f"{socket.gethostname()}/{os.getpid()}"
+    tls = (
+        Tls(settings.tls_cert, settings.tls_key, settings.client_ca) if settings.tls_cert and settings.tls_key else None
+    )
+    callers = Callers.at(settings.callers) if settings.callers else None
+    policies = _Policies(settings, who)
+    async with AsyncExitStack() as stack:
+        writer, reader = (Decider([], stack.enter_context(closing(Journal(settings.store)))) for _ in range(2))
+        worker = policies.worker = Worker(writer, reader)
+        stack.push_async_callback(worker.close)
+        await policies.activate(policies.first)
+        readiness, telemetry = Readiness(worker, who), _telemetry(settings)
+        gate = Gate(Api(worker), settings.max_queue, callers, telemetry)
+        watched = [policies.watched, *_watched_credentials(settings, gate, tls)]
+        if telemetry:
+            telemetry.observe(worker, gate, readiness, watched)
+            stack.callback(telemetry.close)
+        servers: list[Any] = [grpc_server.api_server(settings, gate, readiness.checks, tls)]
+        if settings.http:
+            from decision.service.http_server import HttpServer
+
+            servers.append(HttpServer(settings, settings.http, gate, readiness, tls))
+        await readiness.begin()
+        if settings.probes:
+            await (probes := grpc_server.probe_server(settings, settings.probes, readiness.checks)).start()
+            stack.push_async_callback(probes.stop, 0)
         for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+            loop.add_signal_handler(number, stop.set)
+        loop.add_signal_handler(signal.SIGHUP, lambda: [each.poke.set() for each in watched])  # type: ignore[func-returns-value]
         gc.freeze()  # or each full collection would walk all of Numba and the policies again
         gc.set_threshold(20_000)  # a block's objects die with it, so collecting in mid-block only wastes time
-        await worker.call(journal.beat)
-        pulse = asyncio.create_task(_keep_beating(worker))
-        await server.start()
-        on_ready(address)
-        await stop.wait()
-        pulse.cancel()
-        await checks.enter_graceful_shutdown()
-        await server.stop(_DRAIN_SECONDS)
-        await worker.close()
-
-
-async def _keep_beating(worker: Worker) -> None:
-    while True:
-        await asyncio.sleep(PULSE_SECONDS)
-        with suppress(JournalError):
-            await worker.call(worker.decider.archive.journal.beat)
-
-
-def _bind(server: grpc.aio.Server, listen: str) -> str:
-    parts = re.fullmatch(r"(.+):(\d{1,5})", listen)
-    if not parts or int(parts[2]) > 65_535:
-        raise ServiceError(f"cannot listen on '{listen}': write HOST:PORT, such as 127.0.0.1:50051")
-    host, port = parts[1], int(parts[2])
-    try:
-        # gRPC is content with any one of a name's addresses, and does not say why the others failed.
-        for family, _, _, _, address in socket.getaddrinfo(
-            host.strip("[]"),
-            port,
-            type=socket.SOCK_STREAM,
-            flags=socket.AI_ADDRCONFIG if host[0].isalpha() else 0,
-        ):
-            socket.create_server(address, family=family).close()
-        return f"{host}:{server.add_insecure_port(listen)}"
-    except (OSError, RuntimeError) as error:
-        raise ServiceError(f"cannot listen on {listen}: {getattr(error, 'strerror', error)}") from None
-
-
-def _add_api(server: grpc.aio.Server, api: Api) -> None:
-    handlers = {
-        method.name: grpc.unary_unary_rpc_method_handler(
-            _with_status(getattr(api, re.sub("(?<=.)(?=[A-Z])", "_", method.name).lower())),
-            getattr(pb, method.input_type.name).FromString,
-            getattr(pb, method.output_type.name).SerializeToString,
+        await asyncio.gather(*(server.start() for server in servers))
+        chores = list(
+            map(asyncio.create_task, [readiness.watch(), *(each.watch(settings.reload_every) for each in watched)])
         )
-        for method in _SERVICE.methods
-    }
-    server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(_SERVICE.full_name, handlers)])
+        on_ready(list(writer.policies))
+        await stop.wait()
+        _log.info("draining")
+        for chore in chores:
+            chore.cancel()
+        await readiness.set(False)
+        await asyncio.gather(*(server.stop(DRAIN_SECONDS) for server in servers))
 
 
-def _with_status(method: Callable[[Any], Awaitable[Any]]) -> Callable[[Any, Any], Awaitable[Any]]:
-    async def handle(request: Any, context: Any) -> Any:
-        try:
-            return await method(request)
-        except Exception as error:
-            failure = status.to_status(error)
-        return await context.abort_with_status(failure)
+class _Policies:
+    worker: Worker
 
-    return handle
+    def __init__(self, settings: Settings, who: str) -> None:
+        self._settings, self._who, self._others = settings, who, list[Path]()
+        load = partial(Catalog.load, settings.paths, settings.approved)
+        self.watched = Watched("policies", self._files, load, self.activate)
+        self.first = load()
+        self._others = self.first.files
+        self.watched.note_new_files()
+
+    async def activate(self, catalog: Catalog) -> None:
+        for policy in await self.worker.call(partial(self.worker.decider.activate, catalog.lineup, self._who)):
+            _log.info("activated a policy", extra={"policy": policy.name, "version": policy.version})
+        self.worker.reader.lineup, self._others = catalog.lineup, catalog.files
+
+    def _files(self) -> Iterator[Path]:
+        yield from filter(None, [self._settings.approved, *self._others])
+        yield from find_policies(self._settings.paths)
+
+
+def _watched_credentials(settings: Settings, gate: Gate, tls: Tls | None) -> Iterator[Watched[Any]]:
+    async def admit(callers: Callers) -> None:
+        gate.callers = callers
+        _log.info("reloaded the callers")
+
+    async def note(_: None) -> None:
+        _log.info("reloaded the certificates")
+
+    if path := settings.callers:
+        yield Watched("callers", lambda: [path], partial(Callers.at, path), admit)
+    if tls:
+        yield Watched("certificates", lambda: tls.files, tls.load, note)
+
+
+def _telemetry(settings: Settings) -> "Telemetry | None":
+    if not settings.metrics and not any(name.startswith("OTEL_") for name in os.environ):
+        return None
+    from decision.service.telemetry import Telemetry  # the SDK is slow to import
+
+    return Telemetry(settings.metrics)

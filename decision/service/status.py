@@ -8,13 +8,18 @@ from google.rpc import error_details_pb2, status_pb2
 from grpc_status import rpc_status
 
 from decision.errors import (
+    AccessError,
     ConflictError,
+    DeadlineError,
     DecisionError,
     ForbiddenError,
     InputError,
     JournalError,
     NotFoundError,
+    OverloadError,
     ServiceError,
+    TooLargeError,
+    UnknownCallerError,
     Violation,
 )
 from decision.v1 import decision_pb2 as pb
@@ -25,7 +30,12 @@ _CODES: dict[type[Any], grpc.StatusCode] = {
     NotFoundError: grpc.StatusCode.NOT_FOUND,
     ConflictError: grpc.StatusCode.ALREADY_EXISTS,
     ForbiddenError: grpc.StatusCode.FAILED_PRECONDITION,
+    AccessError: grpc.StatusCode.PERMISSION_DENIED,
+    UnknownCallerError: grpc.StatusCode.UNAUTHENTICATED,
     ServiceError: grpc.StatusCode.UNAVAILABLE,
+    OverloadError: grpc.StatusCode.RESOURCE_EXHAUSTED,
+    TooLargeError: grpc.StatusCode.RESOURCE_EXHAUSTED,
+    DeadlineError: grpc.StatusCode.DEADLINE_EXCEEDED,
 }
 _BY_NUMBER = {code.value[0]: code for code in grpc.StatusCode}
 _MOST_DETAIL_BYTES = 3000  # a status travels in headers, and clients refuse more than 8 KB of those
@@ -41,14 +51,12 @@ def to_message(error: BaseException) -> pb.Error:
             field_violations=[pb.FieldViolation(field=each.field, description=each.description) for each in violations],
         )
     if isinstance(error, JournalError):
-        _log.error("%s", error)
         return pb.Error(code=grpc.StatusCode.UNAVAILABLE.value[0], message="the journal is unavailable; try again")
     _log.error("internal error", exc_info=error)
     return pb.Error(code=grpc.StatusCode.INTERNAL.value[0], message="internal error; the server's log has the cause")
 
 
-def to_status(error: BaseException) -> grpc.Status:
-    message = to_message(error)
+def to_status(message: pb.Error) -> grpc.Status:
     text = message.message.encode()[:700].decode(errors="ignore")
     status, bad_request = status_pb2.Status(code=message.code, message=text), error_details_pb2.BadRequest()
     for each in message.field_violations:
@@ -64,7 +72,7 @@ def from_message(message: pb.Error) -> DecisionError:
     if code == grpc.StatusCode.INVALID_ARGUMENT:
         violations = [Violation(each.field, each.description) for each in message.field_violations]
         return InputError(*violations or [Violation("", message.message)])
-    kinds = {each: kind for kind, each in _CODES.items() if kind is not ServiceError}
+    kinds = {each: kind for kind, each in _CODES.items() if not issubclass(kind, ServiceError)}
     return kinds[code](message.message) if code in kinds else ServiceError(f"{code.name}: {message.message}")
 
 

@@ -276,6 +276,8 @@ class Decision(_message.Message):
     OUTCOME_HISTORY_FIELD_NUMBER: _builtins.int
     OVERRIDDEN_BY_FIELD_NUMBER: _builtins.int
     HISTORY_FIELD_NUMBER: _builtins.int
+    CALLER_FIELD_NUMBER: _builtins.int
+    RUN_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     policy: _builtins.str
     policy_version: _builtins.str
@@ -302,6 +304,10 @@ class Decision(_message.Message):
     previous_decision_id: _builtins.str
     overridden_by: _builtins.str
     """The id of the override that replaced this decision."""
+    caller: _builtins.str
+    """Who asked for it, if the server knows its callers."""
+    run: _builtins.str
+    """The batch that made it."""
     @_builtins.property
     def terms(self) -> _struct_pb2.Struct: ...
     @_builtins.property
@@ -346,7 +352,7 @@ class Decision(_message.Message):
 
     @_builtins.property
     def decided_at(self) -> _timestamp_pb2.Timestamp:
-        """The rest is set only by GetDecision."""
+        """The rest is set only by GetDecision, ListDecisions and Explain."""
 
     @_builtins.property
     def inputs(self) -> _struct_pb2.Struct: ...
@@ -403,10 +409,12 @@ class Decision(_message.Message):
         outcome_history: _abc.Iterable[Global___RecordedOutcome] | None = ...,
         overridden_by: _builtins.str = ...,
         history: _struct_pb2.Struct | None = ...,
+        caller: _builtins.str = ...,
+        run: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_expected_value", b"_expected_value", "_propensity", b"_propensity", "amended_from", b"amended_from", "as_of", b"as_of", "decided_at", b"decided_at", "expected_value", b"expected_value", "expires_at", b"expires_at", "history", b"history", "inputs", b"inputs", "observed", b"observed", "outcomes", b"outcomes", "override", b"override", "propensity", b"propensity", "terms", b"terms", "valid_until", b"valid_until"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_expected_value", b"_expected_value", "_propensity", b"_propensity", "account_id", b"account_id", "action", b"action", "adverse", b"adverse", "alternatives", b"alternatives", "amended_from", b"amended_from", "arm", b"arm", "as_of", b"as_of", "channel", b"channel", "decided_at", b"decided_at", "degraded", b"degraded", "expected_value", b"expected_value", "expires_at", b"expires_at", "fallback", b"fallback", "history", b"history", "id", b"id", "inputs", b"inputs", "limited_by", b"limited_by", "observed", b"observed", "option", b"option", "outcome_history", b"outcome_history", "outcomes", b"outcomes", "overridden_by", b"overridden_by", "override", b"override", "plan", b"plan", "policy", b"policy", "policy_version", b"policy_version", "previous_decision_id", b"previous_decision_id", "propensity", b"propensity", "reasons", b"reasons", "request_id", b"request_id", "scores", b"scores", "stage", b"stage", "subject_id", b"subject_id", "terms", b"terms", "unchecked", b"unchecked", "valid_until", b"valid_until"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_expected_value", b"_expected_value", "_propensity", b"_propensity", "account_id", b"account_id", "action", b"action", "adverse", b"adverse", "alternatives", b"alternatives", "amended_from", b"amended_from", "arm", b"arm", "as_of", b"as_of", "caller", b"caller", "channel", b"channel", "decided_at", b"decided_at", "degraded", b"degraded", "expected_value", b"expected_value", "expires_at", b"expires_at", "fallback", b"fallback", "history", b"history", "id", b"id", "inputs", b"inputs", "limited_by", b"limited_by", "observed", b"observed", "option", b"option", "outcome_history", b"outcome_history", "outcomes", b"outcomes", "overridden_by", b"overridden_by", "override", b"override", "plan", b"plan", "policy", b"policy", "policy_version", b"policy_version", "previous_decision_id", b"previous_decision_id", "propensity", b"propensity", "reasons", b"reasons", "request_id", b"request_id", "run", b"run", "scores", b"scores", "stage", b"stage", "subject_id", b"subject_id", "terms", b"terms", "unchecked", b"unchecked", "valid_until", b"valid_until"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__expected_value: _TypeAlias = _typing.Literal["expected_value"]  # noqa: Y015
     _WhichOneofArgType__expected_value: _TypeAlias = _typing.Literal["_expected_value", b"_expected_value"]  # noqa: Y015
@@ -751,6 +759,80 @@ class GetDecisionResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___GetDecisionResponse: _TypeAlias = GetDecisionResponse  # noqa: Y015
+
+@_typing.final
+class ListDecisionsRequest(_message.Message):
+    """Each field that is set narrows the list."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SUBJECT_ID_FIELD_NUMBER: _builtins.int
+    POLICY_FIELD_NUMBER: _builtins.int
+    ACTION_FIELD_NUMBER: _builtins.int
+    SINCE_FIELD_NUMBER: _builtins.int
+    UNTIL_FIELD_NUMBER: _builtins.int
+    OPEN_ONLY_FIELD_NUMBER: _builtins.int
+    PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    subject_id: _builtins.str
+    policy: _builtins.str
+    action: _builtins.str
+    open_only: _builtins.bool
+    """Only those that have not been followed up or overridden, and have not expired."""
+    page_size: _builtins.int
+    """100 if unset, and 1,000 at most."""
+    page_token: _builtins.str
+    @_builtins.property
+    def since(self) -> _timestamp_pb2.Timestamp:
+        """On `decided_at`. `since` is included and `until` is not."""
+
+    @_builtins.property
+    def until(self) -> _timestamp_pb2.Timestamp: ...
+    def __init__(
+        self,
+        *,
+        subject_id: _builtins.str = ...,
+        policy: _builtins.str = ...,
+        action: _builtins.str = ...,
+        since: _timestamp_pb2.Timestamp | None = ...,
+        until: _timestamp_pb2.Timestamp | None = ...,
+        open_only: _builtins.bool = ...,
+        page_size: _builtins.int = ...,
+        page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["since", b"since", "until", b"until"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "open_only", b"open_only", "page_size", b"page_size", "page_token", b"page_token", "policy", b"policy", "since", b"since", "subject_id", b"subject_id", "until", b"until"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListDecisionsRequest: _TypeAlias = ListDecisionsRequest  # noqa: Y015
+
+@_typing.final
+class ListDecisionsResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DECISIONS_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    """Empty on the last page."""
+    @_builtins.property
+    def decisions(self) -> _containers.RepeatedCompositeFieldContainer[Global___Decision]:
+        """As GetDecision gives them."""
+
+    def __init__(
+        self,
+        *,
+        decisions: _abc.Iterable[Global___Decision] | None = ...,
+        next_page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["decisions", b"decisions", "next_page_token", b"next_page_token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListDecisionsResponse: _TypeAlias = ListDecisionsResponse  # noqa: Y015
 
 @_typing.final
 class ListPoliciesRequest(_message.Message):

@@ -55,6 +55,11 @@ class DecisionServiceStub:
                 request_serializer=decision_dot_v1_dot_decision__pb2.GetDecisionRequest.SerializeToString,
                 response_deserializer=decision_dot_v1_dot_decision__pb2.GetDecisionResponse.FromString,
                 _registered_method=True)
+        self.ListDecisions = channel.unary_unary(
+                '/decision.v1.DecisionService/ListDecisions',
+                request_serializer=decision_dot_v1_dot_decision__pb2.ListDecisionsRequest.SerializeToString,
+                response_deserializer=decision_dot_v1_dot_decision__pb2.ListDecisionsResponse.FromString,
+                _registered_method=True)
         self.ListPolicies = channel.unary_unary(
                 '/decision.v1.DecisionService/ListPolicies',
                 request_serializer=decision_dot_v1_dot_decision__pb2.ListPoliciesRequest.SerializeToString,
@@ -109,6 +114,13 @@ class DecisionServiceServicer:
 
     def GetDecision(self, request, context):
         """Returns a logged decision with its inputs and outcomes.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListDecisions(self, request, context):
+        """Pages through logged decisions, oldest first. With action "review" and `open_only`, it is the review queue.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -171,6 +183,11 @@ def add_DecisionServiceServicer_to_server(servicer, server):
                     servicer.GetDecision,
                     request_deserializer=decision_dot_v1_dot_decision__pb2.GetDecisionRequest.FromString,
                     response_serializer=decision_dot_v1_dot_decision__pb2.GetDecisionResponse.SerializeToString,
+            ),
+            'ListDecisions': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListDecisions,
+                    request_deserializer=decision_dot_v1_dot_decision__pb2.ListDecisionsRequest.FromString,
+                    response_serializer=decision_dot_v1_dot_decision__pb2.ListDecisionsResponse.SerializeToString,
             ),
             'ListPolicies': grpc.unary_unary_rpc_method_handler(
                     servicer.ListPolicies,
@@ -307,6 +324,33 @@ class DecisionService:
             '/decision.v1.DecisionService/GetDecision',
             decision_dot_v1_dot_decision__pb2.GetDecisionRequest.SerializeToString,
             decision_dot_v1_dot_decision__pb2.GetDecisionResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListDecisions(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/decision.v1.DecisionService/ListDecisions',
+            decision_dot_v1_dot_decision__pb2.ListDecisionsRequest.SerializeToString,
+            decision_dot_v1_dot_decision__pb2.ListDecisionsResponse.FromString,
             options,
             channel_credentials,
             insecure,

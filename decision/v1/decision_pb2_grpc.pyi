@@ -41,6 +41,8 @@ class DecisionServiceStub:
     """Reports what happened. Reports may come late, twice or corrected."""
     GetDecision: _grpc.UnaryUnaryMultiCallable[_decision_pb2.GetDecisionRequest, _decision_pb2.GetDecisionResponse]
     """Returns a logged decision with its inputs and outcomes."""
+    ListDecisions: _grpc.UnaryUnaryMultiCallable[_decision_pb2.ListDecisionsRequest, _decision_pb2.ListDecisionsResponse]
+    """Pages through logged decisions, oldest first. With action "review" and `open_only`, it is the review queue."""
     ListPolicies: _grpc.UnaryUnaryMultiCallable[_decision_pb2.ListPoliciesRequest, _decision_pb2.ListPoliciesResponse]
     """Describes the policies that are being served."""
     Explain: _grpc.UnaryUnaryMultiCallable[_decision_pb2.ExplainRequest, _decision_pb2.ExplainResponse]
@@ -65,6 +67,8 @@ class DecisionServiceAsyncStub(DecisionServiceStub):
     """Reports what happened. Reports may come late, twice or corrected."""
     GetDecision: _aio.UnaryUnaryMultiCallable[_decision_pb2.GetDecisionRequest, _decision_pb2.GetDecisionResponse]  # type: ignore[assignment]
     """Returns a logged decision with its inputs and outcomes."""
+    ListDecisions: _aio.UnaryUnaryMultiCallable[_decision_pb2.ListDecisionsRequest, _decision_pb2.ListDecisionsResponse]  # type: ignore[assignment]
+    """Pages through logged decisions, oldest first. With action "review" and `open_only`, it is the review queue."""
     ListPolicies: _aio.UnaryUnaryMultiCallable[_decision_pb2.ListPoliciesRequest, _decision_pb2.ListPoliciesResponse]  # type: ignore[assignment]
     """Describes the policies that are being served."""
     Explain: _aio.UnaryUnaryMultiCallable[_decision_pb2.ExplainRequest, _decision_pb2.ExplainResponse]  # type: ignore[assignment]
@@ -110,6 +114,14 @@ class DecisionServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_decision_pb2.GetDecisionResponse, _abc.Awaitable[_decision_pb2.GetDecisionResponse]]:
         """Returns a logged decision with its inputs and outcomes."""
+
+    @_abc_1.abstractmethod
+    def ListDecisions(
+        self,
+        request: _decision_pb2.ListDecisionsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_decision_pb2.ListDecisionsResponse, _abc.Awaitable[_decision_pb2.ListDecisionsResponse]]:
+        """Pages through logged decisions, oldest first. With action "review" and `open_only`, it is the review queue."""
 
     @_abc_1.abstractmethod
     def ListPolicies(

@@ -22,10 +22,10 @@ def policy_file(tmp_path, treatment_text):
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory, treatment_text, conformance):
+def server(tmp_path_factory, treatment_text, conformance, new_store):
     folder = tmp_path_factory.mktemp("server")
     (folder / "policy.yaml").write_text(treatment_text)
-    with running_server([folder, conformance / "loan-offer.yaml"], folder / "journal.db") as running:
+    with running_server([folder, conformance / "loan-offer.yaml"], new_store()) as running:
         yield running
 
 

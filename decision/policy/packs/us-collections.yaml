@@ -3,6 +3,8 @@ description: >
   Contact about US consumer debts. Regulation F, the bankruptcy stay and Massachusetts. Regulation F binds debt
   collectors and the Massachusetts rule binds creditors; this pack holds everyone to both. Not legal advice.
 
+retention: {days: 1096, since: last_decision, source: 12 CFR 1006.100(a)}
+
 inputs:
   time_zones: {type: time_zones, optional: true, description: "Every zone that an address or a phone number points to"}
   state:

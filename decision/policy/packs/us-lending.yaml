@@ -6,6 +6,9 @@ protects: [race, color, ethnicity, religion, national_origin, sex, gender, marit
            birth_date, public_assistance]
 needs_reasons: true
 
+# 25 months from the notice, which may follow a counteroffer by 90 days.
+retention: {days: 855, source: 12 CFR 1002.12(b)}
+
 inputs:
   age: {type: integer, min: 0, protected: true}
   military_covered:

@@ -1,0 +1,1 @@
+"""Proving that the journal is whole, and removing personal data from it."""

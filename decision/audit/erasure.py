@@ -1,0 +1,139 @@
+"""Removes personal data. Envelopes and digests stay, so the chain still verifies, and each erasure joins it."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from decision.audit.retention import HOLDS_LOCK, Retention, held
+from decision.errors import InputError
+from decision.journal.journal import Journal
+from decision.journal.records import RELEASED, Event, id_floor, pseudonym
+from decision.runtime.requests import check_id
+from decision.times import DAY, now, to_datetime
+
+ERASURES = ("erase", "prune")
+_ROWS_PER_COMMIT = 1000  # few enough that live calls are not held up
+_KEPT = "FROM decisions WHERE payload IS NOT NULL"
+_CANDIDATES = f"SELECT id, subject_id, version, time, as_of {_KEPT}"
+_HELD = "under a legal hold"
+
+
+@dataclass
+class Erasure:
+    decisions: int = 0
+    events: int = 0
+    pseudonymised: int = 0  # events that contact limits or opt-outs still need
+    kept: Counter[str] = field(default_factory=Counter)  # records, by why
+
+
+def tally(ids: Iterable[str]) -> int:
+    """Of a set of decisions, whatever their order."""
+    return sum(int.from_bytes(hashlib.sha256(each.encode()).digest()) for each in ids)
+
+
+def erase(journal: Journal, subject: str, who: str, dry_run: bool = False) -> Erasure:
+    check_id("subject", subject)
+    if not subject:
+        raise InputError.on("subject", "the subject's id is empty")
+    eraser, store = _Eraser(journal, who, dry_run), journal.store
+    with journal.transaction([HOLDS_LOCK, subject]):
+        eraser.decisions(
+            store.execute(f"{_CANDIDATES} AND subject_id = ?", [subject]), "erase", subject=pseudonym(subject)
+        )
+        events = list(map(Event._make, store.execute("SELECT * FROM events WHERE subject_id = ?", [subject])))
+        if why := _HELD if pseudonym(subject) in held(journal) else eraser.result.kept and "history of what is kept":
+            eraser.result.kept.update([why] * len(events))
+        else:
+            eraser.events(events, pseudonymise=True)
+    store.scrub()
+    return eraser.result
+
+
+def prune(journal: Journal, days: float, who: str, dry_run: bool = False) -> Erasure:
+    """Of everything logged more than so many days ago."""
+    eraser, store = _Eraser(journal, who, dry_run), journal.store
+    cutoff, after = eraser.now - round(days * DAY), ""
+    query = f"{_CANDIDATES} AND id > ? AND id < ? ORDER BY id LIMIT {_ROWS_PER_COMMIT}"
+    while rows := store.execute(query, [after, id_floor(cutoff)]):
+        with journal.transaction([HOLDS_LOCK]):
+            # Another erasure may have taken some of them meanwhile.
+            eraser.decisions(journal.select(f"{_CANDIDATES} AND id", [row[0] for row in rows]), "prune", days=days)
+        after = rows[-1][0]
+    query = f"SELECT * FROM events WHERE (id, kind) > (?, ?) AND time < ? ORDER BY id, kind LIMIT {_ROWS_PER_COMMIT}"
+    last = ["", ""]
+    while events := list(map(Event._make, store.execute(query, [*last, cutoff]))):
+        with journal.transaction([HOLDS_LOCK]):
+            holds, kept = held(journal), eraser.subjects_kept
+            free = [each for each in events if not {each.subject_id, pseudonym(each.subject_id)} & holds]
+            eraser.events([each for each in free if each.subject_id not in kept], pseudonymise=False)
+        last = [events[-1].id, events[-1].kind]
+    store.scrub()
+    return eraser.result
+
+
+class _Eraser:
+    """Its methods run within a transaction that has locked the holds."""
+
+    def __init__(self, journal: Journal, who: str, dry_run: bool) -> None:
+        self._journal, self._who, self._dry_run, self._retention = journal, who, dry_run, Retention(journal)
+        self.now, self.result, self.subjects_kept = now(), Erasure(), set[str]()
+
+    def decisions(self, rows: list[Any], kind: str, **detail: object) -> None:
+        journal, retention, holds, ids = self._journal, self._retention, held(self._journal), []
+        if any(row[2] not in retention.policy_of for row in rows):
+            retention = self._retention = Retention(journal)
+        latest: dict[tuple[str, str], int] = {}
+        query = f"SELECT subject_id, version, time, as_of {_KEPT} AND subject_id"
+        for subject, version, *times in journal.select(
+            query, [row[1] for row in rows if row[1] and retention.periods[row[2]]]
+        ):
+            key = subject, retention.policy_of.get(version, "")
+            latest[key] = max(latest.get(key, 0), *times)
+        for decision_id, subject, version, *times in rows:
+            policy = retention.policy_of[version]
+            until, period = retention.kept_until(version, max(times), latest.get((subject, policy), max(times)))
+            if subject and pseudonym(subject) in holds:
+                why = _HELD
+            elif period and until > self.now:
+                when = f"until {to_datetime(until):%Y-%m-%d}" if kind == "erase" else f"for {period.days:,g} days"
+                why = f"retained by '{policy}' {when}" + (f" ({period.source})" if period.source else "")
+            else:
+                ids.append(decision_id)
+                continue
+            self.result.kept[why] += 1
+            self.subjects_kept.add(subject)
+        self.result.decisions += len(ids)
+        if self._dry_run or not (ids or kind == "erase"):
+            return
+        journal.store.lock(ids)  # against outcomes that are being reported
+        act = journal.add_act(kind, self._who, decisions=len(ids), tally=f"{tally(ids):x}", **detail)
+        blank = "payload = NULL, subject_id = NULL, account_id = NULL, request_key = NULL"
+        journal.select(f"UPDATE decisions SET {blank}, erased_by = ? WHERE id", ids, act)
+        blank = "name = '', kind = '', value = NULL, observed_at = 0, time = 0, caller = '', salt = NULL"
+        journal.select(f"UPDATE outcomes SET {blank} WHERE decision_id", ids)
+
+    def events(self, events: list[Event], pseudonymise: bool) -> None:
+        needed = {
+            each
+            for each in events
+            if each.state != RELEASED and self._retention.still_counts(each.kind, each.time, self.now)
+        }
+        gone, hidden = (events, needed) if pseudonymise else ([each for each in events if each not in needed], set())
+        self.result.events += len(events) - len(needed)
+        self.result.pseudonymised += len(hidden)
+        if self._dry_run:
+            return
+        for kind in {each.kind for each in gone}:
+            self._journal.select(
+                "DELETE FROM events WHERE kind = ? AND id", [each.id for each in gone if each.kind == kind], kind
+            )
+        self._journal.add_events(
+            [
+                each._replace(
+                    subject_id=pseudonym(each.subject_id), account_id=each.account_id and pseudonym(each.account_id)
+                )
+                for each in hidden
+            ]
+        )

@@ -1,0 +1,171 @@
+"""Checks every record against the hash chains, while servers may still be writing."""
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from heapq import merge
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from decision.audit.erasure import ERASURES, tally
+from decision.errors import DataError
+from decision.files import read_text, replacing
+from decision.journal.journal import Journal
+from decision.journal.records import Act, Envelope, Outcome, next_link, outcome_digest
+from decision.runtime.archive import unpack_payload
+
+_MOST_SHOWN = 100
+_ENTRIES = {"decisions": Envelope._fields, "outcomes": ("decision_id", "number", "digest"), "acts": Act._fields}
+
+
+class Head(msgspec.Struct, frozen=True):
+    """The end of one writer's chain. Kept elsewhere, it shows if that chain is ever cut short or rewritten."""
+
+    commits: int
+    chain: str
+
+
+@dataclass
+class Verdict:
+    counts: Counter[str] = field(default_factory=Counter)
+    faults: list[str] = field(default_factory=list)  # the first hundred
+    heads: dict[str, Head] = field(default_factory=dict)
+
+
+def read_heads(path: Path) -> dict[str, Head]:
+    try:
+        return msgspec.json.decode(read_text(path, DataError), type=dict[str, Head])
+    except msgspec.DecodeError as error:
+        raise DataError(f"{path} does not hold exported heads: {error}") from None
+
+
+def write_heads(heads: Mapping[str, Head], path: Path) -> None:
+    with replacing(path) as draft:
+        draft.write_bytes(msgspec.json.format(msgspec.json.encode(heads)))
+
+
+def verify(journal: Journal, earlier: Mapping[str, Head]) -> Verdict:
+    verdict = Verdict()
+    for check in (
+        _chains(journal, verdict, earlier),
+        _payloads(journal, verdict),
+        _outcomes(journal),
+        _policies(journal),
+    ):
+        for fault in check:
+            verdict.counts["faults"] += 1
+            verdict.faults += [fault][: _MOST_SHOWN - len(verdict.faults)]
+    return verdict
+
+
+def _chains(journal: Journal, verdict: Verdict, earlier: Mapping[str, Head]) -> Iterator[str]:
+    store = journal.store
+    # What is committed from here on may show in one table and not yet in another, so it is left for the next time.
+    ends = dict(store.execute("SELECT writer, max(number) FROM commits GROUP BY writer"))
+
+    def rows(table: str, number: str, columns: tuple[str, ...]) -> Iterator[tuple[str, int, str, Any]]:
+        query = f"SELECT coalesce(writer, ''), coalesce({number}, 0), {', '.join(columns)} FROM {table} ORDER BY 1, 2"
+        return ((str(row[0]), row[1] if type(row[1]) is int else 0, table, row[2:]) for row in store.stream(query))
+
+    streams = [rows("commits", "number", ("records", "chain"))]
+    streams += [rows(table, "commit_number", columns) for table, columns in _ENTRIES.items()]
+    later, unmatched = set(), dict(earlier)
+    for (writer, number), group in groupby(merge(*streams, key=lambda row: row[:2]), lambda row: row[:2]):
+        found: dict[str, list[Any]] = {table: [] for table in ("commits", *_ENTRIES)}
+        for _, _, table, row in group:
+            found[table].append(row)
+        if number > ends.get(writer, 0):
+            later.add((writer, number))
+            continue
+        entries = [row for table in _ENTRIES for row in found[table]]
+        name, before = f"commit {number} of writer {writer}", verdict.heads.get(writer, Head(0, ""))
+        named = ", ".join(str(row[0]) for row in entries[:3]) + ", ..." * (len(entries) > 3)
+        if not found["commits"]:
+            yield f"{name} does not exist, but records claim it: {named}"
+            continue
+        (count, chain), decisions = found["commits"][0], len(found["decisions"])
+        verdict.heads[writer] = head = Head(number, chain.hex() if type(chain) is bytes else "")
+        verdict.counts.update({table: len(each) for table, each in found.items()})
+        if number != before.commits + 1:
+            yield f"commits {before.commits + 1} to {number - 1} of writer {writer} were removed"
+        elif decisions != count:
+            how = "inserted" if decisions > count else "removed"
+            yield f"{name} had {count} decisions and now has {decisions}: some were {how}"
+        elif _link_or_none(before, entries) != chain:
+            yield f"{name} does not match its hash, so a record was altered, inserted or removed: {named}"
+        if unmatched.get(writer) == head:
+            del unmatched[writer]
+    now_ends = dict(store.execute("SELECT writer, max(number) FROM commits GROUP BY writer"))
+    for writer, number in sorted(later):
+        if number > now_ends.get(writer, 0):
+            yield f"commit {number} of writer {writer} does not exist, but records claim it"
+    for writer, head in unmatched.items():
+        yield f"the exported head of writer {writer}, at commit {head.commits}, is gone: its chain was cut short or rewritten"
+
+
+def _link_or_none(before: Head, entries: list[Any]) -> bytes | None:
+    try:
+        return next_link(bytes.fromhex(before.chain), entries)
+    except TypeError:  # a value of another type has been put in
+        return None
+
+
+def _payloads(journal: Journal, verdict: Verdict) -> Iterator[str]:
+    done = {act.id for act in journal.acts(*ERASURES)}
+    erased: Counter[str] = Counter()
+    query = "SELECT id, digest, payload, erased_by, subject_id, account_id, previous_id FROM decisions"
+    for decision_id, digest, packed, erased_by, subject, account, previous in journal.store.stream(query):
+        if packed is None:
+            erased[erased_by] += tally([decision_id])
+            verdict.counts["erased"] += 1
+            if erased_by is None or subject or account:
+                yield f"decision {decision_id} has lost its payload, and no erasure is logged for it"
+        elif type(packed) is not bytes or hashlib.sha256(packed).digest() != digest:
+            yield f"the payload of decision {decision_id} was altered"
+        elif not _agrees(packed, subject, account, previous) or erased_by:
+            yield f"the subject, account or links of decision {decision_id} were altered"
+    acts = {act.id: act for act in journal.acts(*ERASURES)}
+    for act_id in sorted((done | erased.keys()) - {None}):
+        if act_id not in acts or f'"tally": "{erased[act_id]:x}"' not in acts[act_id].detail:
+            yield f"the decisions erased under {act_id} are not those of a logged erasure"
+
+
+def _agrees(packed: bytes, subject: str | None, account: str | None, previous: str | None) -> bool:
+    try:
+        payload = unpack_payload(packed)
+    except msgspec.DecodeError:
+        return False
+    same_people = (payload.subject_id, payload.account_id) == (subject or "", account or "")
+    return same_people and previous in (None, payload.previous_decision_id)  # schema 1 had no such column
+
+
+def _outcomes(journal: Journal) -> Iterator[str]:
+    columns = ", ".join(f"outcomes.{name}" for name in (*Outcome._fields, "salt", "digest"))
+    query = f"SELECT {columns}, erased_by FROM outcomes LEFT JOIN decisions ON decisions.id = decision_id"
+    for *outcome, salt, digest, erased_by in journal.store.stream(query):
+        if not (erased_by and salt is None) and (type(salt) is not bytes or outcome_digest(outcome, salt) != digest):
+            yield f"outcome {outcome[1]} of decision {outcome[0]} was altered"
+
+
+def _policies(journal: Journal) -> Iterator[str]:
+    """A version and a layout are named by their hash."""
+    used = set(journal.store.execute("SELECT DISTINCT version, layout FROM decisions"))
+    stored = {version: name for name, version in journal.versions()}
+    layouts = dict(journal.store.execute("SELECT layout, content FROM layouts"))
+    for version in sorted(stored.keys() | {version for version, _ in used}):
+        try:
+            is_whole = version in stored and journal.bundle(version).version() == version
+        except (KeyError, TypeError, ValueError):
+            is_whole = False
+        if not is_whole:
+            yield f"the files of policy version {version} were altered or removed"
+    for version, key in sorted(used):
+        if hashlib.sha256(str(layouts.get(key)).encode()).hexdigest()[:16] != key:
+            yield f"the layout {key} was altered or removed"
+        elif version in stored and json.loads(layouts[key])["policy"] != stored[version]:
+            yield f"the name of policy version {version} was altered"

@@ -1,0 +1,162 @@
+"""Commands that read and look after the journal."""
+
+import getpass
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from decision.cli.options import DEFAULT_STORE, AsJson, Store, listed, opened
+
+if TYPE_CHECKING:
+    from decision.audit.erasure import Erasure
+
+Subject = Annotated[str, Argument(help="The person's subject_id.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Only say what would be erased.")]
+
+
+def events(
+    file: Annotated[Path, Argument(help="Columns: subject_id, kind, time; perhaps account_id, amount, event_id.")],
+    store: Store = DEFAULT_STORE,
+    kinds: Annotated[str, Option(metavar="A,B", help="Kinds of your own that the file holds.")] = "",
+) -> None:
+    """Load existing history. Loading a file again adds nothing."""
+    from decision.runtime.decider import Decider
+    from decision.runtime.event_file import load_events
+    from decision.tables.read import read_table
+
+    table = read_table(file)
+    with opened(store, create=True) as journal:
+        added = load_events(Decider([], journal), table, listed(kinds))
+    print(f"Added {added:,} events to {journal.name}; {len(table.frame) - added:,} were there already")
+
+
+def explain(
+    decision_id: Annotated[str, Argument(metavar="ID")], store: Store = DEFAULT_STORE, as_json: AsJson = False
+) -> None:
+    """Explain a logged decision, and say how close it was."""
+    from decision.cli.terminal import show, show_json
+    from decision.runtime import explanation
+    from decision.runtime.decider import Decider
+
+    with opened(store) as journal:
+        decider = Decider([], journal)
+        logged = decider.archive.get(decision_id)
+        decision = decider.revive(logged)
+    decision.reasons = logged.payload.reasons  # as the customer was given them
+    if as_json:
+        show_json(explanation.as_data(decision) | vars(decision.explain()))
+    else:
+        show([*explanation.as_sheets(decision), *explanation.closeness(decision.explain())])
+
+
+def migrate(store: Store = DEFAULT_STORE) -> None:
+    """Create the journal's tables, or bring them up to date. A server does the same when it starts."""
+    with opened(store, create=True) as journal:
+        print(f"{journal.name} has schema version {journal.store.schema_version()}")
+
+
+def backup(output: Annotated[Path, Argument(help="A new file.")], store: Store = DEFAULT_STORE) -> None:
+    """Copy a SQLite journal, even while it is in use. For PostgreSQL, use pg_dump."""
+    with opened(store) as journal:
+        journal.store.copy_to(output)
+    print(f"Wrote {output}")
+
+
+def verify(
+    store: Store = DEFAULT_STORE,
+    heads: Annotated[Path | None, Option(help="Heads that were exported earlier. Each must still be there.")] = None,
+    export_heads: Annotated[Path | None, Option(help="A JSON file to write, if all is well.")] = None,
+) -> None:
+    """Check every record against the hash chains. Exits with 1 if any was altered, inserted or removed."""
+    from decision.audit.verify import read_heads, verify, write_heads
+
+    with opened(store) as journal:
+        verdict = verify(journal, read_heads(heads) if heads else {})
+    counts = verdict.counts
+    if verdict.faults:
+        print(f"FAILED: {counts['faults']:,} faults in {journal.name}", *verdict.faults, sep="\n")
+        raise typer.Exit(1)
+    print(
+        f"ok: {counts['decisions']:,} decisions ({counts['erased']:,} erased), {counts['outcomes']:,} outcomes and "
+        f"{counts['acts']:,} acts, in {len(verdict.heads):,} chains"
+    )
+    if export_heads:
+        write_heads(verdict.heads, export_heads)
+
+
+def acts(store: Store = DEFAULT_STORE) -> None:
+    """Print activations, outages, holds and erasures as JSON Lines, oldest first."""
+    import json
+
+    from decision.times import to_datetime
+
+    with opened(store) as journal:
+        for act in journal.acts():
+            print(
+                json.dumps(
+                    {"time": to_datetime(act.time).isoformat(), "kind": act.kind, "who": act.who}
+                    | json.loads(act.detail)
+                )
+            )
+
+
+def hold(
+    subject: Subject,
+    why: Annotated[str, Option(help="A case number or the like. It is never erased, so name nobody.")],
+    release: Annotated[bool, Option("--release", help="End the hold.")] = False,
+    store: Store = DEFAULT_STORE,
+) -> None:
+    """Place a legal hold: nothing of this subject is erased or pruned until it is released."""
+    from decision.audit.retention import set_hold
+
+    with opened(store) as journal:
+        changed = set_hold(journal, subject, _operator(), why, release)
+    if release and not changed:
+        sys.exit("error: that subject is under no hold")
+    print("The hold is released" if release else "The hold is placed" if changed else "There is a hold already")
+
+
+def erase(subject: Subject, store: Store = DEFAULT_STORE, dry_run: DryRun = False, as_json: AsJson = False) -> None:
+    """Erase a person's data. Exits with 1 if a retention period or a legal hold keeps some."""
+    from decision.audit.erasure import erase
+
+    with opened(store) as journal:
+        _report(result := erase(journal, subject, _operator(), dry_run), dry_run, as_json)
+    raise typer.Exit(1 if result.kept else 0)
+
+
+def prune(
+    older_than: Annotated[float, Option(min=0, max=36_500, metavar="DAYS", help="Your own retention period.")],
+    store: Store = DEFAULT_STORE,
+    dry_run: DryRun = False,
+    as_json: AsJson = False,
+) -> None:
+    """Erase the personal data of old decisions, but for what a policy's retention period or a legal hold keeps."""
+    from decision.audit.erasure import prune
+
+    with opened(store) as journal:
+        _report(prune(journal, older_than, _operator(), dry_run), dry_run, as_json)
+
+
+def _report(result: "Erasure", dry_run: bool, as_json: bool) -> None:
+    from decision.cli.terminal import show_json
+
+    if as_json:
+        return show_json(result)
+    print(f"{'Would erase' if dry_run else 'Erased'} {result.decisions:,} decisions and {result.events:,} events")
+    if result.pseudonymised:
+        print(f"{result.pseudonymised:,} events that contact limits or opt-outs need are kept under a pseudonym")
+    for why, count in result.kept.items():
+        print(f"Kept {count:,}: {why}")
+    return None
+
+
+def _operator() -> str:
+    with suppress(KeyError, OSError):  # a container's user may have no name
+        return getpass.getuser()
+    return f"uid {os.getuid()}"

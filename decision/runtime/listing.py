@@ -1,0 +1,68 @@
+"""Pages through logged decisions in the order they were made."""
+
+import re
+from collections.abc import Collection
+from time import monotonic
+from typing import NamedTuple
+
+from decision.errors import DeadlineError, InputError, shown, suggest
+from decision.journal.records import id_floor
+from decision.policy.schema import ACTIONS
+from decision.runtime.archive import Archive, Logged
+from decision.runtime.requests import check_ids
+from decision.times import DAY, LATEST, now
+
+USUAL_PAGE, LARGEST_PAGE = 100, 1000
+
+
+class Search(NamedTuple):
+    subject_id: str = ""
+    policies: Collection[str] | None = None  # None for all
+    action: str = ""
+    since: int | None = None
+    until: int | None = None
+    open_only: bool = False  # neither followed up, overridden nor expired
+    page_size: int = 0
+    page_token: str = ""
+
+
+def list_decisions(archive: Archive, search: Search, deadline: float) -> tuple[list[Logged], str]:
+    """A page, and the token of the next one if there may be more."""
+    check_ids(search, "subject_id")
+    if search.action not in ("", *ACTIONS):
+        raise InputError.on("action", f"there is no action {shown(search.action)}{suggest(search.action, ACTIONS)}")
+    if search.page_size < 0:
+        raise InputError.on("page_size", "page_size cannot be negative")
+    if not re.fullmatch("([0-9a-f-]{36})?", search.page_token):
+        raise InputError.on("page_token", "page_token must be the next_page_token of an earlier page")
+    layouts = {key: archive.layout(key) for key in archive.journal.layouts()}
+    wanted = {
+        (key, option.name)
+        for key, layout in layouts.items()
+        for option in layout.options
+        if search.action in ("", option.action) and (search.policies is None or layout.policy in search.policies)
+    }
+    if not wanted:
+        return [], ""
+    time, since, until = now(), search.since or 0, LATEST if search.until is None else search.until
+    if search.open_only:
+        since = max(since, time - round(max(layouts[key].expires_after_days for key, _ in wanted) * DAY))
+    size, after, page = (
+        min(search.page_size or USUAL_PAGE, LARGEST_PAGE),
+        max(search.page_token, id_floor(since)),
+        list[Logged](),
+    )
+    while after and len(page) < size:
+        if monotonic() > deadline:
+            raise DeadlineError
+        records, after = archive.journal.search(
+            after, id_floor(until + 1000), search.subject_id, wanted, search.open_only, size - len(page)
+        )
+        page += [
+            logged
+            for logged in (
+                archive.unpack(each) for each in records if (each.envelope.layout, each.envelope.option) in wanted
+            )
+            if since <= logged.time < until and not (search.open_only and time - logged.time > logged.lifetime)
+        ]
+    return page, after

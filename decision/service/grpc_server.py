@@ -1,0 +1,67 @@
+"""The API over gRPC, with the standard health and reflection services."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import grpc
+from grpc_health.v1 import health, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from decision.errors import ServiceError
+from decision.service import status
+from decision.service.access import OPERATIONS
+from decision.service.gate import MOST_MESSAGE_BYTES, FailedError, Gate
+from decision.service.readiness import SERVICE
+from decision.service.settings import Address, Settings
+from decision.service.tls import Tls
+
+
+def api_server(settings: Settings, gate: Gate, checks: health.aio.HealthServicer, tls: Tls | None) -> grpc.aio.Server:
+    options = {
+        "grpc.max_receive_message_length": MOST_MESSAGE_BYTES,
+        # Calls that Python has not got round to wait in gRPC's core, which turns them away far more cheaply.
+        "grpc.server.max_pending_requests": settings.max_queue,
+        "grpc.server.max_pending_requests_hard_limit": settings.max_queue + 1,
+        "grpc.enable_channelz": 0,
+    }
+    if settings.max_connection_age:  # a client that has to connect again finds new replicas
+        options["grpc.max_connection_age_ms"] = min(round(1000 * settings.max_connection_age), 2**31 - 1)
+    server = _server(settings, settings.listen, checks, tls, options)
+    is_mutual = bool(tls and tls.is_mutual)
+    handlers: dict[str, Any] = {
+        name: grpc.unary_unary_rpc_method_handler(_handler(gate, name, is_mutual)) for name in OPERATIONS
+    }
+    server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICE, handlers)])
+    reflection.enable_server_reflection([SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
+    return server
+
+
+def probe_server(settings: Settings, address: Address, checks: health.aio.HealthServicer) -> grpc.aio.Server:
+    """Health alone, without TLS: a kubelet has no client certificate."""
+    return _server(settings, address, checks, None, {"grpc.max_receive_message_length": 1024})
+
+
+def _server(
+    settings: Settings, address: Address, checks: health.aio.HealthServicer, tls: Tls | None, options: dict[str, int]
+) -> grpc.aio.Server:
+    # By default, any second server would quietly take a share of the calls.
+    server = grpc.aio.server(options=[*options.items(), ("grpc.so_reuseport", int(settings.workers > 1))])
+    health_pb2_grpc.add_HealthServicer_to_server(checks, server)
+    try:
+        server.add_secure_port(str(address), tls.credentials()) if tls else server.add_insecure_port(str(address))
+    except RuntimeError as error:
+        raise ServiceError(f"cannot listen on {address}: {error}") from None
+    return server
+
+
+def _handler(gate: Gate, operation: str, is_mutual: bool) -> Callable[[bytes, Any], Awaitable[Any]]:
+    async def handle(body: bytes, context: Any) -> Any:
+        headers = dict(context.invocation_metadata()) if gate.reads_headers else {}
+        names = [name.decode(errors="replace") for name in context.peer_identities() or ()] if is_mutual else ()
+        try:
+            return await gate.call(operation, body, headers, names, context.time_remaining())
+        except FailedError as failed:
+            failure = status.to_status(failed.message)
+        return await context.abort_with_status(failure)
+
+    return handle

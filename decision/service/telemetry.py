@@ -1,0 +1,117 @@
+"""OpenTelemetry metrics and traces. Every label is a name from a policy or the callers' file, never a caller's text."""
+
+import os
+import uuid
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache, partial
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+import grpc
+from opentelemetry import trace
+from opentelemetry.metrics import Observation
+from opentelemetry.sdk.metrics import AlwaysOffExemplarFilter, MeterProvider
+from opentelemetry.sdk.metrics.export import MetricReader, PeriodicExportingMetricReader
+from opentelemetry.sdk.resources import OTELResourceDetector, Resource
+
+from decision.errors import ServiceError
+from decision.runtime.archive import Logged
+from decision.service.settings import Address
+from decision.service.tally import DESCRIPTIONS, Labels, Tally
+from decision.service.tracing import Tracing
+
+if TYPE_CHECKING:
+    from decision.service.gate import Gate
+    from decision.service.readiness import Readiness
+    from decision.service.reloading import Watched
+    from decision.service.worker import Worker
+
+_SECONDS = [0.0005, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10]
+_CODES = {code.value[0]: code.name for code in grpc.StatusCode}
+_OUR_FAULT = ("UNKNOWN", "DEADLINE_EXCEEDED", "INTERNAL", "UNAVAILABLE")
+_PROTOCOLS = {"grpc": "grpc", "http/protobuf": "http"}
+
+
+class Telemetry:
+    def __init__(self, scraped_at: Address | None) -> None:
+        own = Resource.create({"service.name": "decision", "service.instance.id": str(uuid.uuid4())})
+        resource, readers = own.merge(OTELResourceDetector().detect()), list[MetricReader]()
+        if scraped_at:
+            from decision.service.scraping import serve_own
+
+            readers.append(serve_own(scraped_at))
+        if exporter := _exporter("METRICS", "metric_exporter", "OTLPMetricExporter"):
+            readers.append(PeriodicExportingMetricReader(exporter))
+        spans = _exporter("TRACES", "trace_exporter", "OTLPSpanExporter")
+        self.tracing = Tracing(resource, spans) if spans else None
+        self._provider = MeterProvider(readers, resource, AlwaysOffExemplarFilter(), shutdown_on_exit=False)
+        self._meter, self._tally = self._provider.get_meter("decision"), Tally()
+        histogram = partial(self._meter.create_histogram, unit="s", explicit_bucket_boundaries_advisory=_SECONDS)
+        self._duration = histogram("decision.call.duration", description="Calls, by how long they took")
+        self._lag = histogram("decision.journal.lag", description="From the first request of a block to its commit")
+
+    def observe(
+        self, worker: "Worker", gate: "Gate", readiness: "Readiness", watched: Sequence["Watched[Any]"]
+    ) -> None:
+        def versions() -> dict[Labels, float]:
+            return {(("policy", name), ("version", each.version)): 1 for name, each in worker.decider.policies.items()}
+
+        gauges: dict[str, tuple[str, Callable[[], Mapping[Labels, float]]]] = {
+            "decision.calls.active": ("Calls that are waiting or being answered", lambda: {(): gate.calls}),
+            "decision.ready": ("1 while the journal can commit", lambda: {(): int(readiness.is_ready)}),
+            "decision.policy.active": ("1 for each version that is served", versions),
+            "decision.reload.failing": (
+                "1 while changed files cannot be used",
+                lambda: {(("files", each.name),): int(each.is_stale) for each in watched},
+            ),
+        }
+        for name, (description, read) in gauges.items():
+            self._meter.create_observable_gauge(name, [partial(_observations, read)], description=description)
+        for name, description in DESCRIPTIONS.items():
+            create: Any = (
+                self._meter.create_observable_up_down_counter
+                if name.endswith("sum")
+                else self._meter.create_observable_counter
+            )
+            create(name, [partial(_observations, partial(self._tally.totals, name))], description=description)
+        worker.on_commit = self._committed
+
+    def finish(self, span: trace.Span | None, operation: str, caller: str, code: int, seconds: float) -> None:
+        self._duration.record(seconds, _call_labels(operation, caller, code))
+        if span:
+            span.set_attributes({"rpc.grpc.status_code": code, "decision.caller": caller})
+            if _CODES[code] in _OUR_FAULT:
+                span.set_status(trace.StatusCode.ERROR)
+            span.end()
+
+    def close(self) -> None:
+        self._provider.shutdown(timeout_millis=3000)
+        if self.tracing:
+            self.tracing.provider.shutdown()
+
+    def _committed(self, decisions: list[Logged], waited: float) -> None:
+        self._tally.add(decisions)
+        self._lag.record(waited)
+
+
+@cache
+def _call_labels(operation: str, caller: str, code: int) -> dict[str, str]:
+    return {"operation": operation, "caller": caller, "code": _CODES[code]}
+
+
+def _observations(read: Callable[[], Mapping[Labels, float]], _: object) -> Iterable[Observation]:
+    return [Observation(value, dict(labels)) for labels, value in read().items()]
+
+
+def _exporter(signal: str, module: str, name: str) -> Any:
+    """By the standard variables. Nothing is sent unless one of them asks for it."""
+
+    def setting(key: str) -> str:
+        return os.environ.get(f"OTEL_EXPORTER_OTLP_{signal}_{key}") or os.environ.get(f"OTEL_EXPORTER_OTLP_{key}", "")
+
+    wanted = os.environ.get(f"OTEL_{signal}_EXPORTER") or ("otlp" if setting("ENDPOINT") else "none")
+    if "otlp" not in wanted.split(",") or os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true":
+        return None
+    if (protocol := setting("PROTOCOL") or "grpc") not in _PROTOCOLS:
+        raise ServiceError(f"the OTLP protocol is {' or '.join(_PROTOCOLS)}, not '{protocol}'")
+    return getattr(import_module(f"opentelemetry.exporter.otlp.proto.{_PROTOCOLS[protocol]}.{module}"), name)()
