@@ -1,97 +1,163 @@
-"""Drives a gRPC server on loopback with h2load, since a Python client saturates before the server does."""
+"""Drives a gRPC server on loopback. A real Python client saturates before the server does, so this speaks raw HTTP/2."""
 
-import re
-import shutil
+import select
 import socket
 import subprocess
 import sys
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import ExitStack, contextmanager
+from itertools import cycle
+from typing import NamedTuple
+
+import grpc
+import hpack
+import numpy as np
+
+DATA, HEADERS, RESET, SETTINGS, PING, WINDOW = 0, 1, 3, 4, 6, 8
+END_STREAM = ACK = 1
+END_HEADERS, LARGEST_FRAME, LARGEST_WINDOW = 4, 16_384, 2**31 - 1
+CODES = {str(code.value[0]): code.name for code in grpc.StatusCode}
+DECISION = "/decision.v1.DecisionService/"
 
 
-def drive(address: str, method: str, messages: Sequence, callers: int, calls: int, folder: Path) -> float:
-    """Calls a second, from one h2load for each message. `calls` is the total."""
-    if not shutil.which("h2load"):
-        sys.exit("h2load is needed: it is in Debian's nghttp2-client and Homebrew's nghttp2")
-    commands = []
-    for index, message in enumerate(messages):
-        body, path = message.SerializeToString(), folder / f"body-{index}"
-        path.write_bytes(b"\0" + len(body).to_bytes(4, "big") + body)
-        commands.append(
-            [
-                *(
-                    "h2load",
-                    "-c1",
-                    f"-m{callers // len(messages)}",
-                    f"-n{calls // len(messages)}",
-                    f"-d{path}",
-                ),
-                *("-Hcontent-type: application/grpc", "-Hte: trailers"),
-                f"http://{address}/decision.v1.DecisionService/{method}",
-            ]
-        )
-    start = time.perf_counter()
-    clients = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for command in commands]
-    outputs = [client.communicate(timeout=300)[0] for client in clients]
-    seconds = time.perf_counter() - start
-    assert sum(int(re.search(r"(\d+) succeeded", output)[1]) for output in outputs) == calls, outputs[0]
-    return calls / seconds
+class Result(NamedTuple):
+    seconds: float
+    waits: np.ndarray  # of the calls that were answered with a message, in ms
+    others: Counter  # the other calls, by how they ended
+
+    @property
+    def rate(self) -> float:
+        return len(self.waits) / self.seconds
 
 
 def _frame(kind: int, flags: int, stream: int, content: bytes) -> bytes:
-    return len(content).to_bytes(3, "big") + bytes([kind, flags]) + stream.to_bytes(4, "big") + content
+    return len(content).to_bytes(3) + bytes([kind, flags]) + stream.to_bytes(4) + content
 
 
-def drive_varied(address: str, method: str, bodies: Sequence[bytes], callers: int) -> float:
-    """Calls a second, each with its own body, which h2load cannot do. It speaks just enough HTTP/2."""
-    data, headers, settings, ping, window = 0, 1, 4, 6, 8
-    fields = {
-        ":method": "POST",
-        ":scheme": "http",
-        ":path": f"/decision.v1.DecisionService/{method}",
-        ":authority": address,
-        "content-type": "application/grpc",
-        "te": "trailers",
-    }
-    opening = b"".join(
-        bytes([0, len(name)]) + name.encode() + bytes([len(value)]) + value.encode() for name, value in fields.items()
-    )
-    calls = [
-        _frame(headers, 4, 2 * index + 1, opening)
-        + _frame(data, 1, 2 * index + 1, b"\0" + len(body).to_bytes(4, "big") + body)
-        for index, body in enumerate(bodies)
-    ]
-    host, port = address.split(":")
-    with socket.create_connection((host, int(port)), timeout=60) as connection:
-        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        hello = (
-            b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
-            + _frame(settings, 0, 0, b"")
-            + _frame(window, 0, 0, (2**30).to_bytes(4, "big"))
+class _Connection:
+    def __init__(self, address: str, path: str, reads_status: bool) -> None:
+        host, port = address.split(":")
+        self.socket = socket.create_connection((host, int(port)), timeout=60)
+        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        fields = {":method": "POST", ":scheme": "http", ":path": path, ":authority": address}
+        fields |= {"content-type": "application/grpc", "te": "trailers"}
+        self._opening = b"".join(
+            bytes([0, len(name), *name.encode(), len(value), *value.encode()]) for name, value in fields.items()
         )
-        start, sent, done, unread = time.perf_counter(), callers, 0, b""
-        connection.sendall(hello + b"".join(calls[:callers]))
-        while done < len(calls):
-            received, replies, at = connection.recv(1 << 20), [], 0
-            assert received, "the server closed the connection"
-            unread += received
-            while len(unread) - at >= 9 + (size := int.from_bytes(unread[at : at + 3], "big")):
-                kind, flags = unread[at + 3 : at + 5]
-                if kind == headers and flags & 1:
-                    done, replies, sent = done + 1, replies + calls[sent : sent + 1], sent + 1
-                elif kind in (settings, ping) and not flags & 1:
-                    replies.append(_frame(kind, 1, 0, unread[at + 9 : at + 9 + size] if kind == ping else b""))
-                at += 9 + size
-            unread = unread[at:]
-            connection.sendall(b"".join(replies))
-        return len(calls) / (time.perf_counter() - start)
+        self._decode = hpack.Decoder().decode if reads_status else lambda _: ()  # it is slow
+        self._stream, self._unread, self._room, self._stream_room, self._owed = -1, b"", 65_535, 65_535, 0
+        self._started, self._answered, self._unsent, self._more_room, self._out = {}, set(), [], {}, []
+        window = _frame(SETTINGS, 0, 0, b"\0\4" + LARGEST_WINDOW.to_bytes(4)) + _frame(
+            WINDOW, 0, 0, (2**30).to_bytes(4)
+        )
+        self.socket.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + window)
+
+    def fileno(self) -> int:
+        return self.socket.fileno()
+
+    def call(self, body: bytes, start: float) -> None:
+        self._stream += 2
+        self._started[self._stream] = start
+        self._out.append(_frame(HEADERS, END_HEADERS, self._stream, self._opening))
+        self._unsent.append([self._stream, b"\0" + len(body).to_bytes(4) + body, 0])
+
+    def flush(self) -> None:
+        """As much as the server's flow control allows."""
+        for entry in self._unsent:
+            stream, body, sent = entry
+            end = min(len(body), sent + self._room, self._stream_room + self._more_room.get(stream, 0))
+            for at in range(sent, end if stream in self._started else sent, LARGEST_FRAME):
+                piece = body[at : min(at + LARGEST_FRAME, end)]
+                self._out.append(_frame(DATA, at + len(piece) == len(body), stream, piece))
+                self._room, entry[2] = self._room - len(piece), at + len(piece)
+        self._unsent = [each for each in self._unsent if each[2] < len(each[1]) and each[0] in self._started]
+        if self._out:
+            self.socket.sendall(b"".join(self._out))
+            self._out.clear()
+
+    def ended(self) -> Iterator[tuple[float, str]]:
+        """When each call that has just ended began, and how it ended."""
+        received, at = self.socket.recv(1 << 20), 0
+        assert received, "the server closed the connection"
+        unread, self._owed = self._unread + received, self._owed + len(received)
+        while len(unread) - at >= 9 + (size := int.from_bytes(unread[at : at + 3])):
+            kind, flags, stream = unread[at + 3], unread[at + 4], int.from_bytes(unread[at + 5 : at + 9])
+            if kind == DATA:
+                self._answered.add(stream)
+            elif kind in (HEADERS, RESET):
+                status = (
+                    dict(self._decode(unread[at + 9 : at + 9 + size])).get("grpc-status") if kind == HEADERS else None
+                )
+                if (kind == RESET or flags & END_STREAM) and stream in self._started:
+                    yield self._started.pop(stream), "ok" if stream in self._answered else CODES.get(status, "reset")
+                    self._answered.discard(stream)
+            else:
+                self._control(kind, flags, stream, unread[at + 9 : at + 9 + size])
+            at += 9 + size
+        self._unread = unread[at:]
+        if self._owed > 2**28:
+            self._out, self._owed = [*self._out, _frame(WINDOW, 0, 0, self._owed.to_bytes(4))], 0
+
+    def _control(self, kind: int, flags: int, stream: int, content: bytes) -> None:
+        if kind == WINDOW and stream:
+            self._more_room[stream] = self._more_room.get(stream, 0) + int.from_bytes(content)
+        elif kind == WINDOW:
+            self._room += int.from_bytes(content)
+        elif kind in (SETTINGS, PING) and not flags & ACK:
+            self._out.append(_frame(kind, ACK, 0, content if kind == PING else b""))
+            for at in range(0, len(content) if kind == SETTINGS else 0, 6):
+                if content[at : at + 2] == b"\0\4":
+                    self._stream_room = int.from_bytes(content[at + 2 : at + 6])
+
+
+def drive(
+    address: str,
+    path: str,
+    bodies: Sequence[bytes],
+    count: int = 0,
+    callers: int = 0,
+    rate: float = 0,
+    meanwhile=lambda: None,
+) -> Result:
+    """Either each caller waits for its answer, or calls come at a fixed rate and are timed from when they were due."""
+    count, supply, waits, ends = count or len(bodies), cycle(bodies), [], Counter()
+    with ExitStack() as stack:
+        connections = [_Connection(address, path, bool(rate)) for _ in range(min(callers or 8, 8))]
+        for each in connections:
+            stack.callback(each.socket.close)
+        turns, start, sent, done = cycle(connections), time.perf_counter(), 0, 0
+        while done < count:
+            due = min(count, callers or int((time.perf_counter() - start) * rate) + 1)
+            for number in range(sent, due):
+                next(turns).call(next(supply), start + number / rate if rate else start)
+            sent = max(sent, due)
+            for each in connections:
+                each.flush()
+            ready = select.select(connections, [], [], 1 / rate if rate else 120)[0]
+            assert ready or rate, "the server does not answer"
+            for each in ready:
+                for began, how in each.ended():
+                    done, now = done + 1, time.perf_counter()
+                    if how == "ok":
+                        waits.append(now - began)
+                    else:
+                        ends[how] += 1
+                    if callers and sent < count:
+                        each.call(next(supply), now)
+                        sent += 1
+            meanwhile()
+        assert rate or len(waits) == count, ends
+        return Result(time.perf_counter() - start, 1000 * np.array(waits), ends)
 
 
 @contextmanager
-def echo_server() -> Iterator[str]:
-    with subprocess.Popen([sys.executable, "-m", "benchmarks.echo"], stdout=subprocess.PIPE, text=True) as process:
+def peer_server(module: str, *arguments: object) -> Iterator[str]:
+    """It prints its address once it is ready."""
+    with subprocess.Popen(
+        [sys.executable, "-m", module, *map(str, arguments)], stdout=subprocess.PIPE, text=True
+    ) as process:
         try:
             yield process.stdout.readline().strip()
         finally:

@@ -175,7 +175,7 @@ class Client:
 def _may_pass(error: grpc.RpcError) -> bool:
     if error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED:
         return "larger than" not in (error.details() or "")
-    return error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)  # as a stopping server answers
+    return error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)  # as a flooded server answers
 
 
 def _only(results: list[_Response | DecisionError]) -> _Response:

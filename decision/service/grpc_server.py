@@ -15,13 +15,15 @@ from decision.service.readiness import SERVICE
 from decision.service.settings import Address, Settings
 from decision.service.tls import Tls
 
+_LEAST_BACKLOG = 4000
+
 
 def api_server(settings: Settings, gate: Gate, checks: health.aio.HealthServicer, tls: Tls | None) -> grpc.aio.Server:
     options = {
         "grpc.max_receive_message_length": MOST_MESSAGE_BYTES,
-        # Calls that Python has not got round to wait in gRPC's core, which turns them away far more cheaply.
-        "grpc.server.max_pending_requests": settings.max_queue,
-        "grpc.server.max_pending_requests_hard_limit": settings.max_queue + 1,
+        # Refusing a call in Python costs a third of deciding it, so a flood backs up in gRPC's core, which cancels more.
+        "grpc.server.max_pending_requests": max(_LEAST_BACKLOG, 2 * settings.max_queue),
+        "grpc.server.max_pending_requests_hard_limit": max(_LEAST_BACKLOG, 2 * settings.max_queue) + 1,
         "grpc.enable_channelz": 0,
     }
     if settings.max_connection_age:  # a client that has to connect again finds new replicas
@@ -31,7 +33,7 @@ def api_server(settings: Settings, gate: Gate, checks: health.aio.HealthServicer
     handlers: dict[str, Any] = {
         name: grpc.unary_unary_rpc_method_handler(_handler(gate, name, is_mutual)) for name in OPERATIONS
     }
-    server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICE, handlers)])
+    server.add_registered_method_handlers(SERVICE, handlers)
     reflection.enable_server_reflection([SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
     return server
 

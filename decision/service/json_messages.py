@@ -44,6 +44,7 @@ def to_json(message: Message) -> bytes:
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     fields = dict(pairs)
+    "".join(fields).encode()  # half of a surrogate pair in a name would crash protobuf
     if len(fields) < len(pairs):
         raise ValueError(f"{shown(Counter(name for name, _ in pairs).most_common(1)[0][0])} appears twice")
     return fields

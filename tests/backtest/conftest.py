@@ -40,7 +40,7 @@ class Log:
 def log(tmp_path):
     with ExitStack() as stack:
 
-        def open_(policy, name="j.db"):
-            return Log(Decider([policy], stack.enter_context(closing(Journal(tmp_path / name)))), tmp_path / name)
+        def open_(policy, store=tmp_path / "j.db"):
+            return Log(Decider([policy], stack.enter_context(closing(Journal(store)))), store)
 
         yield open_

@@ -49,8 +49,8 @@ def table(section, title):
     return next(each.rows for each in section.tables if each.title == title)
 
 
-def test_only_mature_unblocked_untreated_cases_are_judged_and_once_each(policy, log):
-    rng, book = np.random.default_rng(0), log(policy(POLICY))
+def test_only_mature_unblocked_untreated_cases_are_judged_and_once_each(policy, log, store):
+    rng, book = np.random.default_rng(0), log(policy(POLICY), store)
     p, row = rng.choice([0.05, 0.15, 0.25, 0.35, 0.5], 900), np.arange(900)
     bad, large, reviewed = rng.random(900) < p, row % 10 == 0, p > 0.3
     made = book.decide(

@@ -1,8 +1,6 @@
 import json
 import shutil
-import sqlite3
 from collections import Counter
-from contextlib import closing
 
 import msgspec
 import numpy as np
@@ -69,13 +67,13 @@ def test_check_finds_a_broken_experiment(cli, tmp_path, old, new, cause):
     assert cause in cli("check", tmp_path / "policy.yaml", status=1)
 
 
-def test_replay_reproduces_everything_after_the_files_are_gone_and_notices_a_change(log, cli, tmp_path):
+def test_replay_reproduces_everything_after_the_files_are_gone_and_notices_a_change(log, cli, tmp_path, store):
     folder = shutil.copytree(shipped("collections"), tmp_path / "p")
     with (folder / "policy.yaml").open("a") as file:
         file.write(
             "experiment: {name: x, challengers: {c: {share: 0.3, parameters: {call_cost: 1}}}, explore: {share: 0.5, within: 99}}"
         )
-    book = log(decision.load(folder))
+    book = log(decision.load(folder), store)
     accounts, ago = (
         [each["inputs"] for each in BOOKS["collections"].requests(150, 0)],
         (book.start - from_datetime(AS_OF)) / DAY,
@@ -97,11 +95,8 @@ def test_replay_reproduces_everything_after_the_files_are_gone_and_notices_a_cha
     assert f"Replayed {total}, reproduced {total}." in cli("replay", "collections", "--store", book.store)
 
     numbers = [*made[0].payload.numbers[:5], 1e6, *made[0].payload.numbers[6:]]
-    with closing(sqlite3.connect(book.store)) as raw, raw:
-        raw.execute(
-            "UPDATE decisions SET payload = ? WHERE id = ?",
-            [msgspec.msgpack.encode(msgspec.structs.replace(made[0].payload, numbers=numbers)), made[0].id],
-        )
+    payload = msgspec.msgpack.encode(msgspec.structs.replace(made[0].payload, numbers=numbers))
+    book.journal.store.execute("UPDATE decisions SET payload = ? WHERE id = ?", [payload, made[0].id])
     assert made[0].id in cli("replay", "collections", "--store", book.store, status=1)
 
 

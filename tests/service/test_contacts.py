@@ -46,10 +46,15 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def clients(folder):
+def journal(new_store):
+    return new_store()
+
+
+@pytest.fixture(scope="module")
+def clients(folder, journal):
     """Of three server processes on one journal."""
     with ExitStack() as stack:
-        servers = [stack.enter_context(running_server([folder, shipped("fraud")], folder / "j.db")) for _ in range(3)]
+        servers = [stack.enter_context(running_server([folder, shipped("fraud")], journal)) for _ in range(3)]
         yield [stack.enter_context(decision.Client(server.address, timeout=30)) for server in servers]
 
 
@@ -174,14 +179,14 @@ def test_a_policys_own_decisions_are_its_history(client):
     assert client.explain(made[2].id).break_evens[0].score == made[2].scores["fraud"]
 
 
-def test_history_is_loaded_in_bulk_whole_and_once(client, cli, folder, debt, tmp_path):
+def test_history_is_loaded_in_bulk_whole_and_once(client, cli, journal, debt, tmp_path):
     rows = ["Subject ID;Kind;Time", *[f"{debt['subject_id']};Call;2027-01-03 12:00:00-05:00"] * 6]
     (tmp_path / "bad.csv").write_text("\n".join([*rows, "someone;call;2027-01-03 12:00"]))
     assert "data row 7: time must be a time with its offset" in cli(
-        "events", tmp_path / "bad.csv", "--store", folder / "j.db", status=1
+        "events", tmp_path / "bad.csv", "--store", journal, status=1
     )
     (tmp_path / "good.csv").write_text("\n".join(rows))
-    assert [cli("events", tmp_path / "good.csv", "--store", folder / "j.db").split()[1] for _ in range(2)] == ["6", "0"]
+    assert [cli("events", tmp_path / "good.csv", "--store", journal).split()[1] for _ in range(2)] == ["6", "0"]
     assert calls(client.decide_batch([debt] * 3)) == 1
 
 

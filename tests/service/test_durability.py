@@ -1,18 +1,17 @@
-import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 
 import pytest
 
 import decision
 from decision.service.process import running_server
+from tests.postgres import query
 
 POLICY = "account-treatment"
 
 
-def test_every_acknowledged_decision_survives_sigkill(policy_file, tmp_path, account):
-    store, acknowledged, enough = tmp_path / "journal.db", {}, threading.Event()
+def test_every_acknowledged_decision_survives_sigkill(policy_file, store, account):
+    acknowledged, enough = {}, threading.Event()
 
     def call_until_it_dies(address, caller):
         with decision.Client(address, timeout=2) as client:
@@ -38,8 +37,7 @@ def test_every_acknowledged_decision_survives_sigkill(policy_file, tmp_path, acc
             assert (stored.request_id, stored.alternatives) == (key, reply.alternatives)
 
 
-def test_retries_and_follow_ups_outlive_a_change_of_policy(policy_file, tmp_path, account):
-    store = tmp_path / "journal.db"
+def test_retries_and_follow_ups_outlive_a_change_of_policy(policy_file, store, account):
     with running_server([policy_file], store) as server, decision.Client(server.address) as client:
         first = client.decide(POLICY, account, request_id="once")
     assert server.process.returncode == 0
@@ -52,8 +50,7 @@ def test_retries_and_follow_ups_outlive_a_change_of_policy(policy_file, tmp_path
         assert client.decide(POLICY).option == "block"
 
 
-def test_two_servers_on_one_journal_decide_a_request_once(policy_file, tmp_path, account):
-    store = tmp_path / "journal.db"
+def test_two_servers_on_one_journal_decide_a_request_once(policy_file, store, account):
 
     def decide_all(server):
         with decision.Client(server.address) as client:
@@ -68,16 +65,14 @@ def test_two_servers_on_one_journal_decide_a_request_once(policy_file, tmp_path,
     assert first == second
 
 
-def test_a_journal_that_cannot_commit_acknowledges_nothing(policy_file, tmp_path, account):
-    store = tmp_path / "journal.db"
+def test_a_journal_that_cannot_commit_acknowledges_nothing(policy_file, store, account):
     with (
         running_server([policy_file], store) as server,
         decision.Client(server.address, timeout=1) as client,
-        closing(sqlite3.connect(store)) as raw,
     ):
-        raw.execute("ALTER TABLE commits RENAME TO away")
+        query(store, "ALTER TABLE commits RENAME TO away")
         with pytest.raises(decision.ServiceError, match="UNAVAILABLE: the journal is unavailable"):
             client.decide(POLICY, account)
-        raw.execute("ALTER TABLE away RENAME TO commits")
+        query(store, "ALTER TABLE away RENAME TO commits")
         made = client.decide(POLICY, account)
-        assert raw.execute("SELECT id FROM decisions").fetchall() == [(made.id,)]
+        assert query(store, "SELECT id FROM decisions") == [(made.id,)]

@@ -14,8 +14,8 @@ CLEAR = {"concern": False, "documents_arrive": False}
 
 
 @pytest.fixture(scope="module")
-def store(tmp_path_factory):
-    return tmp_path_factory.mktemp("review") / "journal.db"
+def store(new_store):
+    return new_store()
 
 
 @pytest.fixture(scope="module")
