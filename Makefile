@@ -8,7 +8,7 @@ PROTO_OUT ?= .
 demo: .venv/installed
 	$(BIN)/decision demo
 
-test: .venv/installed-dev
+test: .venv/installed-dev .venv/clients/installed
 	$(BIN)/pytest -q
 
 lint: .venv/installed-dev
@@ -59,4 +59,9 @@ proto: .venv/installed-dev
 
 .venv/installed-dev: .venv/installed
 	$(INSTALL) --editable '.[dev]'
+	touch $@
+
+# kubectl, grpcurl and Node's gRPC, for tests/deployment.
+.venv/clients/installed: tests/deployment/install_clients.sh
+	sh $< $(@D)
 	touch $@
