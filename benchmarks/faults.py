@@ -4,6 +4,7 @@ Run as `python -m benchmarks.faults [ROUNDS]`. The seed fixes the faults and the
 """
 
 import itertools
+import os
 import random
 import subprocess
 import sys
@@ -120,6 +121,7 @@ class Traffic:
         self._replicas, self._policy, self._log = replicas, policy, log
         self._numbers, self._lock, self.ending = itertools.count(), threading.Lock(), threading.Event()
         self.answers, self.counts, self.errors, self.versions = defaultdict(set), Counter(), Counter(), set()
+        self.policy_is_sound = threading.Lock()  # while held by others: no replica starts on a broken policy
 
     def call(self, rng):
         sent = []
@@ -136,22 +138,31 @@ class Traffic:
 
     def edit(self, rng):
         for number in itertools.count(2):
-            is_broken = number % 3 == 0
-            progress = self.refusals if is_broken else lambda: len(self.versions)
-            before, draft = progress(), self._policy.with_suffix(".draft")
-            draft.write_text(rng.choice(BROKEN_POLICIES) if is_broken else POLICY.replace("* 1", f"* {number}"))
-            draft.replace(self._policy)
-            self._count("broken edits" if is_broken else "good edits")
-            # A file that never stands still is never loaded, so each edit is given time to show.
-            for _ in range(10):
-                if self.ending.wait(0.4):
-                    return
-                if progress() > before:
-                    break
+            with self.policy_is_sound:
+                if number % 2:
+                    refused = self.refusals()
+                    self._write(rng.choice(BROKEN_POLICIES), "broken edits")
+                    self._allow_time(self.refusals, refused)
+                served = len(self.versions)
+                self._write(POLICY.replace("* 1", f"* {number}"), "good edits")
+            self._allow_time(lambda: len(self.versions), served)
+            if self.ending.is_set():
+                return
 
     def refusals(self):
         """Of broken policies, as opposed to good ones that came while the database was down."""
         return sum("cannot be used" in line and "the journal" not in line for line in self._log.read_text().split("\n"))
+
+    def _write(self, text, kind):
+        (draft := self._policy.with_suffix(".draft")).write_text(text)
+        draft.replace(self._policy)
+        self._count(kind)
+
+    def _allow_time(self, measure, before):
+        """A file that never stands still is never loaded, so each edit is given a while to show."""
+        for _ in range(10):
+            if self.ending.wait(0.4) or measure() > before:
+                return
 
     def _insist(self, request, replicas, at_once):
         deadline = time.monotonic() + PATIENCE_SECONDS
@@ -205,16 +216,21 @@ def run(cluster, folder, rounds, seed=0):
             await_more(lambda: traffic.counts["held back by the limit"], 20, "the limit binds")
             await_more(lambda: len(traffic.versions), 1, "a new version is served")
 
+        def await_calls_under_way():
+            time.sleep(-time.monotonic() % TICK_SECONDS + rng.uniform(0.002, 0.012))
+
         victims = [("replica", "database")[number % 2] for number in range(rounds)]
         rng.shuffle(victims)
         await_full_service()
         for victim in victims:
             time.sleep(rng.uniform(0, 0.5))
-            time.sleep(-time.monotonic() % TICK_SECONDS + rng.uniform(0.002, 0.012))  # while calls are under way
             if victim == "replica":
-                (replica := rng.choice(replicas)).kill()
-                replica.start()
+                with traffic.policy_is_sound:
+                    await_calls_under_way()
+                    (replica := rng.choice(replicas)).kill()
+                    replica.start()
             else:
+                await_calls_under_way()
                 cluster.kill()
                 time.sleep(rng.uniform(0.1, 1))
                 cluster.start()
@@ -246,6 +262,7 @@ def run(cluster, folder, rounds, seed=0):
 
 
 def main(rounds=20):
+    os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"  # or gRPC prints a notice each time PostgreSQL is started
     with Cluster() as cluster, tempfile.TemporaryDirectory() as folder:
         counts, violations = run(cluster, Path(folder), rounds)
     print(f"{rounds} rounds: {', '.join(f'{count:,} {what}' for what, count in counts.items())}.")
