@@ -10,6 +10,7 @@ from grpc_health.v1 import health, health_pb2
 
 from decision.errors import JournalError
 from decision.journal.journal import PULSE_SECONDS
+from decision.journal.store import WAIT_SECONDS
 from decision.times import now
 
 if TYPE_CHECKING:
@@ -41,8 +42,7 @@ class Readiness:
             with suppress(TimeoutError):
                 await asyncio.wait_for(worker.failed.wait(), PULSE_SECONDS)
             if not worker.failed.is_set():
-                with suppress(JournalError):
-                    await worker.call(journal.beat)
+                await self._beat()
                 continue
             await self.set(False)
             since, causes = now(), set[str]()
@@ -56,3 +56,13 @@ class Readiness:
                     worker.failed.clear()
             _log.info("the journal commits again")
             await self.set(True)
+
+    async def _beat(self) -> None:
+        worker = self._worker
+        try:
+            with suppress(JournalError):
+                async with asyncio.timeout(WAIT_SECONDS):
+                    await worker.call(worker.decider.archive.journal.beat)
+        except TimeoutError:  # a database or a disk that hangs raises no error
+            worker.failure = f"the journal has not answered for {WAIT_SECONDS} seconds"
+            worker.failed.set()

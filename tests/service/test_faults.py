@@ -190,6 +190,25 @@ def test_readiness_follows_the_database_when_idle_and_when_busy(cluster, dial):
     assert query(store, "SELECT count(*) FROM acts WHERE kind = 'recover'")[0][0] >= 2
 
 
+def test_readiness_fails_while_the_database_hangs(cluster, dial):
+    """Its kernel still acknowledges every packet, so no connection breaks."""
+    with running_server([dial], cluster.new_database()) as server:
+        (postmaster := psutil.Process(cluster.process.pid)).suspend()
+        family = [postmaster, *postmaster.children()]
+        try:
+            for each in family:
+                with suppress(psutil.NoSuchProcess):
+                    each.suspend()
+            wait_until(lambda: not is_serving(server.address), "readiness fails")
+            assert is_serving(server.address, "liveness")
+        finally:
+            for each in family:
+                with suppress(psutil.NoSuchProcess):
+                    each.resume()
+        wait_until(lambda: is_serving(server.address), "it is ready again")
+        assert Calls(server.address).one()
+
+
 def test_sigterm_finishes_the_calls_under_way(cluster, dial):
     store = cluster.new_database()
     waiting = "SELECT 1 FROM pg_locks WHERE NOT granted AND relation = 'decisions'::regclass"
