@@ -121,7 +121,7 @@ class Traffic:
         self._replicas, self._policy, self._log = replicas, policy, log
         self._numbers, self._lock, self.ending = itertools.count(), threading.Lock(), threading.Event()
         self.answers, self.counts, self.errors, self.versions = defaultdict(set), Counter(), Counter(), set()
-        self.policy_is_sound = threading.Lock()  # while held by others: no replica starts on a broken policy
+        self.policy_is_sound = threading.Lock()  # held to restart a replica, which a broken policy would prevent
 
     def call(self, rng):
         sent = []
