@@ -8,10 +8,11 @@ async def echo(request: bytes, context: object) -> bytes:
     return request
 
 
-async def main() -> None:
-    server = grpc.aio.server()
-    handlers = {"Decide": grpc.unary_unary_rpc_method_handler(echo)}
-    server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("decision.v1.DecisionService", handlers)])
+async def serve(handler) -> None:
+    server = grpc.aio.server(options=[("grpc.enable_channelz", 0)])
+    server.add_registered_method_handlers(
+        "decision.v1.DecisionService", {"Decide": grpc.unary_unary_rpc_method_handler(handler)}
+    )
     port = server.add_insecure_port("127.0.0.1:0")
     await server.start()
     print(f"127.0.0.1:{port}", flush=True)
@@ -19,4 +20,4 @@ async def main() -> None:
 
 
 if __name__ == "__main__":
-    uvloop.run(main())
+    uvloop.run(serve(echo))

@@ -220,7 +220,7 @@ def imported(folder: Path) -> None:
     )
     model, rows = decision.import_model(booster), matrix[50_000:]
     frame, feed = pl.DataFrame(rows, booster.feature_name(), orient="row"), {"x": rows.astype(np.float32)}
-    session = peers.onnx_session(model.predictor, len(model.features), 1)
+    session = peers.onnx_session(peers.onnx_model(model.predictor, len(model.features)), 1)
     assert np.quantile(abs(session.run(None, feed)[0][:, 0] - booster.predict(rows)), 0.99) < 1e-5
     ours, theirs = speed.in_turn(
         speed.rate(lambda: decision.score(model, frame, threads=1), len(rows)),

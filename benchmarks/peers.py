@@ -44,11 +44,11 @@ def onnx_model(ensemble: Ensemble, features: int) -> bytes:
     return helper.make_model(graph, opset_imports=opsets, ir_version=9).SerializeToString()
 
 
-def onnx_session(ensemble: Ensemble, features: int, threads: int) -> onnxruntime.InferenceSession:
+def onnx_session(model: bytes, threads: int) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.add_session_config_entry("session.force_spinning_stop", "1")  # or idle sessions fight the busy one
-    return onnxruntime.InferenceSession(onnx_model(ensemble, features), options)
+    return onnxruntime.InferenceSession(model, options)
 
 
 class AgrumDiagram:

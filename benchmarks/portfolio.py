@@ -13,8 +13,8 @@ import psutil
 from pyarrow import parquet
 
 import decision
-from benchmarks import peers, workload
-from benchmarks.speed import report
+from benchmarks import workload
+from benchmarks.timing import report
 from decision.service.process import running_server
 from tests.postgres import Cluster, query
 
@@ -56,8 +56,6 @@ def batch(policy: Path, data: Path, *options: object, **more) -> tuple[float, fl
 
 
 def dry(folder: Path, data: Path) -> None:
-    for name, score in decision.load(folder).definition.scores.items():
-        (folder / f"{name}.onnx").write_bytes(peers.onnx_model(score.model.predictor, len(score.features)))
     script = "benchmarks.onnx_script", folder, data, folder / "scores.parquet"
     rounds = [(batch(folder, data, "--dry-run")[0], timed(*script)[0]) for _ in range(3)]
     ours, peer = (statistics.median(each) for each in zip(*rounds, strict=True))
@@ -65,15 +63,14 @@ def dry(folder: Path, data: Path) -> None:
         0.99
     ) < 1e-5
     report("batch, dry run", MILLION / ours, "ONNX Runtime script", MILLION / peer, 2)
-    text = (folder / "policy.yaml").read_text()
-    for name, changed in (
-        ("reasons", text.replace("ranked_reasons: 0", "ranked_reasons: 4")),
-        ("limits", text + LIMITS),
-    ):
-        (folder / f"{name}.yaml").write_text(changed)
-        seconds, _ = batch(folder / f"{name}.yaml", data, "--dry-run")
-        report(f"batch, dry run, with {name}", MILLION / seconds, "the same without", MILLION / ours)
-    print(f"adverse: {pl.read_parquet(folder / 'out.parquet')['adverse'].mean():.0%} with limits")
+    (folder / "limits.yaml").write_text((folder / "policy.yaml").read_text() + LIMITS)
+    for path in (workload.with_reasons(folder), folder / "limits.yaml"):
+        report(
+            f"batch, dry run, with {path.stem}",
+            MILLION / batch(path, data, "--dry-run")[0],
+            "the same without",
+            MILLION / ours,
+        )
 
 
 def large(folder: Path, data: Path) -> None:

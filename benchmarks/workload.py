@@ -5,12 +5,14 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+import joblib
 import msgspec
 import numpy as np
 import polars as pl
 from scipy.special import expit
 from sklearn.ensemble import HistGradientBoostingClassifier
 
+from benchmarks.peers import onnx_model
 from decision.models.ensemble import Ensemble
 from decision.models.features import Feature
 from decision.models.model import Model
@@ -31,8 +33,8 @@ def accounts(count: int, seed: int) -> tuple[pl.DataFrame, np.ndarray]:
     return pl.DataFrame(numbers, NUMBERS, orient="row").with_columns(**words), np.hstack([numbers, codes])
 
 
-def build(folder: Path) -> dict[str, HistGradientBoostingClassifier]:
-    """Writes policy.yaml and its models. Categories are fitted as ordered codes, ONNX Runtime's fastest case."""
+def build(folder: Path) -> None:
+    """Writes policy.yaml, and its models in each form. Categories are fitted as ordered codes, ONNX Runtime's fastest case."""
     _, matrix = accounts(50_000, seed=0)
     scaled, rng = (matrix - matrix.mean(0)) / matrix.std(0), np.random.default_rng(1)
     features = [Feature(name, "number") for name in NUMBERS] + [
@@ -46,15 +48,24 @@ def build(folder: Path) -> dict[str, HistGradientBoostingClassifier]:
         estimators[name] = estimator.fit(matrix, rng.random(len(matrix)) < expit(log_odds))
         predictor = _with_level_sets(from_histogram_boosting(estimator, {}))
         Model(kind="boosted", features=features, predictor=predictor, link="logistic").save(folder / f"{name}.json")
+        (folder / f"{name}.onnx").write_bytes(onnx_model(predictor, len(features)))
     inputs = [f"  {name}: {{type: number, typical: 0}}" for name in NUMBERS]
     inputs += [f"  {name}: {{type: category, values: [{', '.join(LEVELS)}]}}" for name in CATEGORIES]
     (folder / "policy.yaml").write_text(
         "\n".join([Path(__file__).with_name("reference.yaml").read_text(), "inputs:", *inputs])
     )
-    return estimators
+    joblib.dump(estimators, folder / "estimators.joblib")
 
 
-def run(parts: list[Callable], prepare: Callable[[Path], list]) -> None:
+def with_reasons(folder: Path) -> Path:
+    """The reference policy ranks no inputs, as the peers cannot. This one does."""
+    (path := folder / "reasons.yaml").write_text(
+        (folder / "policy.yaml").read_text().replace("ranked_reasons: 0", "ranked_reasons: 4")
+    )
+    return path
+
+
+def run(parts: list[Callable], prepare: Callable[[Path], list] = lambda folder: []) -> None:
     """Runs the parts named on the command line, or all. Each gets the workload's folder, then what `prepare` gave."""
     # In the working folder, since a temporary one may be in memory, where a commit costs nothing.
     with tempfile.TemporaryDirectory(prefix=".bench-", dir=".") as name:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from decision.errors import DecisionError
+from decision.errors import DecisionError, JournalError
 
 _RETRY_SECONDS = 30  # what is missing may be a file that nothing watches yet
 _SETTLE_SECONDS = 0.2
@@ -58,6 +58,9 @@ class Watched(Generic[_Loaded]):
                 return
             await self._use(loaded)
             self._failed_at = 0.0
+        except JournalError:  # the edit is sound, but cannot be logged yet: the next look tries again
+            self._failed_at = time.monotonic()
+            return
         except Exception as error:
             self._failed_at, is_ours = time.monotonic(), not isinstance(error, DecisionError)
             cause = {} if is_ours else {"cause": str(error)}

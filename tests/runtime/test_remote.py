@@ -1,6 +1,7 @@
 import signal
 from contextlib import closing, contextmanager
 
+import joblib
 import numpy as np
 import polars as pl
 import pytest
@@ -47,7 +48,9 @@ def remote(tmp_path_factory):
     rng = np.random.default_rng(0)
     matrix = np.column_stack([rng.normal(size=500), rng.integers(0, 2, 500)])
     estimator = LogisticRegression().fit(matrix, matrix.sum(1) + rng.logistic(size=500) > 1)
-    with running_mlserver({"pd": estimator}, tmp_path_factory.mktemp("mlserver")) as (address, process):
+    joblib.dump(estimator, path := tmp_path_factory.mktemp("mlserver") / "model.joblib")
+    settings = {"implementation": "mlserver_sklearn.SKLearnModel", "parameters": {"uri": str(path)}}
+    with running_mlserver({"pd": settings}, path.parent) as (address, process):
         yield POLICY.replace("ADDRESS", address), estimator, process
 
 

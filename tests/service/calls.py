@@ -1,9 +1,16 @@
-"""Plain ways to call a server, and to wait for it."""
+"""Plain ways to call a server, to wait for it and to watch it."""
 
 import json
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from http.client import HTTPConnection, HTTPSConnection
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
+import grpc
+from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from prometheus_client.parser import text_string_to_metric_families
 
 
@@ -43,3 +50,39 @@ def eventually(condition, seconds=30):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.05)
     return result
+
+
+@contextmanager
+def collector(protocol):
+    """An OTLP receiver. Gives its address, and what it has been sent by signal."""
+    received = {"traces": [], "metrics": []}
+
+    def take(path, body):
+        kind, message = (
+            ("traces", ExportTraceServiceRequest) if "trace" in path else ("metrics", ExportMetricsServiceRequest)
+        )
+        received[kind].append(message.FromString(body))
+        return b""
+
+    class OverGrpc(grpc.GenericRpcHandler):
+        def service(self, details):
+            return grpc.unary_unary_rpc_method_handler(lambda body, _: take(details.method, body))
+
+    class OverHttp(BaseHTTPRequestHandler):
+        def do_POST(self):
+            take(self.path, self.rfile.read(int(self.headers["content-length"])))
+            self.send_response(200)
+            self.end_headers()
+
+    if protocol == "grpc":
+        server = grpc.server(ThreadPoolExecutor(2), [OverGrpc()])
+        port, stop = server.add_insecure_port("127.0.0.1:0"), lambda: server.stop(0)
+        server.start()
+    else:
+        server = HTTPServer(("127.0.0.1", 0), OverHttp)
+        port, stop = server.server_port, server.shutdown
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+    try:
+        yield f"http://127.0.0.1:{port}", received
+    finally:
+        stop()

@@ -1,16 +1,10 @@
 import json
 import logging
 import os
-import threading
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import grpc
 import pytest
-from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 import decision
 from decision.demo.books import BOOKS
@@ -19,45 +13,9 @@ from decision.service.logs import _Json
 from decision.service.process import running_server
 from decision.v1 import decision_pb2 as pb
 from decision.v1.decision_pb2_grpc import DecisionServiceStub
-from tests.service.calls import eventually, http, metric
+from tests.service.calls import collector, eventually, http, metric
 
 SECRET = "Marmalade"
-
-
-@contextmanager
-def collector(protocol):
-    """An OTLP receiver. Gives its address, and what it has been sent by signal."""
-    received = {"traces": [], "metrics": []}
-
-    def take(path, body):
-        kind, message = (
-            ("traces", ExportTraceServiceRequest) if "trace" in path else ("metrics", ExportMetricsServiceRequest)
-        )
-        received[kind].append(message.FromString(body))
-        return b""
-
-    class OverGrpc(grpc.GenericRpcHandler):
-        def service(self, details):
-            return grpc.unary_unary_rpc_method_handler(lambda body, _: take(details.method, body))
-
-    class OverHttp(BaseHTTPRequestHandler):
-        def do_POST(self):
-            take(self.path, self.rfile.read(int(self.headers["content-length"])))
-            self.send_response(200)
-            self.end_headers()
-
-    if protocol == "grpc":
-        server = grpc.server(ThreadPoolExecutor(2), [OverGrpc()])
-        port, stop = server.add_insecure_port("127.0.0.1:0"), lambda: server.stop(0)
-        server.start()
-    else:
-        server = HTTPServer(("127.0.0.1", 0), OverHttp)
-        port, stop = server.server_port, server.shutdown
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-    try:
-        yield f"http://127.0.0.1:{port}", received
-    finally:
-        stop()
 
 
 @pytest.mark.parametrize("protocol", ["grpc", "http/protobuf"])
