@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 PROTO_OUT ?= .
 
-.PHONY: demo test lint bench bench-batch bench-models bench-policies bench-backtests starter-models proto
+.PHONY: demo test lint bench bench-survey bench-faults bench-batch bench-models bench-policies bench-backtests starter-models proto
 
 demo: .venv/installed
 	$(BIN)/decision demo
@@ -19,6 +19,12 @@ lint: .venv/installed-dev
 
 bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks.speed
+
+bench-survey: .venv/installed-dev
+	$(BIN)/python -m benchmarks.survey
+
+bench-faults: .venv/installed-dev
+	$(BIN)/python -m benchmarks.faults
 
 bench-batch: .venv/installed-dev
 	$(BIN)/python -m benchmarks.portfolio

@@ -14,7 +14,7 @@ import psutil
 import decision
 from benchmarks import load, workload
 from benchmarks.mlserver_process import running_mlserver
-from benchmarks.timing import in_turn, report
+from benchmarks.timing import ROUNDS, in_turn, report
 from decision.inference.v1 import inference_pb2
 from decision.service.process import running_server
 from decision.v1 import decision_pb2 as pb
@@ -37,19 +37,21 @@ def _accounts() -> list[bytes]:
     ]
 
 
-def bodies(count: int, accounts=None) -> list[bytes]:
+def bodies(count: int, accounts=None, with_ids: bool = True) -> list[bytes]:
     """Two messages one after the other are read as one."""
     accounts = accounts or _accounts()
-    ids = (pb.DecideRequest(request_id=str(uuid.uuid4()), subject_id=os.urandom(5).hex()) for _ in range(count))
+    ids = (
+        pb.DecideRequest(request_id=str(uuid.uuid4()) * with_ids, subject_id=os.urandom(5).hex()) for _ in range(count)
+    )
     return [accounts[index % len(accounts)] + each.SerializeToString() for index, each in enumerate(ids)]
 
 
-def unary(address: str, callers: int = 64, count: int = CALLS, accounts=None) -> load.Result:
-    return load.drive(address, DECIDE, bodies(count, accounts), callers=callers)
+def unary(address: str, callers: int = 64, count: int = CALLS, **kind) -> load.Result:
+    return load.drive(address, DECIDE, bodies(count, **kind), callers=callers)
 
 
-def batched(address: str, calls: int = 40) -> float:
-    requests = [map(pb.DecideRequest.FromString, bodies(BATCH_SIZE)) for _ in range(calls)]
+def batched(address: str, calls: int = 40, accounts=None, with_ids: bool = True) -> float:
+    requests = [map(pb.DecideRequest.FromString, bodies(BATCH_SIZE, accounts, with_ids)) for _ in range(calls)]
     return (
         BATCH_SIZE
         * load.drive(
@@ -75,7 +77,6 @@ def ours(folder: Path, *options: object, policy: Path | None = None, store: str 
         running_server([policy or folder / "policy.yaml"], store, *options, stderr=log, **popen) as server,
     ):
         yield server
-    assert query(store, "SELECT count(*) - count(request_key) FROM decisions") == [(0,)]
 
 
 @contextmanager
@@ -94,12 +95,12 @@ def mlserver(folder: Path, batching: bool) -> Iterator[str]:
 
 def throughput(folder: Path) -> None:
     with (
-        ours(folder) as server,
+        ours(folder, store=str(folder / "throughput.db")) as server,
         load.peer_server("benchmarks.echo") as echo,
         load.peer_server("benchmarks.scoring_server", folder) as by_hand,
         mlserver(folder, batching=True) as hosted,
     ):
-        own, limit, handmade, sklearn, onnx, batch = in_turn(
+        own, limit, handmade, sklearn, onnx, batch, bare, bare_batch = in_turn(
             lambda: unary(server.address).rate,
             lambda: unary(echo).rate,
             lambda: load.drive(by_hand, DECIDE, tensors("", 3000), callers=64).rate,
@@ -108,12 +109,20 @@ def throughput(folder: Path) -> None:
                 for each in ("sklearn", "onnx")
             ),
             lambda: batched(server.address),
+            lambda: unary(server.address, with_ids=False).rate,
+            lambda: batched(server.address, with_ids=False),
         )
+    # A batch's items can fail inside a good reply, but then the journal would lack them.
+    assert query(folder / "throughput.db", "SELECT count(*) FROM decisions") == [
+        (2 * (ROUNDS + 1) * (CALLS + 40 * BATCH_SIZE),)
+    ]
     report("Decide, durable, 64 callers", own, "MLServer, scikit-learn", sklearn, 6)
     report("Decide, durable, 64 callers", own, "MLServer, ONNX Runtime", onnx, 6)
     report("Decide, durable, 64 callers", own, "grpcio + ONNX Runtime + SQLite", handmade, 2)
     report("Decide, durable, 64 callers", own, "bare grpcio echo", limit, 0.6)
     report("DecideBatch of 500, durable", batch, "our Decide", own, 6)
+    report("Decide without request ids", bare, "bare grpcio echo", limit)
+    report("DecideBatch without request ids", bare_batch, "our Decide without", bare)
 
 
 def latency(folder: Path) -> None:

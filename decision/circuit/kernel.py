@@ -65,8 +65,8 @@ class Op(IntEnum):
     EXTERNAL = auto()  # a score from outside. It never reaches the kernel, which reads it as one more input
 
 
-def jit(signature: str | None = None) -> Callable[[_Function], _Function]:
-    compiler = numba.njit(signature, nogil=True, cache=True, error_model="numpy")
+def jit(signature: str | None = None, inline: bool = False) -> Callable[[_Function], _Function]:
+    compiler = numba.njit(signature, nogil=True, cache=True, error_model="numpy", forceinline=inline)
     return cast(Callable[[_Function], _Function], compiler)
 
 
@@ -126,7 +126,7 @@ def _yield(value: float, periods: float) -> float:
     return math.nan
 
 
-@jit("void(int64, float64[::1], uint64, uint64, uint64, uint64, uint64)")
+@jit("void(int64, float64[::1], uint64, uint64, uint64, uint64, uint64)", inline=True)
 def arithmetic(op: int, r: Reals, out: Any, a: Any, b: Any, c: Any, rows: Any) -> None:
     """Run one instruction from before `Op.CONSTANT`. The operands are offsets into the registers."""
     if op == Op.ADD:

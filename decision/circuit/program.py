@@ -1,7 +1,8 @@
 """Turns the part of a graph that some outputs need into instructions for the kernel."""
 
 import os
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from array import array
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import count
@@ -139,25 +140,24 @@ class _Pools:
     """The tables that instructions point into. A table used twice is stored once."""
 
     def __init__(self) -> None:
-        self._ints: list[int] = []
-        self._reals: list[float] = []
+        self._ints, self._reals = array("q"), array("d")
         self._placed: dict[tuple[float, ...] | PackedForest, int] = {}
 
-    def add_ints(self, values: list[int]) -> int:
-        self._ints += values
+    def add_ints(self, values: Collection[int]) -> int:
+        self._ints.extend(values)
         return len(self._ints) - len(values)
 
     def add_reals(self, values: tuple[float, ...]) -> int:
         if values not in self._placed:
             self._placed[values] = len(self._reals)
-            self._reals += values
+            self._reals.extend(values)
         return self._placed[values]
 
     def add_forest(self, forest: PackedForest) -> int:
         if forest not in self._placed:
             ints, reals = forest.place(len(self._ints), len(self._reals))
-            self._placed[forest] = self.add_ints(ints.tolist())
-            self._reals += reals.tolist()
+            self._placed[forest] = self.add_ints(array("q", ints.astype(np.int64).tobytes()))
+            self._reals.frombytes(reals.tobytes())
         return self._placed[forest]
 
     def arrays(self) -> tuple[Ints, Reals]:

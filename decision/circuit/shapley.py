@@ -8,6 +8,7 @@ exactly, and one pass down and up a tree serves all its leaves. Each *lane* is o
 The passes run in float32, which doubles their speed and leaves errors near 1e-7 of the largest value.
 """
 
+from array import array
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,8 +41,7 @@ class Shapley:
 
     @classmethod
     def of(cls, trees: list[Tree], forest: PackedForest, features: int) -> "Shapley":
-        steps: list[tuple[int, ...]] = []
-        numbers: list[tuple[float, float]] = []
+        steps, numbers = array("q"), array("f")  # lists of tuples would take 25 MB more, and keep it
         widest = max(
             (
                 _add_steps(tree, forest, root, steps, numbers)
@@ -70,9 +70,7 @@ class Shapley:
         )
 
 
-def _add_steps(
-    tree: Tree, forest: PackedForest, root: int, steps: list[tuple[int, ...]], numbers: list[tuple[float, float]]
-) -> int:
+def _add_steps(tree: Tree, forest: PackedForest, root: int, steps: "array[int]", numbers: "array[float]") -> int:
     """Lists the walk round one tree, and returns the most features on any path."""
 
     def visit(node: int, packed: int, depth: int, last: dict[int, tuple[int, float]]) -> int:
@@ -89,18 +87,16 @@ def _add_steps(
                 earlier, inner_share = last.get(inner, (0, 1.0))
                 leaf_covers = [max(tree.cover[leaf], 1e-9) for leaf in (left, right)]
                 mean = (tree.value[left] * leaf_covers[0] + tree.value[right] * leaf_covers[1]) / sum(leaf_covers)
-                steps.extend(
-                    [(_TWIG, *edge), (_TWIG_DATA, 0, earlier, inner, int(forest.nodes[(test >> 32) + side]), 0)]
-                )
-                numbers.extend([(z, inner_share * mean), (tree.value[left], tree.value[right])])
+                steps.extend([_TWIG, *edge, _TWIG_DATA, 0, earlier, inner, int(forest.nodes[(test >> 32) + side]), 0])
+                numbers.extend([z, inner_share * mean, tree.value[left], tree.value[right]])
                 widest = max(widest, len(last.keys() | {feature, inner}))
                 continue
-            steps.append((_LEAF if inner == LEAF else _ENTER, *edge))
-            numbers.append((z, tree.value[child]))
+            steps.extend((_LEAF if inner == LEAF else _ENTER, *edge))
+            numbers.extend((z, tree.value[child]))
             widest = max(widest, visit(child, (test >> 32) + side, depth + 1, last | {feature: (depth + 1, z)}))
             if inner != LEAF:
-                steps.append((_LEAVE, *edge))
-                numbers.append((z, 0.0))
+                steps.extend((_LEAVE, *edge))
+                numbers.extend((z, 0.0))
         return widest
 
     return visit(0, root, 0, {})

@@ -82,7 +82,7 @@ def serve(
 
         supervise(settings, announce)
     else:
-        from decision.service.server import serve
+        from decision.service.startup import serve
 
         serve(settings, announce)
 

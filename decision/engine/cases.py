@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -135,20 +135,10 @@ class Encoder:
         names = tuple(sorted(numbers))
         return Case(case.row[:count] + [numbers[name] for name in names], names, new_words, *case[3:])
 
-    def observe_all(self, cases: Cases, observed: Mapping[str, Value]) -> Cases:
-        """The same accounts with more nodes observed, in states that the policy names."""
-        count = len(self._blank)
-        columns: dict[str, Any] = dict(zip(cases.observed, cases.rows[:, count:].T, strict=True))
-        columns |= {name: np.full(len(cases), self.number(state, [])) for name, state in observed.items()}
-        names = tuple(sorted(columns))
-        return replace(
-            cases, rows=np.column_stack([cases.rows[:, :count], *(columns[name] for name in names)]), observed=names
-        )
-
     def dated(self, case: Case, now: int, past: Past | None) -> Case:
         """The same account at this time, with this past."""
         if len(self._inputs) == len(self._blank):
-            return Case(*case[:4], now)
+            return case if case.now == now else Case(*case[:4], now)
         history = [value for value, _ in look_back(self._definition.history, past, now)]
         return Case(self._with_context(case, now, history), *case[1:4], now, past)
 

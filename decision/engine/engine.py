@@ -73,14 +73,16 @@ class Engine:
             errors |= dict.fromkeys(places.tolist(), error)
         return parts, errors
 
+    def run_one(self, case: Case) -> Result | DecisionError:
+        if case.observed == (stage := self.usual_stages[0]).observed and not stage.program.calls:
+            # The usual call, without the cost of columns.
+            (numbers,) = stage.program.run(np.array([case.row], np.float64)).tolist()
+            if numbers[CHOICE] >= 0:
+                return stage, numbers
+        return self.run([case])[0]
+
     def run(self, cases: Sequence[Case]) -> list[Result | DecisionError]:
         """`decide`, for cases that may have observed different nodes."""
-        if len(cases) == 1 and cases[0].observed == (stage := self.usual_stages[0]).observed:
-            # The usual call, without the cost of columns.
-            ask = partial(self.ask, known=[cases[0].remote_scores])
-            (numbers,) = stage.program.run(np.array([cases[0].row], np.float64), ask=ask).tolist()
-            if numbers[CHOICE] >= 0:
-                return [(stage, numbers)]
         results: dict[int, Result | DecisionError] = {}
         groups: dict[tuple[str, ...], list[int]] = {}
         for index, case in enumerate(cases):
@@ -142,5 +144,5 @@ class Engine:
             for option, values in zip(stage.choice.options, by_option, strict=True)
         }
 
-    def _compile(self, observed: tuple[str, ...], due: int) -> Stage:
-        return Stage(self.definition, self.words, observed, due)
+    def _compile(self, observed: tuple[str, ...], due: int, scored: tuple[str, ...] = ()) -> Stage:
+        return Stage(self.definition, self.words, observed, due, scored)

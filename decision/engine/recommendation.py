@@ -1,8 +1,8 @@
 """One row of outputs, read through its layout. Nothing is unpacked until it is asked for."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+import msgspec
 import numpy as np
 
 from decision.engine.allotment import limit_names, limiting
@@ -11,8 +11,7 @@ from decision.policy.expression import TIMES, Kind, Value
 from decision.times import to_datetime
 
 
-@dataclass(frozen=True)
-class Alternative:
+class Alternative(msgspec.Struct, frozen=True):
     option: str
     action: str
     expected_value: float | None
@@ -120,15 +119,16 @@ class Recommendation:
     @property
     def alternatives(self) -> list[Alternative]:
         """Every option, the chosen one too, in the policy's order."""
+        numbers = self.numbers
         return [
             Alternative(
-                option=option.name,
-                action=option.action,
-                expected_value=known(self.numbers[option.value]),
-                allowed=self.numbers[option.allowed] == 1,
-                rules=self.rules_against(option),
-                terms=self.terms_of(option),
-                scores=self.scores_of(option),
+                option.name,
+                option.action,
+                known(numbers[option.value]),
+                numbers[option.allowed] == 1,
+                self.rules_against(option),
+                self.terms_of(option) if option.terms else {},
+                self.scores_of(option),
             )
             for option in self.layout.options
         ]
@@ -149,7 +149,8 @@ class Recommendation:
         return {name: known(self.numbers[slot]) for name, slot in option.scores.items()}
 
     def rules_against(self, option: OptionLayout) -> list[str]:
-        return [rule for rule, slot in option.rules.items() if self.numbers[slot] != 0]
+        numbers = self.numbers
+        return [rule for rule, slot in option.rules.items() if numbers[slot]]  # NaN counts too
 
     def __repr__(self) -> str:
         return f"<Decision {self.option!r} ({self.action}), expected value {self.expected_value}>"

@@ -13,7 +13,7 @@ from decision.circuit.kernel import Reals
 from decision.engine.cases import Case, Cases
 from decision.engine.engine import Engine
 from decision.engine.layout import CHOICE
-from decision.engine.plan import plans
+from decision.engine.plan import Planner
 from decision.engine.recommendation import Recommendation, known
 from decision.engine.stage import Stage
 from decision.engine.what_if import WhatIf
@@ -97,7 +97,7 @@ def break_evens(
 def information(engine: Engine, stage: Stage, case: Case, numbers: list[float]) -> Iterator[Information]:
     """For each option that leads on, how much better the next decision is for seeing the findings. Costs cancel out."""
     for index, option in enumerate(stage.choice.options):
-        (steps,) = plans(engine, stage, Cases.of([case]), np.array([[index, *numbers[1:]]]))
+        (steps,) = Planner(engine, stage).plans(Cases.of([case]), np.array([[index, *numbers[1:]]]))
         blind: dict[str, Reals] = defaultdict(lambda: np.zeros(1))
         seeing = 0.0
         for step, result in zip(

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
+
 from decision.circuit.graph import FALSE, TRUE, UNKNOWN, ZERO, Graph, Ref
 from decision.circuit.program import Program, assemble
 from decision.engine.elimination import Part, best_option, solve
-from decision.engine.factor import MOST_WORK
+from decision.engine.factor import MOST_WORK, Factor
 from decision.engine.faults import Fault, due_faults, field_faults, history_faults
 from decision.engine.layout import FAILED, HEADER, NOT_DUE, Layout, LimitLayout, OptionLayout, RuleText
 from decision.engine.lowering import Lowering, blaming
@@ -31,13 +33,22 @@ class Itemised:
 
 
 class Stage:
-    def __init__(self, definition: Definition, words: dict[str, int], observed: Sequence[str], due: int) -> None:
-        self.definition, self.observed, self.due = definition, observed, due
+    def __init__(
+        self,
+        definition: Definition,
+        words: dict[str, int],
+        observed: Sequence[str],
+        due: int,
+        scored: Sequence[str] = (),
+    ) -> None:
+        """A row holds the inputs, the `observed` nodes, and then the scores of the models that are `scored` already."""
+        self.definition, self.observed, self.due, self.scored = definition, observed, due, scored
         self.choice = definition.choices[due]
         self.words = words
         circuit = _Circuit(self, Graph(words), itemised=False)
         self.layout, outputs = circuit.lay_out()
         self.program = circuit.assemble(outputs)
+        self.adverse_slots = np.array([option.adverse for option in self.layout.options])
         self.leads_on = circuit.leads_on()
 
     @cached_property
@@ -63,6 +74,9 @@ class _Circuit:
         # Itemising multiplies work that has already passed the limit once.
         budget = math.inf if itemised else MOST_WORK
         self._lowering = lowering = Lowering(stage.definition, graph, stage.observed, stage.due, budget)
+        self._columns = len(stage.definition.inputs) + len(stage.observed) + len(stage.scored)
+        for column, name in enumerate(stage.scored, self._columns - len(stage.scored)):
+            lowering.define(stage.definition.scores[name].expression, Factor.of(graph.input(column)))
         self.solution = solve(lowering, itemised)
         with blaming(self._choice.name, self._choice.place):
             self._due = lowering.when(self._choice).ref
@@ -80,7 +94,7 @@ class _Circuit:
 
     def assemble(self, outputs: Sequence[Ref]) -> Program:
         malformed = self.graph.any(fault.test for fault in self.faults[: self.field_faults])
-        return assemble(self.graph, outputs, len(self._stage.definition.inputs) + len(self._stage.observed), malformed)
+        return assemble(self.graph, outputs, self._columns, malformed)
 
     def lay_out(self) -> tuple[Layout, list[Ref]]:
         graph, choice, definition = self.graph, self._choice, self._stage.definition

@@ -70,6 +70,7 @@ class Timer:
             for each in definition.history
         ]
         self._is_contact = np.array([option.is_contact for option in options])
+        self._contacts = set(np.flatnonzero(self._is_contact).tolist())
         # By option that time may open: the slots of its other rules, which say the same at any time.
         self._fixed = {
             index: [slot for name, slot in option.rules.items() if name not in timed]
@@ -78,6 +79,8 @@ class Timer:
         }
 
     def timings(self, cases: Cases, outputs: Reals, legal_only: bool = False) -> list[Timing]:
+        if not self._rules and self._contacts.isdisjoint(outputs[:, CHOICE].tolist()):
+            return [_UNTIMED] * len(cases)
         options, lifetime = self._stage.layout.options, round(self._stage.choice.contact_valid_hours * HOUR)
         chosen, timings = outputs[:, CHOICE].astype(np.int64), [_UNTIMED] * len(cases)
         contacts = np.flatnonzero(self._is_contact[chosen])

@@ -4,7 +4,7 @@ import hashlib
 import json
 import secrets
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import chain
 from os import PathLike
@@ -35,7 +35,6 @@ _ENVELOPE_WIDTH = len(Envelope._fields)
 _RECORDS = f"SELECT {', '.join([*Envelope._fields, *Record._fields[1:]])} FROM decisions WHERE payload IS NOT NULL"
 _OUTCOMES = f"SELECT {', '.join(Outcome._fields)} FROM outcomes"
 _OF_POLICY = "version IN (SELECT version FROM versions WHERE policy = ?)"
-_ROWS_SEARCHED = 100_000
 PULSE_SECONDS = 5
 Address = str | PathLike[str]
 
@@ -169,32 +168,25 @@ class Journal:
         return dict(self.select("SELECT id, policy FROM decisions JOIN versions USING (version) WHERE id", ids))
 
     def search(
-        self, after: str, before: str, subject: str, options: Collection[tuple[str, str]], last_only: bool, count: int
-    ) -> tuple[list[Record], str]:
-        """Some records between two ids, with one of these layouts and one of these options. Then the id to go on from.
+        self, ids: tuple[str, str], subject: str, options: Iterable[tuple[str, str]] | None, last_only: bool, count: int
+    ) -> list[str]:
+        """The first ids between these two: of the subject, or else with one of these layouts and options, or else all.
 
-        With `last_only`, those that no other follows.
+        With `last_only`, those that no other decision follows. Each search reads an index in its order.
         """
-        conditions, values = ["id > ?", "id < ?"], [after, before]
-        if subject:
-            conditions, values = (
-                ["subject_id = ?", "id || '' > ?", "id || '' < ?"],
-                [subject, after, before],
-            )  # by its own index
-        else:  # a short stretch at a time, so that a long search holds no snapshot open
-            stretch = f"SELECT id FROM decisions WHERE id > ? AND id < ? ORDER BY id LIMIT 1 OFFSET {_ROWS_SEARCHED}"
-            conditions[1], values[1] = "id <= ?", next((row[0] for row in self.store.execute(stretch, values)), before)
-        end = "" if values[-1] == before else values[-1]
-        for column, allowed in zip(("layout", "option"), map(set, zip(*options, strict=True)), strict=True):
-            conditions.append(f"{column} IN ({', '.join('?' * len(allowed))})")
-            values += allowed
-        if last_only:
-            conditions.append("NOT EXISTS (SELECT 1 FROM decisions AS later WHERE later.previous_id = decisions.id)")
-        order = "id || ''" if subject else "id"
-        rows = self.store.execute(
-            f"{_RECORDS} AND {' AND '.join(conditions)} ORDER BY {order} LIMIT {count + 1}", values
+        unfollowed = (
+            " AND NOT EXISTS (SELECT 1 FROM decisions AS later WHERE later.previous_id = decisions.id)" * last_only
         )
-        return list(map(_record, rows[:count])), rows[count - 1][0] if len(rows) > count else end
+        query = f"SELECT id FROM decisions WHERE payload IS NOT NULL{unfollowed} AND "
+        if subject:
+            rows = self.store.execute(query + "subject_id = ?", [subject])
+            return sorted(each for (each,) in rows if ids[0] < each < ids[1])[:count]
+        query += "" if options is None else "layout = ? AND option = ? AND "
+        query, found = f"{query}id > ? AND id < ? ORDER BY id LIMIT {count}", list[str]()
+        for pair in [()] if options is None else options:
+            before = found[-1] if len(found) == count else ids[1]
+            found = sorted(found + [each for (each,) in self.store.execute(query, [*pair, ids[0], before])])[:count]
+        return found
 
     def add_outcomes(self, outcomes: Sequence[Outcome]) -> None:
         """Within a transaction that has read the outcomes so far."""

@@ -18,7 +18,11 @@ _MIGRATION_LOCK = 0x44435331
 _SPELLING = {r"\bBLOB\b": "BYTEA", r"\bTEXT\b": 'TEXT COLLATE "C"', r"\bWITHOUT ROWID\b": ""}
 # A server that has vanished, or a replica that has hung with its locks, must not be waited for without end.
 _DEFAULTS = {"connect_timeout": 5, "tcp_user_timeout": 10_000, "keepalives_idle": 5, "application_name": "decision"}
+# A statement keeps its plan. One that was made while the tables were small would go on to scan them whole.
 _SETTINGS = f"""
+    SET enable_seqscan = off;
+    SET enable_bitmapscan = off;
+    SET jit = off;
     SET lock_timeout = '{WAIT_SECONDS}s';
     SET default_transaction_isolation = 'read committed';
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'
@@ -55,6 +59,7 @@ class Postgres:
     def stream(self, sql: str, parameters: Row = ()) -> Iterator[Any]:
         # On a connection of its own, so that other queries can run while it is read.
         with self._translating(), self._connect() as connection, connection.transaction():
+            connection.execute("SET LOCAL enable_seqscan = on; SET LOCAL cursor_tuple_fraction = 1")
             cursor = connection.cursor("stream", binary=True)
             cursor.itersize = 5000
             with cursor:
@@ -64,7 +69,9 @@ class Postgres:
         return self.execute(f"{query} = ANY(?)", [*parameters, _without_nul(keys)]) if keys else []
 
     def insert(self, table: str, rows: Sequence[Row]) -> None:
-        if not rows:
+        if len(rows) == 1:  # one round trip, where COPY takes three
+            self.execute(f"INSERT INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", rows[0])
+        if len(rows) <= 1:
             return
         with self._translating(), self._live().cursor() as cursor:
             if table not in self._column_types:

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable
 from datetime import datetime, timedelta
 from functools import cache, lru_cache
+from typing import Any
 from zoneinfo import ZoneInfo, available_timezones
 
 import numpy as np
@@ -51,13 +52,22 @@ def code_of(value: object, field: str) -> int | None:
     return _codes.get(key)
 
 
+_WORTH_SORTING = 100
+
+
 def _by_row(function: Callable[..., float], times: int) -> Callable[[Reals], Reals]:
     """A source for `Graph.external`. Its first features are times, and only their minute matters."""
     remembered = lru_cache(1 << 16)(function)
 
     def source(features: Reals) -> Reals:
         features[:, :times] //= MINUTE
-        return np.array([math.nan if math.isnan(sum(row)) else remembered(*row) for row in features.tolist()])
+        spread: Any = slice(None)
+        if len(features) > _WORTH_SORTING:  # a table's rows mostly share their minute and a few zones
+            rows = np.ascontiguousarray(features).view(f"V{8 * features.shape[1]}").ravel()
+            _, first, spread = np.unique(rows, return_index=True, return_inverse=True)
+            features = features[first]
+        answers = [math.nan if math.isnan(sum(row)) else remembered(*row) for row in features.tolist()]
+        return np.asarray(np.array(answers)[spread])
 
     return source
 

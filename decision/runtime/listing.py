@@ -47,22 +47,18 @@ def list_decisions(archive: Archive, search: Search, deadline: float) -> tuple[l
     time, since, until = now(), search.since or 0, LATEST if search.until is None else search.until
     if search.open_only:
         since = max(since, time - round(max(layouts[key].expires_after_days for key, _ in wanted) * DAY))
-    size, after, page = (
-        min(search.page_size or USUAL_PAGE, LARGEST_PAGE),
-        max(search.page_token, id_floor(since)),
-        list[Logged](),
-    )
+    size, page = min(search.page_size or USUAL_PAGE, LARGEST_PAGE), list[Logged]()
+    after, before = max(search.page_token, id_floor(since)), id_floor(until + 1000)
+    options = None if search.policies is None and not search.action else wanted
     while after and len(page) < size:
         if monotonic() > deadline:
             raise DeadlineError
-        records, after = archive.journal.search(
-            after, id_floor(until + 1000), search.subject_id, wanted, search.open_only, size - len(page)
-        )
-        page += [
-            logged
-            for logged in (
-                archive.unpack(each) for each in records if (each.envelope.layout, each.envelope.option) in wanted
-            )
-            if since <= logged.time < until and not (search.open_only and time - logged.time > logged.lifetime)
-        ]
+        room = size - len(page)
+        ids = archive.journal.search((after, before), search.subject_id, options, search.open_only, room + 1)
+        after = ids[room - 1] if len(ids) > room else ""
+        for _, record in sorted(archive.journal.by_id(ids[:room]).items()):
+            envelope = record.envelope
+            if since <= envelope.time < until and (options is None or (envelope.layout, envelope.option) in options):
+                logged = archive.unpack(record)
+                page += [logged] * (not search.open_only or time - logged.time <= logged.lifetime)
     return page, after

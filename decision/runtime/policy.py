@@ -15,10 +15,10 @@ from pydantic import ValidationError
 
 from decision.circuit.kernel import Ints, Reals
 from decision.engine.allotment import Allotment, allot
-from decision.engine.cases import Case, Cases, objects, repeated
+from decision.engine.cases import Case, Cases
 from decision.engine.engine import Engine
 from decision.engine.layout import CHOICE
-from decision.engine.plan import Step, plans
+from decision.engine.plan import Planner, Step
 from decision.engine.reasons import Reason, Reasoner
 from decision.engine.recommendation import Recommendation
 from decision.engine.sensitivity import Explanation, break_evens, information, smallest_changes
@@ -37,6 +37,9 @@ if TYPE_CHECKING:
     import polars as pl
 
     from decision.runtime.archive import Trial
+
+
+_NO_REASONS: list[Reason] = []
 
 
 class Decision(Recommendation):
@@ -109,18 +112,20 @@ class Decisions:
 
     @cached_property
     def reasons(self) -> list[list[Reason]]:
-        slots = np.array([option.adverse for option in self.step.layout.options])
-        adverse = self.numbers[np.arange(len(self.numbers)), slots[self.numbers[:, CHOICE].astype(np.int64)]] == 1
-        found = repeated([], len(adverse))
-        if adverse.any():
-            found[adverse] = objects(
-                self.source.reasoner(self.step).reasons(self.cases[adverse], self.numbers[adverse])
-            )
-        return list(found.tolist())
+        flags = self.numbers[:, self.step.adverse_slots]
+        adverse, found = (
+            flags[np.arange(len(flags)), self.numbers[:, CHOICE].astype(np.int64)].nonzero()[0],
+            [_NO_REASONS] * len(flags),
+        )
+        if len(adverse):
+            reasons = self.source.reasoner(self.step).reasons(self.cases[adverse], self.numbers[adverse])
+            for row, own in zip(adverse.tolist(), reasons, strict=True):
+                found[row] = own
+        return found
 
     @cached_property
     def plans(self) -> list[list[Step]]:
-        return plans(self.source.engine, self.step, self.cases, self.numbers)
+        return self.source.planner(self.step).plans(self.cases, self.numbers)
 
     @cached_property
     def timings(self) -> list[Timing]:
@@ -147,6 +152,7 @@ class Policy:
         self.definition = check_policy(bundle)
         self.engine = Engine(self.definition, _call_remote)
         self.reasoner = lru_cache(64)(partial(Reasoner, self.engine))
+        self.planner = lru_cache(64)(partial(Planner, self.engine))
         self.timer = lru_cache(64)(partial(Timer, self.engine))
         self.horizons = horizons(self.definition.history)
         self.name = self.definition.spec.policy
@@ -167,8 +173,8 @@ class Policy:
         """`as_of` is now unless given. Without `events`, even an empty list, the history is unknown."""
         time = moment(as_of)
         past = None if events is None else self._past(events, time)
-        case = self.engine.encoder.dated(self.engine.encoder.encode(inputs or {}, observed), time, past)
-        (result,) = self.engine.run([case])
+        case = self.engine.encoder.dated(self.engine.encoder.encode(inputs or {}, observed, time), time, past)
+        result = self.engine.run_one(case)
         if isinstance(result, DecisionError):
             raise result
         return Decision(self, result[0], case, result[1])
@@ -196,12 +202,13 @@ class Policy:
         return [Decisions(self, *part) for part in parts if len(part[1])], errors
 
     def warm_up(self) -> None:
-        """Compiles now what the first adverse decision would otherwise wait for."""
+        """Compiles now what the first adverse decision or review would otherwise wait for."""
         for stage in self.engine.usual_stages:
             self.reasoner(stage)
             self.timer(stage)
+            self.planner(stage).warm_up()
         for score in self.definition.scores.values():
-            if score.attribution:
+            if self.definition.spec.ranked_reasons and score.attribution:
                 score.attribution(np.zeros((1, len(score.features))))
 
     @property

@@ -213,7 +213,11 @@ def _aware(moment: datetime | None, field: str) -> Any:
 
 
 def _fill(struct: Struct, values: Mapping[str, Any], group: str) -> None:
+    fields = struct.fields
     for name, sent in values.items():
+        if type(sent) in (float, int):  # most are, and this is three times as fast
+            fields[name].number_value = sent
+            continue
         value = sent.item() if hasattr(sent, "item") else sent  # NumPy's scalars
         if value is None or isinstance(value, str | bool):
             struct[name] = value

@@ -59,10 +59,13 @@ class Readiness:
 
     async def _beat(self) -> None:
         worker = self._worker
-        try:
-            with suppress(JournalError):
-                async with asyncio.timeout(WAIT_SECONDS):
-                    await worker.call(worker.decider.archive.journal.beat)
-        except TimeoutError:  # a database or a disk that hangs raises no error
-            worker.failure = f"the journal has not answered for {WAIT_SECONDS} seconds"
+        beat = asyncio.ensure_future(worker.call(worker.decider.archive.journal.beat))
+        await asyncio.wait([beat], timeout=WAIT_SECONDS)
+        if not beat.done():  # a database or a disk that hangs raises no error
+            worker.failure, worker.is_hung = f"the journal has not answered for {WAIT_SECONDS} seconds", True
             worker.failed.set()
+            _log.error("the journal cannot commit", extra={"cause": worker.failure})
+            await self.set(False)
+        with suppress(JournalError):
+            await beat
+        worker.is_hung = False

@@ -16,6 +16,7 @@ from decision.errors import DecisionError, ServiceError
 from decision.processes import end_with_parent
 from decision.service.logs import log_as_json
 from decision.service.settings import Address, Settings
+from decision.service.startup import serve
 
 _RESTART_SECONDS = 1
 _log = logging.getLogger("decision.service")
@@ -91,8 +92,6 @@ def _work(settings: Settings, news: Connection) -> None:
         signal.signal(number, signal.SIG_IGN)
     end_with_parent()
     log_as_json()
-    from decision.service.server import serve
-
     try:
         serve(settings, news.send)
     except DecisionError as error:

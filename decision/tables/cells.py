@@ -63,7 +63,8 @@ def coded(text: pl.Series, codes: Mapping[str, int], other: float = math.nan) ->
 def numbers(column: pl.Series, decimal_mark: DecimalMark | None) -> Cells:
     """No cell's value depends on its neighbours, so a file gives the same whole as in parts."""
     if column.dtype.is_numeric() or column.dtype == pl.Null:
-        return Cells(column.cast(pl.Float64).fill_nan(None))
+        values = column.cast(pl.Float64)
+        return Cells(values.fill_nan(None) if values.is_nan().any() else values)  # filling is slow even when idle
     text = _text(column, "numbers")
     plain = text.cast(pl.Float64, strict=False)
     if decimal_mark != ".":

@@ -36,8 +36,9 @@ class Table:
 
     def find(self, name: str) -> pl.Series | None:
         """The column of this name, if need be ignoring case, spaces, hyphens and underscores."""
-        if name in self.frame.columns:
-            return self.frame[name]
+        exact: pl.Series | None = self.frame.get_column(name, default=None)
+        if exact is not None:
+            return exact
         alike = [column for column in self.frame.columns if _plain(column) == _plain(name)]
         if len(alike) > 1:
             raise DataError(f"in {self.name}, both '{alike[0]}' and '{alike[1]}' could be '{name}'")

@@ -45,3 +45,18 @@ def test_what_is_not_a_journal_of_this_release_is_refused_untouched(tmp_path):
         assert (tmp_path / name).read_bytes() == before
     with pytest.raises(decision.JournalError, match="No such file"):
         Journal(tmp_path / "absent.db", create=False)
+
+
+def test_postgres_does_not_keep_scanning_tables_that_were_small_when_it_began(postgres, policy):
+    loaded = policy(
+        "history: {calls: {count: call, days: 7}}\ndecisions: {d: {options: {o: {action: contact, channel: call}}}}"
+    )
+    with closing(Journal(postgres.new_database())) as journal:
+        decider, names = Decider([loaded], journal), map(str, range(10**6))
+        for size in (*[1] * 20, *[50] * 20, 2000):
+            decider.decide([Request("test", {}, request_id=next(names), subject_id=next(names)) for _ in range(size)])
+        with journal.transaction():
+            read = "SELECT sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class WHERE relname ~ '^(decisions|events|locks)'"
+            [(before,)] = journal.store.execute(read)
+            decider.decide([Request("test", {}, request_id=next(names), subject_id=next(names)) for _ in range(5)])
+            assert journal.store.execute(read)[0][0] - before < 100

@@ -3,9 +3,6 @@ from datetime import UTC, datetime
 import pytest
 
 import decision
-from decision.journal import journal as journals
-from decision.runtime.archive import Archive
-from decision.runtime.listing import Search, list_decisions
 
 POLICY = "account-treatment"
 
@@ -14,7 +11,7 @@ def ids(decisions):
     return [each.id for each in decisions]
 
 
-def test_pages_by_subject_policy_action_and_time(client, account, server, monkeypatch):
+def test_pages_by_subject_policy_action_and_time(client, account):
     requests = [
         {"policy": POLICY, "inputs": account | {"p_bad": number / 100}, "subject_id": f"s{number % 7}"}
         for number in range(100)
@@ -30,12 +27,9 @@ def test_pages_by_subject_policy_action_and_time(client, account, server, monkey
     blocked = sorted(each.id for each in made if each.action == "block")
     assert ids(client.list_decisions(start, action="block", page_size=5)) == blocked != []
     assert next(client.list_decisions(subject_id="s3")) == client.get_decision(min(ids(made[3::7])))
-
-    monkeypatch.setattr(journals, "_ROWS_SEARCHED", 9)
-    journal = journals.Journal(server.process.args[server.process.args.index("--store") + 1])
-    page, token = list_decisions(Archive(journal), Search(action="block"), float("inf"))
-    journal.close()
-    assert (ids(page), token) == (blocked, "")
+    assert ids(client.list_decisions(subject_id="s3", action="block", page_size=1)) == sorted(
+        set(blocked) & set(ids(made[3::7]))
+    )
 
 
 def test_the_review_queue_holds_what_nobody_has_dealt_with(client, account):

@@ -18,6 +18,7 @@ CREATE TABLE locks (
     id BIGINT PRIMARY KEY
 );
 
+CREATE INDEX decisions_by_option ON decisions (layout, option, id);
 CREATE INDEX decisions_by_subject ON decisions (subject_id) WHERE subject_id IS NOT NULL;
 
 -- The decision that this one follows up or overrides, and the act that erased this one's personal data.
