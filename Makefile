@@ -9,7 +9,7 @@ demo: .venv/installed
 	$(BIN)/decision demo
 
 test: .venv/installed-dev .venv/clients/installed
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -n 2 --dist loadfile
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -13,6 +13,7 @@ from decision.errors import PolicyError, Position, shown
 
 MOST_CHARACTERS = 1_000_000
 MOST_ENTRIES = 200_000  # after aliases are expanded
+MOST_EXPANDED_CHARACTERS = 2_000_000
 MOST_DEPTH = 40
 Path = tuple[str | int, ...]
 _Schema = TypeVar("_Schema", bound=pydantic.BaseModel)
@@ -43,7 +44,7 @@ class Place:
 class Document:
     def __init__(self, text: str, file: str) -> None:
         self._file = file
-        self._text = text
+        self._text, self._characters = text, 0
         self.values: dict[Path, Node] = {}
         self.borrowed: dict[Path, Place] = {}  # entries that stand in a file which this one includes
         self._keys: dict[Path, Node] = {}
@@ -88,8 +89,10 @@ class Document:
 
     def _plain(self, node: Node, path: Path) -> Any:
         self.values[path] = node
-        if len(self.values) > MOST_ENTRIES or len(path) > MOST_DEPTH:
-            cause = f"a policy may hold {MOST_ENTRIES:,} entries, {MOST_DEPTH} deep, with its aliases expanded"
+        self._characters += len(node.value) if isinstance(node, ScalarNode) else 0
+        if len(self.values) > MOST_ENTRIES or len(path) > MOST_DEPTH or self._characters > MOST_EXPANDED_CHARACTERS:
+            size = f"{MOST_ENTRIES:,} entries, {MOST_DEPTH} deep, and {MOST_EXPANDED_CHARACTERS:,} characters"
+            cause = f"a policy may hold {size}, with its aliases expanded"
             raise PolicyError(cause, self._at(node.start_mark))
         if isinstance(node, SequenceNode):
             return [self._plain(item, (*path, index)) for index, item in enumerate(node.value)]

@@ -1,4 +1,6 @@
+import gzip
 import json
+from pathlib import Path
 
 import pytest
 
@@ -45,3 +47,13 @@ def test_a_model_file_is_plain_json(tmp_path):
 def test_a_damaged_file_is_refused_before_it_reaches_the_kernel(tmp_path, change, cause):
     with pytest.raises(decision.ModelError, match=cause):
         decision.load_model(write(tmp_path / "m.json", **change))
+
+
+def test_files_of_every_released_format_score_as_they_did(tmp_path):
+    folder = Path(__file__).parent / "stored"
+    stored = json.loads((folder / "scores.json").read_text())
+    for path in folder.glob("*.gz"):
+        (tmp_path / "m.json").write_bytes(gzip.decompress(path.read_bytes()))
+        scores = decision.score(tmp_path / "m.json", stored["rows"]).tolist()
+        assert scores == pytest.approx(stored["scores"].pop(path.name), rel=1e-12)
+    assert stored["scores"] == {}

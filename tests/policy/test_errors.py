@@ -87,6 +87,7 @@ def test_an_error_gives_file_line_column_and_cause(policy, text, cause):
             "parameters:\n  a0: &a0 [1, 1]\n" + "".join(f"  a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for i in range(30)),
             "aliases",
         ),
+        ("values:\n  a: &a " + "1" * 9000 + "\n" + "".join(f"  a{i}: *a\n" for i in range(300)), "aliases"),
     ],
     ids=lambda value: value[:40],
 )
