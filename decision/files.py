@@ -1,5 +1,6 @@
 """Reading and replacing whole files, with errors that name the file."""
 
+import fcntl
 import glob
 import os
 import secrets
@@ -27,14 +28,17 @@ def replacing(path: Path) -> Iterator[Path]:
         if path.is_dir():  # or it would come out only at the end
             raise DataError(f"cannot write {path}: it is a folder")
         path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            yield draft
-            _flush(draft)
-            draft.replace(path)
-            with suppress(OSError):  # the file is in place, and some file systems cannot flush a folder
-                _flush(path.parent)
-        finally:
-            draft.unlink(missing_ok=True)
+        with draft.open("xb") as in_use:
+            try:
+                with suppress(OSError):  # some file systems have no locks
+                    fcntl.flock(in_use, fcntl.LOCK_SH)
+                yield draft
+                _flush(draft)
+                draft.replace(path)
+                with suppress(OSError):  # the file is in place, and some file systems cannot flush a folder
+                    _flush(path.parent)
+            finally:
+                draft.unlink(missing_ok=True)
     except OSError as cause:
         raise DataError(f"cannot write {path}: {cause.strerror or cause}") from None
 
@@ -48,6 +52,8 @@ def _flush(path: Path) -> None:
 
 
 def remove_drafts(path: Path) -> None:
-    """Those that a killed process left behind."""
+    """Those that a killed process left behind. A living one has its own locked."""
     for draft in path.parent.glob(f".{glob.escape(path.name)}.{'?' * 8}.partial"):
-        draft.unlink(missing_ok=True)
+        with suppress(OSError), draft.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            draft.unlink()

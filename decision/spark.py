@@ -57,7 +57,7 @@ def decide(
     head = Table(pl.DataFrame(given.empty_table()), "the DataFrame")
     carried, subjects = planner.carried(head, with_inputs), job.subjects(head)
     if store and not job.dry_run:
-        _begin(job, store, head)
+        _begin(job, store, head, frame)
     limits = policy.definition.limits
     takes_turns = bool(policy.horizons and (limits or not job.dry_run))
     if limits or takes_turns:  # the numbers must be the same in each pass, and in a task that is run again
@@ -93,9 +93,18 @@ def decide(
     return results.orderBy(_ROW).drop(_ROW) if takes_turns else results
 
 
-def _begin(job: Job, store: str, head: Table) -> None:
-    if head.find(REQUEST_ID) is None and job.subjects(head) is None and job.accounts(head) is None:
+def _begin(job: Job, store: str, head: Table, frame: Any) -> None:
+    ids = [
+        frame[f"`{each.name}`"]
+        for each in (head.find(REQUEST_ID), job.subjects(head), job.accounts(head))
+        if each is not None
+    ]
+    if not ids:
         raise DataError("to be logged once only, each row needs a request_id, a subject_id or an account_id")
+    if frame.groupBy(*ids).count().toDF(*"abc"[: len(ids)], "rows").filter("rows > 1").dropna(thresh=2).head():
+        raise DataError(
+            "two rows have the same ids, so a retried task could not tell them apart: add an account_id or a request_id"
+        )
     with closing(Journal(store)) as journal:
         if journal.start_run(job.run, job.policy.name, _SOURCE) != (job.policy.name, _SOURCE):
             raise ConflictError(f"the run {shown(job.run)} was begun with another policy or a file: use a new name")
@@ -111,7 +120,7 @@ def _arrow(schema: Mapping[str, Any]) -> pa.Schema:
 def _table(job: Job, batch: pa.RecordBatch) -> Table:
     """A retried task may get its rows in another order, so a row is known by its ids and not by its place."""
     table = Table(pl.DataFrame(batch).drop(_ROW, strict=False), "the DataFrame")
-    if not job.needs_requests:
+    if job.dry_run:
         return table
     own = table.find(REQUEST_ID)
     ids = [

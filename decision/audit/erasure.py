@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -65,7 +65,11 @@ def prune(journal: Journal, days: float, who: str, dry_run: bool = False) -> Era
     last = ["", ""]
     while events := list(map(Event._make, store.execute(query, [*last, cutoff]))):
         with journal.transaction([HOLDS_LOCK]):
-            holds, kept = held(journal), eraser.subjects_kept
+            rows = journal.select(f"{_CANDIDATES} AND subject_id", [each.subject_id for each in events])
+            holds, kept = (
+                held(journal),
+                {row[1] for row, why in zip(rows, eraser.reasons_to_keep(rows), strict=True) if why},
+            )
             free = [each for each in events if not {each.subject_id, pseudonym(each.subject_id)} & holds]
             eraser.events([each for each in free if each.subject_id not in kept], pseudonymise=False)
         last = [events[-1].id, events[-1].kind]
@@ -78,38 +82,41 @@ class _Eraser:
 
     def __init__(self, journal: Journal, who: str, dry_run: bool) -> None:
         self._journal, self._who, self._dry_run, self._retention = journal, who, dry_run, Retention(journal)
-        self.now, self.result, self.subjects_kept = now(), Erasure(), set[str]()
+        self.now, self.result = now(), Erasure()
 
-    def decisions(self, rows: list[Any], kind: str, **detail: object) -> None:
-        journal, retention, holds, ids = self._journal, self._retention, held(self._journal), []
+    def reasons_to_keep(self, rows: list[Any], dated: bool = False) -> Iterator[str]:
+        """For each candidate; empty if there is none."""
+        journal, retention, holds = self._journal, self._retention, held(self._journal)
         if any(row[2] not in retention.policy_of for row in rows):
             retention = self._retention = Retention(journal)
         latest: dict[tuple[str, str], int] = {}
-        query = f"SELECT subject_id, version, time, as_of {_KEPT} AND subject_id"
-        for subject, version, *times in journal.select(
-            query, [row[1] for row in rows if row[1] and retention.periods[row[2]]]
-        ):
+        subjects = [row[1] for row in rows if row[1] and retention.periods[row[2]]]
+        for _, subject, version, *times in journal.select(f"{_CANDIDATES} AND subject_id", subjects):
             key = subject, retention.policy_of.get(version, "")
             latest[key] = max(latest.get(key, 0), *times)
-        for decision_id, subject, version, *times in rows:
+        for _, subject, version, *times in rows:
             policy = retention.policy_of[version]
             until, period = retention.kept_until(version, max(times), latest.get((subject, policy), max(times)))
             if subject and pseudonym(subject) in holds:
-                why = _HELD
+                yield _HELD
             elif period and until > self.now:
-                when = f"until {to_datetime(until):%Y-%m-%d}" if kind == "erase" else f"for {period.days:,g} days"
-                why = f"retained by '{policy}' {when}" + (f" ({period.source})" if period.source else "")
+                when = f"until {to_datetime(until):%Y-%m-%d}" if dated else f"for {period.days:,g} days"
+                yield f"retained by '{policy}' {when}" + (f" ({period.source})" if period.source else "")
             else:
-                ids.append(decision_id)
-                continue
-            self.result.kept[why] += 1
-            self.subjects_kept.add(subject)
+                yield ""
+
+    def decisions(self, rows: list[Any], kind: str, **detail: object) -> None:
+        journal, reasons = self._journal, list(self.reasons_to_keep(rows, dated=kind == "erase"))
+        ids = [row[0] for row, why in zip(rows, reasons, strict=True) if not why]
+        self.result.kept.update(filter(None, reasons))
         self.result.decisions += len(ids)
         if self._dry_run or not (ids or kind == "erase"):
             return
         journal.store.lock(ids)  # against outcomes that are being reported
         act = journal.add_act(kind, self._who, decisions=len(ids), tally=f"{tally(ids):x}", **detail)
-        blank = "payload = NULL, subject_id = NULL, account_id = NULL, request_key = NULL"
+        # A request's key is a hash and stays, so that a retry or a rerun cannot bring the person back. An override's goes.
+        key = "CASE WHEN length(request_key) < 32 THEN request_key END"
+        blank = f"payload = NULL, subject_id = NULL, account_id = NULL, request_key = {key}"
         journal.select(f"UPDATE decisions SET {blank}, erased_by = ? WHERE id", ids, act)
         blank = "name = '', kind = '', value = NULL, observed_at = 0, time = 0, caller = '', salt = NULL"
         journal.select(f"UPDATE outcomes SET {blank} WHERE decision_id", ids)
@@ -129,11 +136,4 @@ class _Eraser:
             self._journal.select(
                 "DELETE FROM events WHERE kind = ? AND id", [each.id for each in gone if each.kind == kind], kind
             )
-        self._journal.add_events(
-            [
-                each._replace(
-                    subject_id=pseudonym(each.subject_id), account_id=each.account_id and pseudonym(each.account_id)
-                )
-                for each in hidden
-            ]
-        )
+        self._journal.add_events([each.pseudonymised() for each in hidden])

@@ -17,7 +17,8 @@ from decision.errors import DataError
 from decision.files import read_text, replacing
 from decision.journal.journal import Journal
 from decision.journal.records import Act, Envelope, Outcome, next_link, outcome_digest
-from decision.runtime.archive import unpack_payload
+from decision.runtime.archive import Archive, unpack_payload
+from decision.runtime.requests import Request, run_prefix
 
 _MOST_SHOWN = 100
 _ENTRIES = {"decisions": Envelope._fields, "outcomes": ("decision_id", "number", "digest"), "acts": Act._fields}
@@ -118,8 +119,10 @@ def _link_or_none(before: Head, entries: list[Any]) -> bytes | None:
 def _payloads(journal: Journal, verdict: Verdict) -> Iterator[str]:
     done = {act.id for act in journal.acts(*ERASURES)}
     erased: Counter[str] = Counter()
-    query = "SELECT id, digest, payload, erased_by, subject_id, account_id, previous_id FROM decisions"
-    for decision_id, digest, packed, erased_by, subject, account, previous in journal.store.stream(query):
+    policies = "(SELECT policy FROM versions WHERE versions.version = decisions.version)"
+    columns = "id, digest, payload, erased_by, subject_id, account_id, previous_id, request_key, caller, run"
+    query = f"SELECT {columns}, {policies} FROM decisions"
+    for decision_id, digest, packed, erased_by, subject, account, *links in journal.store.stream(query):
         if packed is None:
             erased[erased_by] += tally([decision_id])
             verdict.counts["erased"] += 1
@@ -127,7 +130,7 @@ def _payloads(journal: Journal, verdict: Verdict) -> Iterator[str]:
                 yield f"decision {decision_id} has lost its payload, and no erasure is logged for it"
         elif type(packed) is not bytes or hashlib.sha256(packed).digest() != digest:
             yield f"the payload of decision {decision_id} was altered"
-        elif not _agrees(packed, subject, account, previous) or erased_by:
+        elif not _agrees(packed, subject, account, *links) or erased_by:
             yield f"the subject, account or links of decision {decision_id} were altered"
     acts = {act.id: act for act in journal.acts(*ERASURES)}
     for act_id in sorted((done | erased.keys()) - {None}):
@@ -135,13 +138,26 @@ def _payloads(journal: Journal, verdict: Verdict) -> Iterator[str]:
             yield f"the decisions erased under {act_id} are not those of a logged erasure"
 
 
-def _agrees(packed: bytes, subject: str | None, account: str | None, previous: str | None) -> bool:
+def _agrees(
+    packed: bytes, subject: Any, account: Any, previous: Any, key: Any, caller: str, run: str, policy: str
+) -> bool:
+    """Whether the columns that are searched by say what the payload says."""
     try:
         payload = unpack_payload(packed)
     except msgspec.DecodeError:
         return False
-    same_people = (payload.subject_id, payload.account_id) == (subject or "", account or "")
-    return same_people and previous in (None, payload.previous_decision_id)  # schema 1 had no such column
+    if (payload.subject_id, payload.account_id, payload.previous_decision_id) != (
+        subject or "",
+        account or "",
+        previous or "",
+    ):
+        return False
+    if payload.override:
+        return bool(key == Archive.override_key(previous))
+    if run and not payload.request_id:
+        return type(key) is bytes and key.startswith(run_prefix(run))
+    # A follow-up need not name its policy.
+    return any(key == Request(name, {}, request_id=payload.request_id, caller=caller).key() for name in (policy, ""))
 
 
 def _outcomes(journal: Journal) -> Iterator[str]:

@@ -15,9 +15,12 @@ BY_PRICE = -1
 class Allotment:
     prices: dict[str, dict[str, float]]  # by limit and segment, which is "" for a limit over the whole run
     options: Ints  # by row: an option's index, or BY_PRICE
+    remote_scores: Objects | None = None  # by row, packed: what the assignment rests on is not asked for again
 
     def __getitem__(self, rows: Ints) -> "Allotment":
-        return Allotment(self.prices, self.options[rows])
+        return Allotment(
+            self.prices, self.options[rows], None if self.remote_scores is None else self.remote_scores[rows]
+        )
 
 
 def permitted_values(layout: Layout, numbers: Reals) -> Reals:

@@ -11,6 +11,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from decision.errors import JournalError
 from decision.extras import need
 from decision.journal.records import (
@@ -32,7 +34,8 @@ from decision.policy.bundle import Bundle
 from decision.times import now
 
 _ENVELOPE_WIDTH = len(Envelope._fields)
-_RECORDS = f"SELECT {', '.join([*Envelope._fields, *Record._fields[1:]])} FROM decisions WHERE payload IS NOT NULL"
+_ALL = f"SELECT {', '.join([*Envelope._fields, *Record._fields[1:]])} FROM decisions"
+_RECORDS = f"{_ALL} WHERE payload IS NOT NULL"
 _OUTCOMES = f"SELECT {', '.join(Outcome._fields)} FROM outcomes"
 _OF_POLICY = "version IN (SELECT version FROM versions WHERE policy = ?)"
 PULSE_SECONDS = 5
@@ -75,7 +78,7 @@ class Journal:
         self.name, self.close = self.store.name, self.store.close
         self._start_chain()
         try:
-            migrate(self.store, create, self._chain_older_outcomes)
+            migrate(self.store, create, self._finish_migration)
         except JournalError:
             self.close()
             raise
@@ -156,13 +159,17 @@ class Journal:
         return {record.envelope.id: record for record in map(_record, self.select(f"{_RECORDS} AND id", ids))}
 
     def by_request(self, keys: Sequence[bytes]) -> dict[bytes | None, Record]:
-        return {record.request_key: record for record in map(_record, self.select(f"{_RECORDS} AND request_key", keys))}
+        """An erased record too, whose payload is None."""
+        return {record.request_key: record for record in map(_record, self.select(f"{_ALL} WHERE request_key", keys))}
 
     def decisions_of(self, policy: str) -> Iterator[Record]:
         return map(_record, self.store.stream(f"{_RECORDS} AND {_OF_POLICY}", [policy]))
 
     def versions_of(self, ids: Sequence[str]) -> dict[str, str]:
         return dict(self.select("SELECT id, version FROM decisions WHERE payload IS NOT NULL AND id", ids))
+
+    def follower_of(self, decision_id: str) -> str | None:
+        return next((key for (key,) in self.select("SELECT id FROM decisions WHERE previous_id", [decision_id])), None)
 
     def policies_of(self, ids: Sequence[str]) -> dict[str, str]:
         return dict(self.select("SELECT id, policy FROM decisions JOIN versions USING (version) WHERE id", ids))
@@ -273,11 +280,18 @@ class Journal:
         self.store.insert("commits", [(self._writer, self._commits, decisions, self._chain)])
         return self._writer, self._commits
 
-    def _chain_older_outcomes(self) -> None:
-        """Schema 1 had none in the chain."""
-        older = list(map(Outcome._make, self.store.execute(f"{_OUTCOMES} WHERE writer IS NULL")))
-        self.store.execute("DELETE FROM outcomes WHERE writer IS NULL")
-        self.add_outcomes(older)
+    def _finish_migration(self, version: int) -> None:
+        """Schema 1 had no outcomes in the chain, and only its payloads said which decision they follow."""
+        if version == 1:
+            outcomes = list(map(Outcome._make, self.store.execute(_OUTCOMES)))
+            self.store.execute("DELETE FROM outcomes")
+            self.add_outcomes(outcomes)
+            links = (
+                (msgspec.msgpack.decode(payload)[5], key)
+                for key, payload in self.store.stream("SELECT id, payload FROM decisions")
+            )
+            for link in [each for each in links if each[0]]:
+                self.store.execute("UPDATE decisions SET previous_id = ? WHERE id = ?", link)
 
     def _start_chain(self) -> None:
         self._writer, self._commits, self._chain = secrets.token_hex(8), 0, b""

@@ -63,6 +63,11 @@ class Event(NamedTuple):
     amount: float
     state: str
 
+    def pseudonymised(self) -> "Event":
+        return self._replace(
+            subject_id=pseudonym(self.subject_id), account_id=self.account_id and pseudonym(self.account_id)
+        )
+
 
 def next_link(chain: bytes, entries: Iterable[Sequence[Any]]) -> bytes:
     """A commit's entries are envelopes, outcomes' keys and digests, or an act."""

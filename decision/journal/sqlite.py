@@ -82,7 +82,7 @@ class SQLite:
         if path.exists():
             raise JournalError(f"{path} exists already, and a backup replaces nothing")
         with replacing(path) as draft:
-            draft.touch(0o600)
+            draft.chmod(0o600)
             try:
                 with closing(sqlite3.connect(draft)) as copy:
                     self._connection.backup(copy)

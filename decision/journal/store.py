@@ -62,8 +62,8 @@ def migrations() -> list[list[str]]:
     return [re.sub("--.*", "", file.read_text()).split(";")[:-1] for file in scripts if file.name.endswith(".sql")]
 
 
-def migrate(store: Store, create: bool, then: Callable[[], None]) -> None:
-    """`then` does, in the same transaction, what SQL cannot."""
+def migrate(store: Store, create: bool, then: Callable[[int], None]) -> None:
+    """`then` does, in the same transaction, what SQL cannot. It is told the version that the store had."""
     steps = migrations()
 
     def checked_version() -> int:
@@ -78,6 +78,7 @@ def migrate(store: Store, create: bool, then: Callable[[], None]) -> None:
 
     if checked_version() < len(steps):
         with store.migrating():
-            for done in range(checked_version(), len(steps)):  # another replica may have been first
+            first = checked_version()  # another replica may have been first
+            for done in range(first, len(steps)):
                 store.apply(done + 1, steps[done])
-            then()
+            then(first)

@@ -1,11 +1,9 @@
 """Spreads the parts of a run over the cores, and hands their results back in order."""
 
 import gc
-import multiprocessing
-import signal
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cache, partial
@@ -20,7 +18,7 @@ from decision.engine.allotment import Allotment
 from decision.errors import ServiceError
 from decision.portfolio.desk import Desk, Task, open_desk
 from decision.portfolio.job import Job
-from decision.processes import end_with_parent
+from decision.processes import worker_process
 from decision.tables import cells
 from decision.tables.table import Table
 
@@ -36,8 +34,9 @@ class Crew:
         self._hands: list[Executor]
         self._run: Task
         if workers > 1 and desk.job.needs_requests:
-            spawning = multiprocessing.get_context("spawn")  # Polars and database connections do not survive a fork
-            self._hands = [ProcessPoolExecutor(1, spawning, _begin, (desk.job,)) for _ in range(workers)]
+            self._hands = [worker_process() for _ in range(workers)]
+            for hand in self._hands:
+                hand.submit(_begin, desk.job)
             self._run = _at_own_desk
         else:
             self._hands, self._run = [ThreadPoolExecutor(workers)], partial(_at_desk, desk)
@@ -104,6 +103,4 @@ def _begin(job: Job) -> None:
     kept_open = ExitStack()
     _own_desk = cache(lambda: kept_open.enter_context(open_desk(job)))  # on first use, so that errors reach the user
 
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent winds the run down
-    end_with_parent()
     gc.set_threshold(1_000_000)  # a block's objects die with it, so collecting in mid-block only wastes time

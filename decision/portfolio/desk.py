@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+import msgspec
 import numpy as np
 import polars as pl
 
@@ -18,7 +19,7 @@ from decision.journal.journal import Journal
 from decision.journal.records import Event
 from decision.portfolio import rationing, usage
 from decision.portfolio.decided import Decided
-from decision.portfolio.job import Job
+from decision.portfolio.job import REQUEST_ID, Job
 from decision.runtime.archive import Logged
 from decision.runtime.blocks import Answer, evaluate, read_pasts, rehearse
 from decision.runtime.decider import Decider
@@ -45,6 +46,7 @@ class Desk:
         variants = self._experiment.variants.values() if self._experiment else ()
         self._policies = {each.version: each for each in (policy, *variants)}
         self._scores = list({name: None for each in self._policies.values() for name in each.definition.scores})
+        self._is_remote = any(each.is_remote for each in self._policies.values())
         self._rehearsed, self._last_rehearsed = defaultdict[str, list[Event]](list), -1
 
     @cached_property
@@ -85,14 +87,28 @@ class Desk:
 
     def survey(self, table: Table, numbers: Ints) -> pl.DataFrame:
         """Row for row, what each option is worth and uses of the limits. Nothing is logged."""
-        block, places, errors = self.job.block(table, numbers)
-        done = self._logged_before(block)
+        block, places, errors = self._block(table, numbers)
+        done, policy = self._logged_before(block), self.job.policy
         rest = np.flatnonzero(~np.isin(places, list(done)))
         fresh, failures = self._evaluate(block[rest] if done else block, places[rest])
-        frames = [(each.places, rationing.surveyed(each, self.job.policy)) for each in Decided.logged(done) + fresh]
-        survey = in_order(frames, errors | failures)
-        if self.job.policy.horizons and (subjects := self.job.subjects(table)) is not None:
-            survey = survey.with_columns(subject=cells.words(subjects).values.hash().reinterpret(signed=True))
+        logged = Decided.logged({place: each for place, each in done.items() if each})
+        frames = [
+            (each.places, rationing.surveyed(each, self._policy_at(each.layout.version), policy))
+            for each in logged + fresh
+        ]
+        survey = in_order(frames, errors | failures | {place: "erased" for place, each in done.items() if not each})
+        ids = {"subject": self.job.subjects(table) if policy.horizons else None, "request": table.find(REQUEST_ID)}
+        for name, column in ids.items():
+            if column is not None:
+                words = cells.words(column).values
+                survey = survey.with_columns(
+                    words.hash().reinterpret(signed=True).set(words.is_null(), None).alias(name)
+                )
+        if self._is_remote:
+            packed = pl.Series(list(map(msgspec.msgpack.encode, block.cases.remote_scores)), dtype=pl.Binary)
+            survey = survey.with_columns(
+                remote=pl.Series([None] * len(survey), dtype=pl.Binary).scatter(places, packed)
+            )
         return _conformed(survey, self.survey_schema)
 
     def rehearse(self, table: Table, numbers: Ints, allotment: Allotment) -> pl.DataFrame:
@@ -100,12 +116,9 @@ class Desk:
         if len(numbers):
             self._rehearsed = self._rehearsed if numbers[0] > self._last_rehearsed else defaultdict(list)
             self._last_rehearsed = numbers[-1]
-        block, places, _ = self.job.block(table, numbers)
+        block, places, _ = self._block(table, numbers, allotment)
         wanted = (allotment.options[places] != BY_PRICE) & ~np.isin(places, list(self._logged_before(block)))
-        block, refused = (
-            replace(block, allotment=allotment[places])[np.flatnonzero(wanted)],
-            np.zeros(len(numbers), bool),
-        )
+        block, refused = block[np.flatnonzero(wanted)], np.zeros(len(numbers), bool)
         if block.entries:
             pasts = read_pasts(self._journal, [block])
             pasts.add(
@@ -120,8 +133,7 @@ class Desk:
     def decide(self, table: Table, numbers: Ints, allotment: Allotment | None = None) -> pl.DataFrame:
         """Row for row: the columns of `schema`, then working ones for the summary."""
         started = now()
-        block, places, errors = self.job.block(table, numbers)
-        block = replace(block, allotment=allotment and allotment[places])
+        block, places, errors = self._block(table, numbers, allotment)
         parts, failures = self._log(self._decider, block) if self._decider else self._evaluate(block, places)
         frames = []
         for part in parts:
@@ -132,7 +144,20 @@ class Desk:
         working = {RESUMED: pl.Boolean, **usage.used_schema(self.job.policy.definition.limits)}
         return _conformed(in_order(frames, errors | failures), {**self.schema, **working})
 
-    def _logged_before(self, block: Block) -> dict[int, Logged]:
+    def _block(
+        self, table: Table, numbers: Ints, allotment: Allotment | None = None
+    ) -> tuple[Block, Ints, dict[int, str]]:
+        block, places, errors = self.job.block(table, numbers)
+        if self._is_remote:
+            known = (
+                [None] * len(places)
+                if allotment is None or allotment.remote_scores is None
+                else allotment.remote_scores[places]
+            )
+            block.cases.remote_scores[:] = objects(msgspec.msgpack.decode(each) if each else {} for each in known)
+        return replace(block, allotment=allotment and allotment[places]), places, errors
+
+    def _logged_before(self, block: Block) -> dict[int, Logged | None]:
         earlier = self._decider.archive.by_request([each.key for each in block.entries]) if self._decider else {}
         return {each.place: earlier[each.key] for each in block.entries if each.key in earlier}
 

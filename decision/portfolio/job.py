@@ -1,6 +1,5 @@
 """What a run is asked to do, and how the rows of a user's table become its requests."""
 
-import hashlib
 import secrets
 from dataclasses import dataclass
 from itertools import repeat
@@ -11,7 +10,7 @@ import polars as pl
 from decision.circuit.kernel import Ints
 from decision.errors import DataError, InputError
 from decision.runtime.policy import Policy
-from decision.runtime.requests import LONGEST_ID, Block, Entry, Request, check_id
+from decision.runtime.requests import LONGEST_ID, Block, Entry, Request, check_id, run_prefix
 from decision.runtime.table_cases import TableCases
 from decision.tables import cells
 from decision.tables.table import Table
@@ -92,8 +91,7 @@ class Job:
 
         names, nodes = list(definition.spec.inputs), list(read.cases.observed)
         observed = [dict(zip(nodes, row, strict=True)) for row in rows(nodes)] if nodes else repeat({})
-        # Keys in the order of the rows land side by side in the journal's index. No other key has this length.
-        prefix = hashlib.sha256(self.run.encode()).digest()[:12]
+        prefix = run_prefix(self.run)
         keys = [prefix + number.to_bytes(5) for number in numbers.tolist()]
         entries = list(map(Entry, range(count), keys, subjects, accounts, rows(names), observed, request_ids))
         for entry, as_of in zip(entries, read.cases.now.tolist(), strict=True) if any(request_ids) else ():

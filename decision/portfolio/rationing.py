@@ -8,8 +8,9 @@ import polars as pl
 
 from decision.circuit.kernel import Ints, Reals
 from decision.engine.allotment import BY_PRICE, Allotment, permitted_values, uses_of
+from decision.engine.cases import objects
 from decision.engine.layout import CHOICE, EXPECTED_VALUE, FALLBACK
-from decision.errors import LimitError, shown
+from decision.errors import DataError, LimitError, shown
 from decision.policy.definition import Limit
 from decision.portfolio.assignment import Assignment, Infeasible, Problem, assign
 from decision.portfolio.decided import Decided
@@ -41,16 +42,29 @@ class Ration:
 def survey_schema(limits: Limits, options: int) -> pl.Schema:
     numbers = [f"{name} {option}" for name in ("", *limits) for option in range(options)]
     segments = [f"{name} in" for name in limits]
-    return pl.Schema({**dict.fromkeys(numbers, pl.Float64), **dict.fromkeys(segments, pl.String), "subject": pl.Int64})
+    return pl.Schema(
+        {
+            **dict.fromkeys(numbers, pl.Float64),
+            **dict.fromkeys(segments, pl.String),
+            "subject": pl.Int64,
+            "request": pl.Int64,
+            "remote": pl.Binary,
+        }
+    )
 
 
-def surveyed(part: Decided, policy: Policy) -> pl.DataFrame:
-    """A row that is logged already, or that chance or the fallback settled, is left with its one option."""
+def surveyed(part: Decided, own: Policy, policy: Policy) -> pl.DataFrame:
+    """A row that is logged already, or that chance or the fallback settled, is left with its one option.
+
+    `own` is the version that decided the part.
+    """
     layout, numbers = part.layout, part.numbers
     if layout.decision != policy.definition.choices[0].name:  # no limit binds it
         return pl.DataFrame({" 0": np.nan_to_num(numbers[:, EXPECTED_VALUE])})
-    if list(layout.limits) != list(policy.definition.limits):
-        raise LimitError(f"this run was begun under other limits, by version {layout.version}: finish it with that")
+    if _measures(own) != _measures(policy):
+        raise LimitError(
+            f"this run was begun under other limits, by version {layout.version}: finish it with that version and its settings"
+        )
     values, by_chance = permitted_values(layout, numbers), [bool(each and each.by_chance) for each in part.trials]
     settled = np.flatnonzero((numbers[:, FALLBACK] == 1) | by_chance | isinstance(part.source, list))
     values[settled] = -np.inf
@@ -69,8 +83,19 @@ def ration(limits: Limits, surveys: Iterable[pl.DataFrame], rehearse: Callable[[
     """
     survey = pl.concat(surveys, rechunk=False)
     is_open = survey[" 0"].is_not_null().to_numpy()
-    survey = survey.filter(is_open)
+    remote = survey.drop_in_place("remote")
+    remote_scores, survey = objects(remote) if remote.count() else None, survey.filter(is_open)
+    if len(repeats := (survey["request"].is_not_null() & ~survey["request"].is_first_distinct()).arg_true()):
+        raise DataError(
+            f"data row {np.flatnonzero(is_open)[repeats[0]] + 1} repeats a request_id, and would count twice against the limits"
+        )
     names = [(name, each) for name, limit in limits.items() for each in bounded_segments(limit, survey[f"{name} in"])]
+    spellings: dict[tuple[str, str], str] = {}
+    for name, segment in names:
+        if (other := spellings.setdefault((name, segment.strip().casefold()), segment)) != segment:
+            raise DataError(
+                f"{shown(other)} and {shown(segment)} would each get the whole of the limit '{name}': spell them alike"
+            )
     problem, subjects = _problem(limits, names, survey), survey["subject"]
     competes, unlimited = (subjects.is_duplicated() & subjects.is_not_null()).to_numpy(), problem.values.max(1).sum()
 
@@ -80,7 +105,7 @@ def ration(limits: Limits, surveys: Iterable[pl.DataFrame], rehearse: Callable[[
             prices[name][segment] = price
         given = np.full(len(is_open), BY_PRICE)
         given[is_open] = options
-        return Allotment(prices, given)
+        return Allotment(prices, given, remote_scores)
 
     try:
         bound = (best := assign(problem)).bound
@@ -93,8 +118,22 @@ def ration(limits: Limits, surveys: Iterable[pl.DataFrame], rehearse: Callable[[
         listed = [_described(limits[names[each][0]], names[each][1]) for each in conflict.constraints]
         verdict = "cannot be met" if conflict.proven else "could not be met by any assignment that was tried"
         subject = f"these limits together {verdict}" if len(listed) > 1 else f"this limit {verdict}"
-        raise LimitError(f"nothing was decided, as {subject}: {'; '.join(listed)}") from None
+        raise LimitError(f"nothing new was decided, as {subject}: {'; '.join(listed)}") from None
     return Ration(allotment(best, best.choices), best.value, bound, float(unlimited))
+
+
+def _measures(policy: Policy) -> list[object]:
+    """What a logged use is relative to. A total's bound may change in mid-run, but a mean's is part of each use."""
+    specs = policy.definition.spec.limits
+    return [
+        (
+            name,
+            specs[name].model_dump(include={"count", "share", "sum", "mean", "over", "per"}),
+            each.sign,
+            each.bound if each.averaged_over else isinstance(each.bound, dict) and list(each.bound),
+        )
+        for name, each in policy.definition.limits.items()
+    ]
 
 
 def _problem(limits: Limits, names: list[tuple[str, str]], survey: pl.DataFrame) -> Problem:

@@ -89,6 +89,7 @@ class Logged(NamedTuple):
         return {name: value for name, value in pairs if value is not None}
 
 
+Earlier = dict[bytes | None, Logged | None]  # by request key. None for a decision that was erased
 _pack = msgspec.msgpack.Encoder().encode
 unpack_payload = msgspec.msgpack.Decoder(Payload).decode
 
@@ -136,8 +137,9 @@ class Archive:
             return self.unpack(record)
         raise no_such_decision(decision_id)
 
-    def by_request(self, keys: Sequence[bytes | None]) -> dict[bytes | None, Logged]:
-        return {key: self.unpack(record) for key, record in self.journal.by_request(list(filter(None, keys))).items()}
+    def by_request(self, keys: Sequence[bytes | None]) -> Earlier:
+        records = self.journal.by_request(list(filter(None, keys)))
+        return {key: self.unpack(record) if record.payload else None for key, record in records.items()}
 
     def override_of(self, decision_id: str) -> Logged | None:
         return next(iter(self.by_request([self.override_key(decision_id)]).values()), None)

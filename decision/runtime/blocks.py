@@ -12,7 +12,7 @@ from decision.engine.recommendation import Recommendation
 from decision.errors import ConflictError, DecisionError, shown
 from decision.journal.journal import Journal
 from decision.journal.records import Event, Record, new_ids, new_salts
-from decision.runtime.archive import Archive, Logged, Payload
+from decision.runtime.archive import Archive, Earlier, Logged, Payload
 from decision.runtime.experiment import Experiment
 from decision.runtime.pasts import Pasts, events_of
 from decision.runtime.policy import Decisions, Policy
@@ -27,7 +27,7 @@ class _Work:
     """What a set of blocks comes to, on the history that was read."""
 
     pasts: Pasts
-    earlier: dict[bytes | None, Logged]
+    earlier: Earlier
     answers: dict[int, Answer] = field(default_factory=dict)
     records: list[Record] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
@@ -37,7 +37,7 @@ def log_blocks(
     archive: Archive,
     blocks: Sequence[Block],
     experiments: Experiments,
-    earlier: dict[bytes | None, Logged],
+    earlier: Earlier,
     time: int,
 ) -> dict[int, Answer]:
     """An answer for each entry's place, all on disk. `earlier` holds what their keys have logged before."""
@@ -101,7 +101,9 @@ def rehearse(block: Block, pasts: Pasts, experiment: Experiment | None) -> Itera
                 yield entry, logged, events
 
 
-def repeat(fingerprint: bytes, request_id: str, first: Logged) -> Answer:
+def repeat(fingerprint: bytes, request_id: str, first: Logged | None) -> Answer:
+    if first is None:
+        return ConflictError("that request was decided before, and its decision has since been erased")
     if fingerprint == first.payload.fingerprint:
         return first
     return ConflictError(f"the request id {shown(request_id)} was already used for other content")

@@ -119,6 +119,10 @@ class Decider:
         decision.timing = payload.timing
         return decision
 
+    def require_approved(self, logged: Logged) -> None:
+        if self.lineup.approved is not None and logged.decision.policy_version not in self.lineup.approved:
+            raise ForbiddenError("that decision's policy version is no longer approved; ask for a new one")
+
     def policy_at(self, version: str) -> Policy:
         return self.lineup.by_version.get(version) or self._retired.get(version) or self.archive.policy(version)
 
@@ -195,8 +199,7 @@ class Decider:
         if override := self.archive.override_of(previous.id):
             raise ForbiddenError(f"that decision was overridden; follow up {override.id} instead")
         require_open(previous, time, as_of)
-        if self.lineup.approved is not None and decision.policy_version not in self.lineup.approved:
-            raise ForbiddenError("that decision's policy version is no longer approved; ask for a new one")
+        self.require_approved(previous)
         amended = {name: before.get(name) for name, value in request.inputs.items() if value != before.get(name)}
         whole = msgspec.structs.replace(
             request, **inherited, inputs=before | request.inputs, observed=settled | request.observed

@@ -46,7 +46,7 @@ def _record(archive: Archive, reports: Sequence[EventReport], known: Collection[
                     results.append(_settle(archive, report, time))
                     continue
                 event = _event(archive, report, key, known, stored[key].time if key in stored else time)
-                if stored.setdefault(key, event) != event:
+                if stored.setdefault(key, event) != event and stored[key] != event.pseudonymised():
                     raise ConflictError(f"the event id {shown(report.event_id)} was already used for other content")
                 results.append(stored[key] is event)
                 fresh += [event] * (stored[key] is event)

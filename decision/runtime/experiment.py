@@ -4,16 +4,18 @@ import hashlib
 import random
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from decision.engine.allotment import BY_PRICE, Allotment
-from decision.engine.cases import Cases
+from decision.engine.cases import Cases, objects
 from decision.engine.stage import Stage
 from decision.errors import DecisionError, InputError, PolicyError, suggest
 from decision.policy.bundle import MAIN, Bundle
 from decision.policy.document import Place
+from decision.policy.includes import read_policy
 from decision.policy.schema import ExperimentSpec, VariantSpec
 from decision.runtime.archive import Trial
 from decision.runtime.policy import Decision, Decisions, Policy
@@ -68,7 +70,8 @@ class Experiment:
         errors: dict[int, DecisionError] = {}
         for row, (entry, arm) in enumerate(zip(block.entries, arms, strict=True)):
             # A run's two passes over an account must draw alike.
-            draw = _uniform(block.run.encode() + entry.key) if block.run and entry.key else _random.random()
+            seed = f"{block.run}\0{entry.subject_id}\0{entry.account_id}"
+            draw = _uniform(seed.encode()) if block.run else _random.random()
             decision, trial = (
                 (results[CHAMPION][row], None)
                 if entry.previous_decision_id
@@ -150,6 +153,9 @@ def _results(policy: Policy, block: Block, in_its_arm: list[bool]) -> dict[int, 
         if not (rows := list(own)):
             return results
         cases = Cases.of(list(own.values()))
+    if block.run and policy.is_remote:  # a run keeps, for its later passes, the remote scores of each row's own arm
+        kept = block.cases.remote_scores
+        cases = replace(cases, remote_scores=objects(kept[row] if in_its_arm[row] else {} for row in rows))
     given = block.allotment
     allotment = given and Allotment(given.prices, np.where(in_its_arm, given.options, BY_PRICE)[rows])
     parts, errors = policy.decide_block(cases, allotment)
@@ -185,7 +191,14 @@ def _variant(champion: Policy, name: str, spec: VariantSpec, place: Place) -> Po
         except PolicyError as error:
             raise (place / "file").error(str(error)) from None
         label = spec.file or ours.bundle.label
-        champion.variant_bundles[name] = Bundle(label, {MAIN: text}, ours.bundle.folder, spec.parameters)
+        # A what-if on the champion holds for all its arms, but for what an arm sets itself.
+        known = (
+            read_policy(Bundle(label, {MAIN: text}, ours.bundle.folder)).spec.parameters
+            if ours.bundle.parameters
+            else {}
+        )
+        shared = {key: value for key, value in ours.bundle.parameters.items() if key in known}
+        champion.variant_bundles[name] = Bundle(label, {MAIN: text}, ours.bundle.folder, shared | spec.parameters)
     variant = Policy(champion.variant_bundles[name])
     theirs = variant.definition
     alike = {

@@ -44,6 +44,9 @@ def record_override(decider: Decider, request: OverrideRequest) -> Logged:
             if (done.decision.option, done.payload.override) == (request.option, note):
                 return done
             raise ConflictError(f"that decision was already overridden by {done.id}; override that one to change it")
+        if follower := archive.journal.follower_of(original.id):
+            raise ForbiddenError(f"that decision was followed up by {follower}; override that one instead")
+        decider.require_approved(original)
         as_of = max(time, original.as_of) if request.as_of is None else request.as_of
         require_open(original, time, as_of)
         decision = _with_option(_brought_up_to_date(decider, original, as_of), request.option)

@@ -155,6 +155,7 @@ class Policy:
         self.planner = lru_cache(64)(partial(Planner, self.engine))
         self.timer = lru_cache(64)(partial(Timer, self.engine))
         self.horizons = horizons(self.definition.history)
+        self.is_remote = any(score.model is None for score in self.definition.scores.values())
         self.name = self.definition.spec.policy
         self.version = self.definition.version
         self.variant_bundles: dict[str, Bundle] = {}  # of an experiment's challengers and shadows, once they are read

@@ -73,6 +73,11 @@ class Block:
         return Block(self.policy, self.cases[rows], entries, self.run, self.allotment and self.allotment[rows])
 
 
+def run_prefix(run: str) -> bytes:
+    """A row's key is this and then its number, so that a run's keys land side by side in the journal's index."""
+    return hashlib.sha256(run.encode()).digest()[:12]
+
+
 def check_ids(holder: object, *names: str) -> None:
     for name in names:
         if text := getattr(holder, name):

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import re
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -53,6 +54,8 @@ class Callers:
     """The file of those who may call. A token has 256 random bits, so a plain hash of it is safe to store."""
 
     def __init__(self, text: str, label: str) -> None:
+        if not re.search(r"callers\W*:", text):
+            raise ServiceError(f"{label} has no `callers:`. To let nobody in, write `callers: {{}}`")
         document = Document(text, label)
         self._by_token: dict[str, Caller] = {}
         self._by_certificate: dict[str, Caller] = {}
@@ -96,6 +99,8 @@ def add_token(path: Path, name: str, operations: list[str], policies: list[str])
     content["callers"] = content["callers"] or {}
     entry = content["callers"].setdefault(name, {})
     for key, names in (("operations", operations), ("policies", policies)):
+        if names and entry.get(key, names) != names:
+            raise ServiceError(f"'{name}' has other {key} already: edit {path} to change them, or use another name")
         entry[key] = names or entry.get(key)
         if not entry[key]:
             raise ServiceError(f"a new caller needs --{key}: a list, or '{ALL}' for all")

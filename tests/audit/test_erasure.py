@@ -80,6 +80,20 @@ def test_a_retention_period_outlasts_erase_and_prune(since, left, decide, journa
     assert verify(journal, {}).faults == []
 
 
+def test_old_events_stay_while_any_decision_of_their_subject_is_retained(decide, journal, store):
+    decide("kept", more="retention: {days: 365}")
+    record_events(Decider([], journal), [EventReport("call", each, time=now() - 90 * DAY) for each in ("kept", "gone")])
+    assert prune(journal, 30, "tester").events == 1
+    assert query(store, "SELECT subject_id FROM events") == [("kept",)] * 2
+
+
+def test_an_event_that_is_kept_under_a_pseudonym_is_still_a_repeat(journal):
+    decider, reports = Decider([], journal), [EventReport("cease", "a", "1", now(), event_id="e1")]
+    record_events(decider, reports)
+    erase(journal, "a", "tester")
+    assert record_events(decider, reports) == [False]
+
+
 def test_a_prune_of_many_commits_takes_only_the_old(decide, journal, store):
     decide(*map(str, range(2500)), days_ago=50)
     decide("recent", days_ago=39)

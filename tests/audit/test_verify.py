@@ -9,6 +9,7 @@ from decision.audit.erasure import erase
 from decision.audit.verify import verify
 from decision.journal.journal import Journal
 from decision.runtime.decider import Decider
+from decision.runtime.overrides import OverrideRequest, record_override
 from decision.runtime.requests import Request
 from decision.service.process import running_server
 from tests.postgres import program, query
@@ -47,6 +48,20 @@ def test_tampering_is_found(statement, fault, decide, journal, store):
     assert verify(journal, {}).faults == []
     query(store, statement)
     assert fault in "\n".join(verify(journal, {}).faults)
+
+
+@pytest.mark.parametrize("column", ["request_key", "previous_id"])
+@pytest.mark.parametrize("option", ["block", "approve"])
+def test_an_override_a_follow_up_or_a_request_id_cannot_be_unlinked(column, option, journal, store, policy):
+    decider = Decider([policy("decisions: {first: {options: [review, block]}, then: {options: [approve]}}")], journal)
+    first, second = decider.decide([Request("test", {}, request_id="r", caller="c"), Request("test", {})])
+    decider.decide([Request("", {}, request_id="f", previous_decision_id=first.id)])
+    record_override(decider, OverrideRequest(second.id, "block", "who", "why", "because"))
+    with pytest.raises(decision.ForbiddenError, match="followed up"):
+        record_override(decider, OverrideRequest(first.id, "block", "who", "why", "because"))
+    assert verify(journal, {}).faults == []
+    query(store, f"UPDATE decisions SET {column} = NULL WHERE option = '{option}'")
+    assert "links of decision" in verify(journal, {}).faults[0]
 
 
 def test_exported_heads_show_a_chain_that_was_cut_short(decide, store, cli, tmp_path):

@@ -13,6 +13,7 @@ from polars.testing import assert_frame_equal
 
 import decision
 from decision.demo.books import AS_OF, BOOKS
+from decision.files import remove_drafts, replacing
 from decision.journal.journal import Journal
 from decision.policy.templates import shipped
 from decision.runtime.decider import Decider
@@ -136,6 +137,36 @@ def test_a_named_run_or_a_request_id_decides_a_row_once(dial, run, store):
     results, _ = run(policy, frame.with_columns(request_id=pl.lit("r1")), store=store)
     assert results["decision_id"].to_list() == [live.id, None]
     assert "already used for other content" in results["error"][1]
+
+
+def test_a_rerun_does_not_bring_back_an_erased_person(dial, run, store, cli):
+    policy, frame = (
+        dial("limits: {n: {count: call, at_most: 1}}"),
+        pl.DataFrame({"subject_id": ["a", "b"], "gain": [2, 1]}),
+    )
+    run(policy, frame, store=store, run="r")
+    cli("erase", "a", "--store", store)
+    results, _ = run(policy, frame, store=store, run="r")
+    assert (results["option"].to_list(), "erased" in results["error"][0]) == ([None, "wait"], True)
+    assert "ok: 2 decisions (1 erased)" in cli("verify", "--store", store)
+
+
+def test_only_the_drafts_of_dead_runs_are_cleared(tmp_path):
+    (tmp_path / ".out.csv.0123abcd.partial").touch()
+    with replacing(tmp_path / "out.csv") as living:
+        remove_drafts(tmp_path / "out.csv")
+        assert list(tmp_path.iterdir()) == [living]
+
+
+def test_a_script_needs_no_main_guard(dial, tmp_path):
+    dial()
+    pl.DataFrame({"subject_id": range(21_000), "gain": 1}).write_parquet(tmp_path / "in.parquet")
+    call = "decision.batch(decision.load('dial.yaml'), 'in.parquet', 'out.csv', workers=2)"
+    (tmp_path / "job.py").write_text(f"import decision\nprint({call}.rows)")
+    done = subprocess.run(
+        [sys.executable, "job.py"], cwd=tmp_path, capture_output=True, text=True, timeout=120, check=True
+    )
+    assert done.stdout == "21000\n"
 
 
 def test_each_row_may_have_its_own_time(dial, run, store):

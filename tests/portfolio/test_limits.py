@@ -104,6 +104,66 @@ def test_a_limited_decision_says_so_and_replays(treatment, accounts, run, store)
         assert replay.check(journal, policy.name).light == "green"
 
 
+def test_a_run_cannot_go_on_under_another_bound_of_a_share(treatment, accounts, run, store):
+    limits = "limits: {{approvals: {{share: approve, at_most: {}}}, reviews: {{count: review, at_most: {}}}}}"
+    run(treatment(limits.format(0.3, 5)), accounts(100), store=store, run="r")
+    assert run(treatment(limits.format(0.3, 9)), accounts(100), store=store, run="r")[1].limits[1].used == 5
+    with pytest.raises(decision.LimitError, match="begun under other limits"):
+        run(treatment(limits.format(0.1, 5)), accounts(100), store=store, run="r")
+
+
+def test_rows_that_would_get_round_a_limit_are_refused(policy, run):
+    loaded = policy(
+        """
+        inputs: {region: {type: category}}
+        decisions: {d: {options: [approve, block]}}
+        limits: {cap: {count: approve, per: region, at_most: 1}}
+        """
+    )
+    with pytest.raises(decision.DataError, match="'North' and 'north' would each"):
+        run(loaded, pl.DataFrame({"region": ["north", "North"]}))
+    with pytest.raises(decision.DataError, match="data row 4 repeats a request_id"):
+        run(loaded, pl.DataFrame({"region": "north", "request_id": [None, None, "a", "a"]}))
+
+
+def test_a_changed_parameter_reaches_the_challengers(policy, run):
+    text = """
+        parameters: {cap: 1, cost: 1, gain: 5}
+        decisions: {d: {options: [approve, block]}}
+        utilities: {u: gain - cost if d == "approve" else 0}
+        limits: {n: {count: approve, at_most: cap}}
+        experiment: {name: e, challengers: {b: {share: 0.5, parameters: {gain: 6}}}}
+        """
+    results, _ = run(policy(text, parameters={"cap": 3, "cost": 2, "gain": 4}), pl.DataFrame({"subject_id": range(40)}))
+    assert set(results["arm", "ev_approve"].rows()) == {("champion", 2), ("b", 4)}
+    assert (results["option"] == "approve").sum() == 3
+
+
+@pytest.mark.parametrize("failing", [1, 2])
+@pytest.mark.parametrize("more", ["", "experiment: {name: e, holdout: {share: 0.001, option: review}}"])
+def test_a_remote_model_is_asked_once_so_both_passes_agree(failing, more, policy, run, monkeypatch):
+    calls = []
+
+    def flaky(spec, features):
+        calls.extend([None] * bool(len(features)))
+        return np.full(len(features), np.nan if len(calls) == failing else 0.1)
+
+    monkeypatch.setattr("decision.runtime.remote.call_remote", flaky)
+    loaded = policy(
+        f"""
+        inputs: {{gain: {{type: number}}}}
+        models: {{pd: {{remote: {{address: "127.0.0.1:1", model: pd, features: [gain], output: p}}}}}}
+        decisions: {{d: {{options: [approve, block, review], fallback: review}}}}
+        utilities: {{u: gain * (1 - pd) if d == "approve" else 0}}
+        limits: {{n: {{count: approve, at_most: 3}}}}
+        {more}
+        """
+    )
+    results, _ = run(loaded, pl.DataFrame({"subject_id": range(10), "gain": range(1, 11)}))
+    expected = [("review", True)] * 10 if failing == 1 else [("block", False)] * 7 + [("approve", False)] * 3
+    assert (results["option", "degraded"].rows(), len(calls)) == (expected, 1)
+
+
 def test_a_holdout_and_exploration_count_against_a_limit(dial, run, store):
     experiment = "experiment: {name: e, holdout: {share: 0.1, option: wait}, explore: {share: 0.1, within: 100}}"
     frame = pl.DataFrame({"subject_id": np.arange(2000), "gain": np.linspace(1, 2, 2000)})

@@ -85,6 +85,14 @@ def test_a_subjects_rows_share_its_contacts_as_they_do_locally(spread, run, dial
     assert_frame_equal(results, run(policy, frame, as_of=AS_OF)[0], check_exact=True)
 
 
+def test_exploration_draws_as_it_does_locally(spread, run, dial):
+    policy = dial("experiment: {name: e, explore: {share: 0.5, within: 9}}")
+    frame = pl.DataFrame({"subject_id": range(200), "gain": 1})
+    results = pl.DataFrame(decision.spark.decide(spread(frame), policy, run="r", as_of=AS_OF).toArrow())
+    assert_frame_equal(results, run(policy, frame, run="r", as_of=AS_OF)[0], check_exact=True)
+    assert results["option"].n_unique() == 2
+
+
 def test_a_task_that_fails_after_logging_is_retried_without_harm(spread, run, dial, postgres, tmp_path, monkeypatch):
     rng, store, policy = np.random.default_rng(0), postgres.new_database(), dial()
     frame = pl.DataFrame(
@@ -115,5 +123,9 @@ def test_a_task_that_fails_after_logging_is_retried_without_harm(spread, run, di
 def test_what_could_not_be_logged_safely_is_refused(spread, treatment, accounts, postgres):
     with pytest.raises(decision.JournalError, match="SQLite"):
         decision.spark.decide(spread(accounts(5)), treatment(), store="journal.db")
+    with pytest.raises(decision.DataError, match="same ids"):
+        decision.spark.decide(
+            spread(accounts(5).with_columns(account_id=1)), treatment(), store=postgres.new_database()
+        )
     with pytest.raises(decision.DataError, match="request_id"):
         decision.spark.decide(spread(accounts(5).drop("account_id")), treatment(), store=postgres.new_database())

@@ -127,6 +127,7 @@ def test_tokens_come_and_go_without_a_restart(guarded, as_caller, cli):
         "token", "new", "--callers", path, "--operations", "decide", "--policies", "*", status=1
     )
     token = cli("token", "new", "--callers", path, "--operations", "ListPolicies", "--policies", "*")
+    assert "has other operations" in cli("token", "new", "--callers", path, "--operations", "*", status=1)
     eventually(is_let_in)
     path.write_text(before)
     eventually(lambda: not is_let_in())
