@@ -9,7 +9,7 @@ from typer import Argument, BadParameter, Option
 from decision.cli.options import AsJson
 from decision.errors import DataError, suggest
 
-Data = Annotated[Path, Argument(help="A CSV (also .gz), Parquet or JSON Lines file.")]
+Data = Annotated[Path, Argument(help="A CSV (also .gz), Parquet, JSON Lines or xlsx file.")]
 ModelFile = Annotated[Path, Argument(help="A model file.")]
 Output = Annotated[Path, Option(help="The model file to write.")]
 Positive = Annotated[str | None, Option(help="The value that means the event, such as bad.")]

@@ -61,13 +61,21 @@ def decide(
 
 def init(
     name: Annotated[Path, Argument(help="The folder to make. The policy takes its name.")],
-    template: Annotated[str, Option(help="origination, collections, retention or fraud.")] = "origination",
+    template: Annotated[str | None, Option(help="origination (the default), collections, retention or fraud.")] = None,
+    model: Annotated[Path | None, Option(help="Your own model file, to draft the policy around.")] = None,
 ) -> None:
-    """Start a policy from a template, with simulated starter models and an account to try."""
-    from decision.policy.templates import copy_template
+    """Start a policy from a template or from your own model, with an account to try."""
+    from decision.policy.templates import copy_template, start_from_model
 
-    copy_template(template, name)
-    print(f"Wrote {name}. Its models were fitted to simulated data: replace them before real use. Try:")
+    if model is None:
+        copy_template("origination" if template is None else template, name)
+        print(f"Wrote {name}. Its models were fitted to simulated data: replace them before real use. Try:")
+    elif template is None:
+        start_from_model(model, name)
+        print(f"Wrote {name}. It declines where the model's event is too likely.")
+        print(f"Its costs are examples: put your own in {name / 'policy.yaml'}. Try:")
+    else:
+        raise typer.BadParameter("give a template or a model, not both", param_hint="--model")
     print(" ", shlex.join(["decision", "decide", str(name), "--input", str(name / "account.json")]))
 
 
