@@ -1,5 +1,6 @@
 """Commands that close the loop, from outcomes to the next model and the next policy."""
 
+import sys
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -13,9 +14,24 @@ from decision.cli.options import DEFAULT_STORE, AsJson, Settings, Store, opened,
 
 if TYPE_CHECKING:
     from decision.backtest.findings import Findings
+    from decision.journal.journal import Journal
 
-PolicyName = Annotated[str, Argument(metavar="POLICY_NAME")]
+PolicyName = Annotated[str, Argument(metavar="POLICY_NAME", help="Or the policy's file or folder.")]
 Page = Annotated[Path | None, Option(help="A report to write: .html or .json.")]
+
+
+def _is_policy(path: Path) -> bool:
+    return (path / "policy.yaml").is_file() or (path.suffix in (".yaml", ".yml") and path.is_file())
+
+
+def _logged_name(journal: "Journal", policy: str) -> str:
+    """Other commands take a policy's path, so these do too. A name in the journal comes first."""
+    from decision.policy.bundle import Bundle
+    from decision.policy.includes import read_policy
+
+    if any(name == policy for name, _ in journal.versions()) or not _is_policy(Path(policy)):
+        return policy
+    return read_policy(Bundle.at(Path(policy))).spec.policy
 
 
 def _present(findings: "Findings", output: Path | None, as_json: bool) -> None:
@@ -43,7 +59,8 @@ def outcomes(
     from decision.tables.read import read_table
 
     with opened(store) as journal:
-        added, problems = load_outcomes(Decider([], journal), read_table(file), policy)
+        name = policy and _logged_name(journal, policy)
+        added, problems = load_outcomes(Decider([], journal), read_table(file), name)
     print(f"Recorded {added:,} new values; {len(problems):,} rows could not be stored")
     for row, cause in list(problems.items())[:20]:
         print(f"data row {row}: {cause}")
@@ -65,13 +82,15 @@ def export(
     from decision.times import now
 
     with opened(store) as journal:
-        cases = export(load_book(journal, policy, now(), all_inputs=True), outcome)
+        cases = export(load_book(journal, _logged_name(journal, policy), now(), all_inputs=True), outcome)
     write_table(cases, output)
     print(f"Wrote {len(cases):,} cases to {output}")
 
 
 def backtest(
-    source: Annotated[str, Argument(metavar="POLICY_NAME|FILE", help="With --outcome, a scored file.")],
+    source: Annotated[
+        str, Argument(metavar="POLICY_NAME|FILE", help="A policy's name or path. With --outcome, a scored file.")
+    ],
     store: Store = DEFAULT_STORE,
     output: Page = None,
     as_json: AsJson = False,
@@ -113,11 +132,12 @@ def backtest(
             period=period,
             segments=segments,
         )
-    elif Path(source).is_file() or positive or weight or time or after_days or model:
+    elif (Path(source).is_file() and not _is_policy(Path(source))) or positive or weight or time or after_days or model:
         raise BadParameter("to backtest a file, name its column of outcomes", param_hint="--outcome")
     else:
         with opened(store) as journal:
-            findings = analysis.backtest(load_book(journal, source, now(), segments), period, segments)
+            book = load_book(journal, _logged_name(journal, source), now(), segments)
+            findings = analysis.backtest(book, period, segments)
     _present(findings, output, as_json)
     if fail_on and SEVERITY.index(findings.light or "grey") >= SEVERITY.index(fail_on):
         raise typer.Exit(3)
@@ -143,10 +163,18 @@ def replay(
 
     changes = parameters(settings)
     with opened(store) as journal:
+        policy = _logged_name(journal, policy)
         if not (candidate or changes or sweep):
             _present(findings := replay.check(journal, policy), output, as_json)
             raise typer.Exit(1 if findings.light == "red" else 0)
         book = load_book(journal, policy, now())
+        if book.spec.limits:
+            print(
+                f"Note: a candidate decides each case alone, so limits ({', '.join(book.spec.limits)}) do not cap it. "
+                "Cases that a batch moved to meet them can show as switches. "
+                "To compare within the limits, use `decision batch --dry-run`.",
+                file=sys.stderr,
+            )
 
         def chooser(more: dict[str, float]) -> replay.Chooser:
             base = Bundle.at(candidate) if candidate else journal.bundle(book.version)
@@ -187,6 +215,6 @@ def recalibrate(
     from decision.times import now
 
     with opened(store) as journal:
-        renewed = recalibrate(load_book(journal, policy, now()), model)
+        renewed = recalibrate(load_book(journal, _logged_name(journal, policy), now()), model)
     renewed.save(output)
     print(f"Wrote {output}: {renewed.card.split}")

@@ -1,0 +1,53 @@
+import pytest
+from typer.testing import CliRunner
+
+import decision
+from decision.cli.main import app
+
+POLICY = """
+policy: calls
+inputs: {gain: {type: number}}
+parameters: {cost: 1}
+decisions: {treatment: {options: [no_action, contact]}}
+utilities: {net: gain - cost if treatment == "contact" else 0}
+limits: {agents: {count: contact, at_most: 1}}
+outcomes: {paid: {type: boolean}}
+"""
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    """Runs a command beside the folder `campaign`, whose policy `calls` has decided three accounts."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("DECISION_STORE", raising=False)
+    (tmp_path / "campaign").mkdir()
+    (tmp_path / "campaign/policy.yaml").write_text(POLICY)
+    (tmp_path / "accounts.csv").write_text("subject_id,gain\na,5\nb,4\nc,3\n")
+    decision.batch(decision.load("campaign"), "accounts.csv", "decided.csv", store="decision.db", workers=1)
+
+    def run(*arguments):
+        result = CliRunner().invoke(app, arguments, catch_exceptions=False)
+        assert result.exit_code == 0, result.output
+        return result
+
+    return run
+
+
+@pytest.mark.parametrize("policy", ["calls", "campaign/", "campaign/policy.yaml"])
+def test_a_policy_is_known_by_its_name_or_its_path(run, policy):
+    assert "Backtest of calls" in run("backtest", policy).stdout
+    assert "reproduced 3" in run("replay", policy).stdout
+    assert "Wrote 3 cases" in run("export", policy, "--output", "cases.csv").stdout
+
+
+def test_a_logged_name_comes_before_a_folder_of_that_name(run, tmp_path):
+    (tmp_path / "calls").mkdir()
+    (tmp_path / "calls/policy.yaml").write_text(POLICY.replace("calls", "other"))
+    assert "Replay of calls" in run("replay", "calls").stdout
+
+
+def test_replay_says_that_limits_do_not_cap_a_candidate(run):
+    result = run("replay", "calls", "--policy", "campaign")
+    assert "would switch 2" in result.stdout
+    assert "limits (agents) do not cap it" in result.stderr
+    assert not run("replay", "calls").stderr
