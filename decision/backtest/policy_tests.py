@@ -14,7 +14,7 @@ from decision.circuit.graph import Graph
 from decision.circuit.program import assemble
 from decision.policy.functions import FUNCTIONS
 from decision.stats import calibration, uplift
-from decision.stats.estimate import Z_95, bootstrap, mean
+from decision.stats.estimate import Z_95, mean
 
 
 def _summary(book: Book, cases: pl.DataFrame, expected: str) -> dict[str, Any]:
@@ -174,9 +174,7 @@ def _uplift(book: Book) -> Iterator[dict[str, Any]]:
                     "cases": len(part),
                     "predicted effect": float(np.average(predicted, weights=weights)),
                     "actual effect": uplift.effect(outcomes, treated, weights),
-                    "Qini": bootstrap(
-                        uplift.qini_per_row, outcomes, treated, predicted, weights, rounds=100, most=20_000
-                    ),
+                    "Qini": uplift.qini_estimate(outcomes, treated, predicted, weights),
                 }
 
 

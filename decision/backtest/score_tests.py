@@ -11,7 +11,7 @@ from decision.backtest.findings import Chart, Check, Figures, Light, Section, by
 from decision.circuit.kernel import Reals
 from decision.models.model import Model
 from decision.stats import calibration, ranking, validation
-from decision.stats.estimate import Z_95, Estimate, mean
+from decision.stats.estimate import Z_95, Estimate, effective_size, mean
 
 LEAST_EVENTS = 20  # of each class. With fewer, a test is grey
 LEAST_ROWS = 30
@@ -74,7 +74,7 @@ def _level(rows: pl.DataFrame, binary: bool) -> Estimate:
 def _counts(rows: pl.DataFrame) -> tuple[float, float, float]:
     """Events, rows and the mean score. Weighted rows count for as many as would say as much."""
     actual, scores, weights = columns(rows)
-    size = float(weights.sum() ** 2 / (weights @ weights))
+    size = effective_size(weights)
     return (
         size * float(np.average(actual, weights=weights)),
         size,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from decision.circuit.kernel import Reals
-from decision.stats.estimate import Z_95, Estimate, mean
+from decision.stats.estimate import Z_95, Estimate, effective_size, mean
 
 
 @dataclass(frozen=True)
@@ -25,15 +25,16 @@ def quantile_edges(values: Reals, groups: int, weights: Reals | None = None) -> 
 
 def rate(events: Reals, weights: Reals) -> Estimate:
     """With Wilson's interval, which stays honest when there are few events or none."""
-    share, count = float(np.average(events, weights=weights)), float(weights.sum() ** 2 / (weights @ weights))
+    share, count = float(np.average(events, weights=weights)), effective_size(weights)
     spread = Z_95**2 / count
     margin = (spread * share * (1 - share) + spread**2 / 4) ** 0.5
     low, high = ((share + spread / 2 + sign * margin) / (1 + spread) for sign in (-1, 1))
     return Estimate(share, max(low, 0.0), min(high, 1.0))
 
 
-def by_score(actual: Reals, scores: Reals, weights: Reals, binary: bool, groups: int = 10) -> list[Group]:
-    index = np.searchsorted(quantile_edges(scores, groups, weights), scores)
+def by_score(actual: Reals, scores: Reals, weights: Reals, binary: bool) -> list[Group]:
+    """By decile."""
+    index = np.searchsorted(quantile_edges(scores, 10, weights), scores)
     return [
         Group(
             rows=int(rows.sum()),

@@ -37,8 +37,13 @@ def variance_of_mean(values: Reals, weights: Reals) -> float:
     return float(deviations @ deviations) * len(values) / (len(values) - 1)
 
 
-def mean(values: Reals, weights: Reals, least: float = -math.inf, most: float = math.inf) -> Estimate:
-    return Estimate.normal(float(np.average(values, weights=weights)), variance_of_mean(values, weights), least, most)
+def effective_size(weights: Reals) -> float:
+    """How many rows of equal weight would say as much as these."""
+    return float(weights.sum() ** 2 / (weights @ weights))
+
+
+def mean(values: Reals, weights: Reals, least: float = -math.inf) -> Estimate:
+    return Estimate.normal(float(np.average(values, weights=weights)), variance_of_mean(values, weights), least)
 
 
 def bootstrap(statistic: Callable[..., float], *columns: Reals, rounds: int = 200, most: int = 50_000) -> Estimate:

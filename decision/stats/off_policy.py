@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from decision.circuit.kernel import Reals
-from decision.stats.estimate import Estimate, mean, variance_of_mean
+from decision.stats.estimate import Estimate, effective_size, mean, variance_of_mean
 
 
 class OffPolicy(NamedTuple):
@@ -24,5 +24,5 @@ def estimate(rewards: Reals, ratios: Reals, guess_logged: Reals, guess_target: R
         mean(ratios * rewards, weights),
         Estimate.normal(normalised, variance),
         mean(guess_target + ratios * (rewards - guess_logged), weights),
-        float(mass.sum() ** 2 / (mass @ mass)),
+        effective_size(mass),
     )

@@ -3,7 +3,7 @@
 import numpy as np
 
 from decision.circuit.kernel import Reals
-from decision.stats.estimate import Estimate, mean
+from decision.stats.estimate import Estimate, bootstrap, mean
 
 
 def qini_curve(outcomes: Reals, treated: Reals, scores: Reals, weights: Reals) -> tuple[Reals, Reals]:
@@ -24,9 +24,14 @@ def qini(outcomes: Reals, treated: Reals, scores: Reals, weights: Reals) -> floa
     return float(np.trapezoid(gained, rows) - rows[-1] * gained[-1] / 2)
 
 
-def qini_per_row(outcomes: Reals, treated: Reals, scores: Reals, weights: Reals) -> float:
+def _qini_per_row(outcomes: Reals, treated: Reals, scores: Reals, weights: Reals) -> float:
     """Scaled so that it does not grow with the number of rows."""
     return qini(outcomes, treated, scores, weights) / float(weights.sum() * (weights @ treated) or 1)
+
+
+def qini_estimate(outcomes: Reals, treated: Reals, scores: Reals, weights: Reals) -> Estimate:
+    """Per row, with its interval."""
+    return bootstrap(_qini_per_row, outcomes, treated, scores, weights, rounds=100, most=20_000)
 
 
 def effect(outcomes: Reals, treated: Reals, weights: Reals) -> Estimate:

@@ -41,9 +41,7 @@ def uplift_metrics(judged: Dataset, by_arm: Reals, control: str) -> dict[str, Me
         if index != untreated and 0 < treated.sum() < len(treated):
             found[f"effect of {arm}"] = uplift.effect(outcomes, treated, weights)
             gains = (by_arm[:, index] - by_arm[:, untreated])[rows]
-            found[f"Qini of {arm}"] = bootstrap(
-                uplift.qini_per_row, outcomes, treated, gains, weights, rounds=100, most=20_000
-            )
+            found[f"Qini of {arm}"] = uplift.qini_estimate(outcomes, treated, gains, weights)
     return {name: _metric(estimate) for name, estimate in found.items()}
 
 
