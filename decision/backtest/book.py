@@ -6,6 +6,7 @@ from functools import cached_property
 
 import polars as pl
 
+from decision.backtest.garbage import rarely_collected
 from decision.backtest.ledger import Ledger, reported_outcomes
 from decision.errors import DataError, NotFoundError, shown, suggest
 from decision.journal.journal import Journal
@@ -84,6 +85,7 @@ def policy_specs(journal: Journal, policy: str) -> dict[str, PolicySpec]:
     return specs
 
 
+@rarely_collected()
 def load_book(journal: Journal, policy: str, now: int, segments: Sequence[str] = (), all_inputs: bool = False) -> Book:
     specs = policy_specs(journal, policy)
     outcomes = {name: outcome for spec in specs.values() for name, outcome in spec.outcomes.items()}

@@ -1,10 +1,11 @@
 """Reads a policy's logged decisions into columns, a chunk at a time. Ids and subjects become hashes, to save memory."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
+import msgspec
 import numpy as np
 import polars as pl
 
@@ -12,9 +13,13 @@ from decision.circuit.kernel import Reals
 from decision.engine.layout import CHOICE, EXPECTED_VALUE, FALLBACK, Layout
 from decision.journal.records import Record
 from decision.policy.expression import NUMERIC
-from decision.runtime.archive import Archive, Payload, unpack_payload
+from decision.runtime.archive import Archive, Payload
 
 _CHUNK = 20_000
+# What no backtest reads stays undecoded. The fields keep their places, as they override those of the base.
+_UNREAD = [(name, msgspec.Raw) for name in ("observed", "new_words", "plan", "reasons", "timing", "amended")]
+_Skimmed: Any = msgspec.defstruct("_Skimmed", _UNREAD, bases=(Payload,))
+_skim: Callable[[bytes], Payload] = msgspec.msgpack.Decoder(_Skimmed).decode
 
 
 class Ledger:
@@ -24,7 +29,7 @@ class Ledger:
         self, archive: Archive, policy: str, names: Collection[str], kinds: dict[str, str], stride: int
     ) -> None:
         """`names` are the scores, terms and inputs to keep for every decision, and `kinds` the inputs' types."""
-        self._names, self._kinds, self._stride = names, kinds, stride
+        self._names, self._kinds = names, kinds
         self.rules: dict[str, Counter[str]] = defaultdict(Counter)
         self.shadows: Counter[tuple[str, str, str | None]] = Counter()
         self.by_option: set[str] = set()
@@ -35,7 +40,7 @@ class Ledger:
             for record in chunk:
                 groups[record.envelope.layout].append(record)
             for key, group in groups.items():
-                layout, payloads = archive.layout(key), [unpack_payload(record.payload) for record in group]
+                layout, payloads = archive.layout(key), [_skim(record.payload) for record in group]
                 rows.append(self._columns(layout, group, payloads))
                 samples.append(self._inputs(layout, group[::stride], payloads[::stride]))
         self.rows, self.sample = (

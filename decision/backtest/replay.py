@@ -5,11 +5,13 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
+import msgspec
 import numpy as np
 import polars as pl
 
 from decision.backtest.book import Book, policy_specs
 from decision.backtest.findings import Chart, Figures, Findings, Section
+from decision.backtest.garbage import rarely_collected
 from decision.circuit.kernel import Reals
 from decision.engine.cases import Case
 from decision.engine.recommendation import Recommendation
@@ -21,6 +23,7 @@ from decision.stats import off_policy, validation
 from decision.stats.estimate import mean
 
 _CHUNK = 5000
+_pack = msgspec.msgpack.Encoder().encode
 _LEAST_EFFECTIVE_SIZE = 100
 Result = Recommendation | DecisionError
 Chooser = Callable[[Sequence[Logged]], list[Result]]
@@ -55,6 +58,7 @@ def rerun(policy: Policy, decisions: Sequence[Logged]) -> list[Result]:
     return list(policy.decide_cases(cases))
 
 
+@rarely_collected()
 def check(journal: Journal, policy: str) -> Findings:
     policy_specs(journal, policy)
     archive, total, differences = Archive(journal), 0, []
@@ -83,7 +87,7 @@ def _difference(logged: Logged, again: Result) -> str:
     elif again.option != recommended and not payload.override:
         return f"'{recommended}' is now '{again.option}'"
     facts = slice(then.layout.first_fact, None)
-    if np.array_equal(then.numbers[facts], again.numbers[facts], equal_nan=True):
+    if _pack(then.numbers[facts]) == _pack(again.numbers[facts]):  # packed, NaN equals NaN; NumPy is slow on one row
         return ""
     for old, new in zip(then.alternatives, again.alternatives, strict=True):
         for name, (a, b) in {
@@ -120,6 +124,7 @@ def cutoff(score: str, limit: float) -> Chooser:
     return lambda decisions: list(map(choose, decisions))
 
 
+@rarely_collected()
 def _compared(book: Book, chooser: Chooser) -> tuple[pl.DataFrame, Counter[str], dict[str, list[tuple[float, float]]]]:
     """A row for each first decision that the candidate can decide; its errors; and both sides' scores by model."""
     rows, errors, scores = [], Counter[str](), defaultdict(list)
