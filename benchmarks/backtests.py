@@ -16,7 +16,7 @@ import numpy as np
 import polars as pl
 
 import decision
-from decision.backtest import replay
+from decision.backtest import replay, valuation
 from decision.backtest.analysis import backtest
 from decision.backtest.book import load_book
 from decision.backtest.findings import Findings
@@ -97,7 +97,9 @@ def off_policy_run(seed: int, folder: Path) -> tuple[float, dict]:
     candidate = decision.load(folder, {"caution": 4})
     approves = (candidate.decide_table(rows)["action"] == "approve").to_numpy()
     with closing(Journal(folder / "j.db")) as journal:
-        tables = replay.what_if(load_book(journal, "lend", now()), partial(replay.rerun, candidate)).sections[0].tables
+        tables = (
+            valuation.what_if(load_book(journal, "lend", now()), partial(replay.rerun, candidate)).sections[0].tables
+        )
     return float(np.mean(approves * rows["amount"].to_numpy() * (0.12 - 0.72 * truth))), {
         each["figure"]: each["value"] for each in tables[1].rows
     }

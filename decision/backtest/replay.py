@@ -1,35 +1,29 @@
-"""Runs logged decisions again: under their own versions to check them, or under a candidate to value it."""
+"""Runs logged decisions again, and checks that their own versions still reproduce them."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
 import msgspec
 import numpy as np
-import polars as pl
 
-from decision.backtest.book import Book, policy_specs
-from decision.backtest.findings import Chart, Figures, Findings, Section
+from decision.backtest.book import policy_specs
+from decision.backtest.findings import Figures, Findings, Section
 from decision.backtest.garbage import rarely_collected
-from decision.circuit.kernel import Reals
 from decision.engine.cases import Case
 from decision.engine.recommendation import Recommendation
-from decision.errors import DataError, DecisionError, InputError
+from decision.errors import DecisionError, InputError
 from decision.journal.journal import Journal
 from decision.runtime.archive import Archive, Logged
 from decision.runtime.policy import Policy
-from decision.stats import off_policy, validation
-from decision.stats.estimate import mean
 
 _CHUNK = 5000
 _pack = msgspec.msgpack.Encoder().encode
-_LEAST_EFFECTIVE_SIZE = 100
 Result = Recommendation | DecisionError
-Chooser = Callable[[Sequence[Logged]], list[Result]]
 
 
-def _chunks(journal: Journal, policy: str) -> Iterator[list[Logged]]:
+def logged_chunks(journal: Journal, policy: str) -> Iterator[list[Logged]]:
     logged = map(Archive(journal).unpack, journal.decisions_of(policy))
     while chunk := list(islice(logged, _CHUNK)):
         yield chunk
@@ -62,7 +56,7 @@ def rerun(policy: Policy, decisions: Sequence[Logged]) -> list[Result]:
 def check(journal: Journal, policy: str) -> Findings:
     policy_specs(journal, policy)
     archive, total, differences = Archive(journal), 0, []
-    for chunk in _chunks(journal, policy):
+    for chunk in logged_chunks(journal, policy):
         by_version = defaultdict(list)
         for logged in chunk:
             by_version[logged.decision.policy_version].append(logged)
@@ -102,203 +96,3 @@ def _difference(logged: Logged, again: Result) -> str:
 
 def _paired(old: dict[str, Any], new: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
     return {name: (old.get(name), new.get(name)) for name in old | new}
-
-
-def cutoff(score: str, limit: float) -> Chooser:
-    """The best permitted approval up to a score, and the first block above it."""
-
-    def choose(logged: Logged) -> Result:
-        decision, numbers = logged.decision, logged.decision.numbers
-        options = [(index, each) for index, each in enumerate(decision.layout.options) if numbers[each.allowed]]
-        approvals = [
-            (numbers[each.value], index)
-            for index, each in options
-            if each.action == "approve" and score in each.scores and numbers[each.scores[score]] <= limit
-        ]
-        blocks = [(numbers[each.value], index) for index, each in options if each.action == "block"][:1]
-        if not approvals and not blocks:
-            return DataError("no approval or block is permitted")
-        value, index = max(approvals or blocks)
-        return Recommendation(decision.layout, [index, value, *numbers[2:]], decision.new_words)
-
-    return lambda decisions: list(map(choose, decisions))
-
-
-@rarely_collected()
-def _compared(book: Book, chooser: Chooser) -> tuple[pl.DataFrame, Counter[str], dict[str, list[tuple[float, float]]]]:
-    """A row for each first decision that the candidate can decide; its errors; and both sides' scores by model."""
-    rows, errors, scores = [], Counter[str](), defaultdict(list)
-    for chunk in _chunks(book.journal, book.spec.policy):
-        first, lines = [each for each in chunk if not each.payload.previous_decision_id], []
-        for logged, new in zip(first, chooser(first), strict=True):
-            old, trial = logged.decision, logged.payload.trial
-            if isinstance(new, DecisionError):
-                errors[str(new)[:200]] += 1
-                continue
-            chances = trial.chances if trial else {old.option: 1.0}
-            # An option of the same name on other terms, such as another price, was never tried.
-            twin = next(
-                (each for each in old.layout.options if each.name == new.option and old.terms_of(each) == new.terms),
-                None,
-            )
-            values = (old.expected_value, new.expected_value, old.numbers[twin.value] if twin else None)
-            lines.append(
-                (
-                    hash(logged.id),
-                    old.option,
-                    new.option,
-                    new.action,
-                    twin is not None and new.option in chances,
-                    chances[old.option],
-                    *values,
-                )
-            )
-            for name, value in new.scores.items():
-                if value is not None and twin and (before := old.scores_of(twin).get(name)) is not None:
-                    scores[name].append((before, value))
-        rows.append(pl.DataFrame(lines, _SCHEMA, orient="row"))
-    return pl.concat([pl.DataFrame(schema=_SCHEMA), *rows]), errors, scores
-
-
-_SCHEMA: dict[str, Any] = {
-    **{"id": pl.Int64, "logged": pl.String, "candidate": pl.String, "action": pl.String, "tried": pl.Boolean},
-    **dict.fromkeys(("chance", "logged_value", "candidate_value", "old_view"), pl.Float64),
-}
-
-
-def _realised(book: Book, rows: pl.DataFrame) -> tuple[dict[str, Any], list[str]]:
-    if book.reward is None:
-        return {}, ["The policy declares no outcome with `reward: true`, so realised value cannot be estimated."]
-    mature = rows.join(
-        book.cases.filter(book.mature(book.reward)).select("id", "weight", reward=f"outcome:{book.reward}"),
-        on="id",
-        maintain_order="left",
-    )
-    # Rewards may be reported more often for some options. Those that were stand for those that were not.
-    mature = mature.with_columns(reported=pl.col("reward").is_not_null().mean().over("logged"))
-    judged = mature.filter(
-        "tried", pl.col("candidate").is_in(mature.filter(pl.col("reported") > 0)["logged"].unique().to_list())
-    )
-    line: dict[str, Any] = {
-        "mature cases": len(mature),
-        "share it cannot judge": 1 - len(judged) / len(mature) if len(mature) else None,
-    }
-    notes = (
-        []
-        if len(judged) == len(mature)
-        else [
-            f"For {1 - len(judged) / len(mature):.1%} of mature cases the log never tried what the candidate would do, "
-            "or has no reward for it. The estimates are for the rest only."
-        ]
-    )
-    known = judged["reward"].is_not_null().to_numpy()
-    rewards, weights = judged["reward"].fill_null(0).to_numpy(), judged["weight"].to_numpy()
-    stands_for = known / np.maximum(judged["reported"].to_numpy(), 1e-12)
-    ratios = (judged["logged"] == judged["candidate"]).to_numpy() * stands_for / judged["chance"].to_numpy()
-    if np.count_nonzero(ratios) < 2:
-        return line, [*notes, "There are too few mature rewards to estimate realised value."]
-    guesses = _guesses(judged, rewards, known)
-    found = off_policy.estimate(rewards, ratios, *guesses, weights)
-    lead = mean(guesses[1] + ratios * (rewards - guesses[0]) - stands_for * rewards, weights)
-    line |= {
-        "as logged": mean(stands_for * rewards, weights),
-        "IPS": found.ips,
-        "self-normalised": found.self_normalised,
-        "doubly robust": found.doubly_robust,
-        "gain": lead,
-    }
-    if found.effective_size < _LEAST_EFFECTIVE_SIZE:
-        notes.append("The effective sample is small, so the intervals themselves are rough.")
-    return line | {"effective sample size": found.effective_size}, notes
-
-
-def _guesses(judged: pl.DataFrame, rewards: Reals, known: Any) -> tuple[Reals, Reals]:
-    """The reward of the logged and of the candidate's option: a line on its expected value, fitted on the other half."""
-    options = [judged[name].to_numpy() for name in ("logged", "candidate")]
-    values = [judged[name].fill_nan(None).fill_null(0).to_numpy() for name in ("logged_value", "old_view")]
-    guesses, half = (values[0].copy(), values[1].copy()), np.arange(len(judged)) % 2
-    for option in judged["logged"].unique():
-        for side in (0, 1):
-            fitted_on = (options[0] == option) & known & (half != side)
-            if fitted_on.sum() >= 30:
-                line = np.linalg.lstsq(
-                    np.column_stack([np.ones(fitted_on.sum()), values[0][fitted_on]]), rewards[fitted_on]
-                )[0]
-                for guess, names, value in zip(guesses, options, values, strict=True):
-                    rows = (names == option) & (half == side)
-                    guess[rows] = line[0] + line[1] * value[rows]
-    return guesses
-
-
-def what_if(book: Book, chooser: Chooser) -> Findings:
-    rows, errors, scores = _compared(book, chooser)
-    switched = rows.filter(pl.col("logged") != pl.col("candidate"))
-    section = Section(
-        "The candidate, on first decisions",
-        counts={"cases": len(rows), "would switch": len(switched), "would fail": errors.total()},
-    )
-    section.notes += [f"{count:,} would fail: {cause}" for cause, count in errors.most_common(3)]
-    section.metrics = {
-        "expected as logged": rows["logged_value"].mean(),
-        "expected by the candidate's own lights": rows["candidate_value"].mean(),
-    }
-    section.tables.append(
-        Figures(
-            "Who would switch",
-            switched.group_by("logged", "candidate")
-            .len("cases")
-            .sort("cases", "logged", "candidate", descending=True)
-            .to_dicts(),
-        )
-    )
-    if len(rows):
-        line, notes = _realised(book, rows)
-        section.notes += notes
-        section.tables.append(
-            Figures(
-                "Realised value",
-                [{"figure": name, "value": value} for name, value in line.items()],
-                "Means a case, with 95% intervals. Later decisions are as logged.",
-            )
-        )
-    pairs = {name: np.array(each).T for name, each in scores.items()}
-    agreement = [
-        {"model": name, **validation.rank_agreement(*each)}
-        for name, each in pairs.items()
-        if np.ptp(each, axis=1).all() and (each[0] != each[1]).any()
-    ]
-    section.tables.append(Figures("Rank agreement", agreement, "Between the logged scores and the candidate's."))
-    return Findings(f"Replay of {book.spec.policy}", [], None, [], [section])
-
-
-def sweep(book: Book, name: str, choosers: dict[float, Chooser]) -> Findings:
-    lines: list[dict[str, Any]] = []
-    for value, chooser in choosers.items():
-        rows = _compared(book, chooser)[0]
-        if rows.is_empty():
-            raise DataError(f"no logged decision can be decided with {name} = {value:g}")
-        found = _realised(book, rows)[0]
-        volume = rows["action"].is_in(["approve"] if (book.cases["action"] == "approve").any() else ["contact"]).mean()
-        lines.append(
-            {
-                name: value,
-                "volume": volume,
-                "expected": rows["candidate_value"].mean(),
-                "realised": found.get("doubly robust"),
-                "share it cannot judge": found.get("share it cannot judge"),
-            }
-        )
-    whole = [line for line in lines if line["realised"] and not line["share it cannot judge"]]
-    curves = {"expected": ([line["volume"] for line in lines], [line["expected"] for line in lines])}
-    curves |= (
-        {"realised": ([line["volume"] for line in whole], [line["realised"].value for line in whole])} if whole else {}
-    )
-    note = (
-        "Volume is the share approved, or else contacted. Realised is doubly robust, for the cases that can be judged."
-    )
-    section = Section(
-        f"Sweep of {name}",
-        charts=[Chart("Value against volume", "Volume", "Mean a case", curves, "points")],
-        tables=[Figures("Sweep", lines, note)],
-    )
-    return Findings(f"Replay of {book.spec.policy}", [], None, [], [section])

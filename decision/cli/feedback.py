@@ -60,7 +60,7 @@ def export(
 ) -> None:
     """Write decisions joined to their mature outcomes."""
     from decision.backtest.book import load_book
-    from decision.backtest.feedback import export
+    from decision.backtest.export import export
     from decision.tables.write import write_table
     from decision.times import now
 
@@ -135,7 +135,7 @@ def replay(
     as_json: AsJson = False,
 ) -> None:
     """Run logged decisions again. Exits with 1 if, under their own versions, any differs."""
-    from decision.backtest import replay
+    from decision.backtest import replay, valuation
     from decision.backtest.book import load_book
     from decision.policy.bundle import Bundle
     from decision.runtime.policy import Policy
@@ -148,7 +148,7 @@ def replay(
             raise typer.Exit(1 if findings.light == "red" else 0)
         book = load_book(journal, policy, now())
 
-        def chooser(more: dict[str, float]) -> replay.Chooser:
+        def chooser(more: dict[str, float]) -> valuation.Chooser:
             base = Bundle.at(candidate) if candidate else journal.bundle(book.version)
             return partial(
                 replay.rerun,
@@ -156,12 +156,14 @@ def replay(
             )
 
         if sweep is None:
-            findings = replay.what_if(book, chooser({}))
+            findings = valuation.what_if(book, chooser({}))
         else:
             name, values = _range(sweep)
             is_score = name in book.spec.models
-            findings = replay.sweep(
-                book, name, {each: replay.cutoff(name, each) if is_score else chooser({name: each}) for each in values}
+            findings = valuation.sweep(
+                book,
+                name,
+                {each: valuation.cutoff(name, each) if is_score else chooser({name: each}) for each in values},
             )
     _present(findings, output, as_json)
 
@@ -183,7 +185,7 @@ def recalibrate(
 ) -> None:
     """Write a new version of a model, with its level set by logged outcomes."""
     from decision.backtest.book import load_book
-    from decision.backtest.feedback import recalibrate
+    from decision.backtest.recalibration import recalibrate
     from decision.times import now
 
     with opened(store) as journal:
