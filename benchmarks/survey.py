@@ -163,7 +163,7 @@ def calls(folder: Path) -> None:
                 store,
             )
             print(f"{name}: filled at {JOURNAL / took:,.0f}/s", flush=True)
-            columns[f"{JOURNAL:,}" if name == "SQLite" else f"{JOURNAL:,} "] = dict(_each_call(folder, store))
+            columns[f"{name}, {JOURNAL:,}"] = dict(_each_call(folder, store))
     row("", *columns)
     for name in next(iter(columns.values())):
         row(name, *(each[name] for each in columns.values()))
@@ -261,7 +261,7 @@ def http(folder: Path) -> None:
 def commands(folder: Path) -> None:
     """Seconds for the whole process, on the origination template."""
     policy, columns = shipped("origination"), []
-    for count in (1000, 500_000):
+    for count in (1000, 200_000):
         store, data, out = (
             ("--store", folder / f"{count}.db"),
             folder / "accounts.csv",
@@ -305,7 +305,7 @@ def commands(folder: Path) -> None:
             "backup": ("backup", folder / f"copy-{count}.db", *store),
         }
         columns.append(times | {name: command(*line) for name, line in lines.items()})
-    row("Command", "1,000 rows", "500,000")
+    row("Command", "1,000 rows", "200,000")
     for name in columns[0]:
         row(f"`{name}`", *(each[name] for each in columns))
 

@@ -15,6 +15,7 @@ import msgspec
 from decision.audit.erasure import ERASURES, tally
 from decision.errors import DataError
 from decision.files import read_text, replacing
+from decision.garbage import rarely_collected
 from decision.journal.journal import Journal
 from decision.journal.records import Act, Envelope, Outcome, next_link, outcome_digest
 from decision.runtime.archive import Archive, unpack_payload
@@ -50,6 +51,7 @@ def write_heads(heads: Mapping[str, Head], path: Path) -> None:
         draft.write_bytes(msgspec.json.format(msgspec.json.encode(heads)))
 
 
+@rarely_collected()
 def verify(journal: Journal, earlier: Mapping[str, Head]) -> Verdict:
     verdict = Verdict()
     for check in (

@@ -6,9 +6,9 @@ from functools import cached_property
 
 import polars as pl
 
-from decision.backtest.garbage import rarely_collected
 from decision.backtest.ledger import Ledger, reported_outcomes
 from decision.errors import DataError, NotFoundError, shown, suggest
+from decision.garbage import rarely_collected
 from decision.journal.journal import Journal
 from decision.models.model import Model, parse_model
 from decision.policy.includes import read_policy

@@ -188,8 +188,8 @@ def _risk(book: Book) -> Iterator[dict[str, Any]]:
     )
     cases = (
         (cases.filter(pl.col("action") == "approve") if lends else cases)
-        .sort("as_of")
-        .unique("account", keep="last")
+        .sort("as_of", maintain_order=True)
+        .unique("account", keep="last", maintain_order=True)
         .drop_nulls()
     )
     pd, lgd, ead = (

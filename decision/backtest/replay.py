@@ -10,10 +10,10 @@ import numpy as np
 
 from decision.backtest.book import policy_specs
 from decision.backtest.findings import Figures, Findings, Section
-from decision.backtest.garbage import rarely_collected
 from decision.engine.cases import Case
 from decision.engine.recommendation import Recommendation
 from decision.errors import DecisionError, InputError
+from decision.garbage import rarely_collected
 from decision.journal.journal import Journal
 from decision.runtime.archive import Archive, Logged
 from decision.runtime.policy import Policy

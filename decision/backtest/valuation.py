@@ -9,11 +9,12 @@ import polars as pl
 
 from decision.backtest.book import Book
 from decision.backtest.findings import Chart, Figures, Findings, Section
-from decision.backtest.garbage import rarely_collected
 from decision.backtest.replay import Result, logged_chunks
 from decision.circuit.kernel import Reals
+from decision.engine.allotment import permitted_values, uses_of
 from decision.engine.recommendation import Recommendation
 from decision.errors import DataError, DecisionError
+from decision.garbage import rarely_collected
 from decision.runtime.archive import Logged
 from decision.stats import off_policy, validation
 from decision.stats.estimate import mean
@@ -42,6 +43,21 @@ def cutoff(score: str, limit: float) -> Chooser:
     return lambda decisions: list(map(choose, decisions))
 
 
+def _at_logged_prices(old: Recommendation, new: Recommendation) -> Recommendation:
+    """The candidate pays for capacity what the run did. Otherwise it would seem to gain by ignoring the limits."""
+    if new.layout is old.layout or not new.layout.limits:  # a cut-off, or a policy that has none
+        return new
+    numbers = np.array([new.numbers])
+    prices = [
+        old.numbers[old.layout.limits[name].price] if name in old.layout.limits else new.numbers[each.price]
+        for name, each in new.layout.limits.items()
+    ]
+    worth = permitted_values(new.layout, numbers)[0] - prices @ uses_of(new.layout, numbers)[:, 0]
+    best = np.flatnonzero(np.isclose(worth, worth.max(), rtol=1e-9, atol=1e-9)).tolist()
+    choice = next((each for each in best if new.layout.options[each].name == old.option), best[0])
+    return Recommendation(new.layout, new.numbers_with(choice), new.new_words)
+
+
 @rarely_collected()
 def _compared(book: Book, chooser: Chooser) -> tuple[pl.DataFrame, Counter[str], dict[str, list[tuple[float, float]]]]:
     """A row for each first decision that the candidate can decide; its errors; and both sides' scores by model."""
@@ -53,6 +69,7 @@ def _compared(book: Book, chooser: Chooser) -> tuple[pl.DataFrame, Counter[str],
             if isinstance(new, DecisionError):
                 errors[str(new)[:200]] += 1
                 continue
+            new = _at_logged_prices(old, new) if logged.payload.allotted and not new.fallback else new
             chances = trial.chances if trial else {old.option: 1.0}
             # An option of the same name on other terms, such as another price, was never tried.
             twin = next(
@@ -125,6 +142,9 @@ def _realised(book: Book, rows: pl.DataFrame) -> tuple[dict[str, Any], list[str]
         "doubly robust": found.doubly_robust,
         "gain": lead,
     }
+    if (mature["logged"] != mature["candidate"]).any() and (judged["logged"] == judged["candidate"]).all():
+        del line["gain"]
+        notes.append("No case that would switch can be judged, so there is no estimate of the gain.")
     if found.effective_size < _LEAST_EFFECTIVE_SIZE:
         notes.append("The effective sample is small, so the intervals themselves are rough.")
     return line | {"effective sample size": found.effective_size}, notes
@@ -156,6 +176,10 @@ def what_if(book: Book, chooser: Chooser) -> Findings:
         counts={"cases": len(rows), "would switch": len(switched), "would fail": errors.total()},
     )
     section.notes += [f"{count:,} would fail: {cause}" for cause, count in errors.most_common(3)]
+    if book.spec.limits:
+        section.notes.append(
+            "Cases from a batch pay its shadow prices. A changed candidate may use more or less than the limits allow."
+        )
     section.metrics = {
         "expected as logged": rows["logged_value"].mean(),
         "expected by the candidate's own lights": rows["candidate_value"].mean(),

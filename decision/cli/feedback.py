@@ -1,6 +1,5 @@
 """Commands that close the loop, from outcomes to the next model and the next policy."""
 
-import sys
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -168,13 +167,6 @@ def replay(
             _present(findings := replay.check(journal, policy), output, as_json)
             raise typer.Exit(1 if findings.light == "red" else 0)
         book = load_book(journal, policy, now())
-        if book.spec.limits:
-            print(
-                f"Note: a candidate decides each case alone, so limits ({', '.join(book.spec.limits)}) do not cap it. "
-                "Cases that a batch moved to meet them can show as switches. "
-                "To compare within the limits, use `decision batch --dry-run`.",
-                file=sys.stderr,
-            )
 
         def chooser(more: dict[str, float]) -> valuation.Chooser:
             base = Bundle.at(candidate) if candidate else journal.bundle(book.version)

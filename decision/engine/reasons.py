@@ -88,6 +88,7 @@ class Reasoner:
     def _index_rules(self) -> None:
         rules, options = self._stage.choice.rules, self._stage.layout.options
         self._rules = [Reason(rule.name, rule.reason or rule.name, "rule", rule.source) for rule in rules]
+        self._reads_a_model = [bool(rule.removes.models) for rule in rules]
         self._values = np.array([option.value for option in options])
         self._rule_slots = np.array([[option.rules.get(rule.name, -1) for rule in rules] for option in options], int)
         self._rule_counts = np.column_stack(
@@ -152,6 +153,8 @@ class Reasoner:
             firm = [self._wordings[index][True] for index in compress(self._nameable, absent)] or [_UNCHECKED]
             if not worth_less:
                 return firm  # it would have been chosen otherwise, so no input is a cause
+        elif firm and not (worth_less or limits or unchecked or any(compress(self._reads_a_model, removed))):
+            return firm  # likewise
         firm += [Reason(name, layout.limits[name].reason, "limit") for name in limit_names(layout, limits)]
         inputs = [self._wordings[code // 2][code % 2] for code in ranked if code >= 0]
         return [*firm, *(reason for reason in inputs if reason not in firm)] or [_ECONOMICS]

@@ -253,7 +253,8 @@ class Namespace:
         if name not in self._section:
             raise place.key_error(
                 f"the model '{model}' needs '{name}': declare it as an input or a value, or give it under `with`"
-                + suggest(name, self.inputs)
+                + suggest(name, self.inputs).partition(" (expected")[0]
+                + ". `decision init NAME --model FILE` drafts them all"
             )
         try:
             return checked(self.single(name))

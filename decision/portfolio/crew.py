@@ -1,6 +1,5 @@
 """Spreads the parts of a run over the cores, and hands their results back in order."""
 
-import gc
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
@@ -16,6 +15,7 @@ import polars as pl
 from decision.circuit.kernel import Ints
 from decision.engine.allotment import Allotment
 from decision.errors import ServiceError
+from decision.garbage import rarely_collected
 from decision.portfolio.desk import Desk, Task, open_desk
 from decision.portfolio.job import Job
 from decision.processes import worker_process
@@ -94,6 +94,7 @@ def _at_desk(desk: Desk, task: Task, *arguments: Any) -> pl.DataFrame:
     return task(desk, *arguments)
 
 
+@rarely_collected()
 def _at_own_desk(task: Task, *arguments: Any) -> pl.DataFrame:
     return task(_own_desk(), *arguments)
 
@@ -102,5 +103,3 @@ def _begin(job: Job) -> None:
     global _own_desk
     kept_open = ExitStack()
     _own_desk = cache(lambda: kept_open.enter_context(open_desk(job)))  # on first use, so that errors reach the user
-
-    gc.set_threshold(1_000_000)  # a block's objects die with it, so collecting in mid-block only wastes time

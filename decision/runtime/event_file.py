@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator
 import polars as pl
 
 from decision.errors import DataError, DecisionError, shown, suggest
+from decision.garbage import rarely_collected
 from decision.policy.history import BUILT_IN_KINDS
 from decision.runtime.decider import Decider
 from decision.runtime.events import EventReport, record_events
@@ -17,6 +18,7 @@ from decision.times import parse_timestamp
 _ROWS_PER_COMMIT = 5000  # few enough that live calls are not held up
 
 
+@rarely_collected()
 def load_events(decider: Decider, table: Table, kinds: Collection[str]) -> int:
     """Returns how many were new. Every row is checked before any is stored, and loading again adds nothing."""
     reports, added = list(_reports(table, {*BUILT_IN_KINDS, *kinds})), 0

@@ -6,6 +6,7 @@ from typing import Any
 import polars as pl
 
 from decision.errors import DataError, DecisionError
+from decision.garbage import rarely_collected
 from decision.policy.includes import read_policy
 from decision.runtime.decider import Decider
 from decision.runtime.outcomes import Report, record_outcomes
@@ -16,6 +17,7 @@ from decision.times import DAY
 _ROWS_PER_COMMIT = 5000  # few enough that live calls are not held up
 
 
+@rarely_collected()
 def load_outcomes(decider: Decider, table: Table, policy: str | None) -> tuple[int, Mapping[int, str]]:
     """How many values were new, and by data row, why a row was not stored. Loading again adds nothing."""
     journal = decider.archive.journal

@@ -8,19 +8,23 @@ import msgspec
 from google.protobuf import json_format
 from google.protobuf.message import Message
 
-from decision.errors import InputError, shown
+from decision.errors import InputError, shown, suggest
 from decision.service.api import check_count
 from decision.v1 import decision_pb2 as pb
 
 
 def read_request(operation: str, text: bytes) -> bytes:
     message = getattr(pb, f"{operation}Request")()
+    known = message.DESCRIPTOR
     try:
         fields = json.loads(text or b"{}", object_pairs_hook=_without_repeats)
         if not isinstance(fields, dict):
             raise ValueError("it must be one object")
         for name, value in fields.items():  # before the slow part
             check_count(name[:100], len(value) if isinstance(value, list | dict) else 0)
+            if name not in known.fields_by_name and name not in known.fields_by_camelcase_name:
+                hint = "; an account's values go under `inputs`" * (operation == "Decide")
+                raise ValueError(f"it has no field {shown(name)}{suggest(name, known.fields_by_name)}{hint}")
         json_format.ParseDict(fields, message)
     except RecursionError:
         raise InputError.on("", "the message is nested more than 100 deep") from None

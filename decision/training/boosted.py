@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from threadpoolctl import threadpool_limits
 
 from decision.models.ensemble import Ensemble
 from decision.training.dataset import Dataset, Fit
@@ -15,6 +16,7 @@ _DEPTHS = (2, 4, 6)
 _LEARNING_RATE = 0.05
 _MOST_TREES = 1000
 _PATIENCE = 30
+_CELLS_FOR_THREADS = 500_000
 _MOST_LEVELS = 254  # scikit-learn's limit, less one for all the rarer levels together
 
 
@@ -73,7 +75,9 @@ def _grow(
     matrix, target, weights = arrays(data)
     matrix[0, np.isnan(matrix).all(axis=0)] = 0  # scikit-learn cannot bin a column that is empty in this fold
     validation = dict(zip(("X_val", "y_val", "sample_weight_val"), arrays(test), strict=True)) if test else {}
-    estimator.fit(matrix, target, weights, **validation)
+    # On a small table threads gain nothing, and on a busy machine they wait for one another many times longer.
+    with threadpool_limits(1 if matrix.size < _CELLS_FOR_THREADS else None, "openmp"):
+        estimator.fit(matrix, target, weights, **validation)
     level_values = {
         index: np.minimum(range(len(each.levels) + 1), _MOST_LEVELS).tolist()
         for index, each in enumerate(data.features)

@@ -46,8 +46,8 @@ def test_a_logged_name_comes_before_a_folder_of_that_name(run, tmp_path):
     assert "Replay of calls" in run("replay", "calls").stdout
 
 
-def test_replay_says_that_limits_do_not_cap_a_candidate(run):
+def test_a_candidate_pays_the_prices_of_the_run(run):
     result = run("replay", "calls", "--policy", "campaign")
-    assert "would switch 2" in result.stdout
-    assert "limits (agents) do not cap it" in result.stderr
+    assert "would switch 0" in result.stdout
+    assert "pay its shadow prices" in result.stdout
     assert not run("replay", "calls").stderr

@@ -1,5 +1,6 @@
 import re
 from contextlib import closing
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -7,9 +8,11 @@ import pytest
 from scipy.optimize import LinearConstraint, milp
 
 import decision
-from decision.backtest import replay
+from decision.backtest import replay, valuation
+from decision.backtest.book import load_book
 from decision.journal.journal import Journal
 from decision.runtime.decider import Decider
+from decision.times import now
 
 OPTIONS = ["approve", "review", "contact", "block"]
 LIMITS = """
@@ -102,6 +105,8 @@ def test_a_limited_decision_says_so_and_replays(treatment, accounts, run, store)
             again = decider.revive(decider.archive.get(decision_id))
             assert (again.option, again.limited_by) == ("block", ["loss"])
         assert replay.check(journal, policy.name).light == "green"
+        unchanged = valuation.what_if(load_book(journal, policy.name, now()), partial(replay.rerun, policy))
+        assert unchanged.sections[0].counts["would switch"] <= 3  # those that rounding moved
 
 
 def test_a_run_cannot_go_on_under_another_bound_of_a_share(treatment, accounts, run, store):
@@ -151,6 +156,7 @@ def test_a_remote_model_is_asked_once_so_both_passes_agree(failing, more, policy
     monkeypatch.setattr("decision.runtime.remote.call_remote", flaky)
     loaded = policy(
         f"""
+        ranked_reasons: 0
         inputs: {{gain: {{type: number}}}}
         models: {{pd: {{remote: {{address: "127.0.0.1:1", model: pd, features: [gain], output: p}}}}}}
         decisions: {{d: {{options: [approve, block, review], fallback: review}}}}

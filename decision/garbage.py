@@ -1,4 +1,4 @@
-"""Keeps Python's collector out of long reads of the journal, where it would take half of the time."""
+"""Keeps Python's collector out of long passes over the journal, where it would take half of the time."""
 
 import gc
 from collections.abc import Iterator
