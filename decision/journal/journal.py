@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import secrets
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -55,7 +56,8 @@ def is_url(address: Address) -> bool:
 
 
 def _open(address: Address, create: bool) -> Store:
-    if not is_url(address):
+    # A mistyped URL or libpq's other form would otherwise make a file of that name, password and all.
+    if not is_url(address) and not re.search(r"^$|^postgres(ql)?:|(^|\s)(host|dbname|user)\s*=", str(address)):
         return SQLite(Path(address), create)
     if not str(address).startswith(("postgresql://", "postgres://")):
         raise JournalError("a store is the path of a SQLite file, or a URL that starts with postgresql://")

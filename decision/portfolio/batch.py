@@ -15,7 +15,7 @@ import polars as pl
 
 from decision.errors import ConflictError, DataError, shown
 from decision.files import remove_drafts
-from decision.journal.journal import Address, Journal
+from decision.journal.journal import Address, Journal, is_url
 from decision.portfolio import rationing, usage
 from decision.portfolio.crew import Crew
 from decision.portfolio.desk import Desk, open_desk
@@ -30,6 +30,7 @@ from decision.tables.write import table_writer
 from decision.times import now
 
 _ROWS_IN_COLUMNS, _ROWS_AS_REQUESTS = 50_000, 20_000
+_MOST_SQLITE_WRITERS = 4  # more would only queue for its one lock, and some would wait too long
 
 
 def batch(
@@ -52,15 +53,8 @@ def batch(
     check_id("run", run or "")
     if output.resolve() in (data.resolve(), store and Path(store).resolve()):
         raise DataError(f"the output would replace {output}, which this run reads: give it another name")
-    job = Job(
-        policy,
-        moment(as_of),
-        run or new_run(now()),
-        (store and os.fspath(store)) or None,
-        dry_run or not store,
-        subject,
-        account,
-    )
+    address = None if store is None else os.fspath(store)
+    job = Job(policy, moment(as_of), run or new_run(now()), address, dry_run or store is None, subject, account)
     size, passes = _ROWS_AS_REQUESTS if job.needs_requests else _ROWS_IN_COLUMNS, 2 if limits else 1
     stamp = _stamp(data)
 
@@ -74,19 +68,18 @@ def batch(
     with closing(read_parts(data, size)) as reader:  # type: ignore[type-var]
         first = next(reader)
     planner = Desk(replace(job, dry_run=True))
-    carried, columns = (
-        planner.carried(replace(first, frame=without_empty_unnamed(first.frame)), with_inputs),
-        list(planner.schema),
-    )
+    carried = planner.carried(replace(first, frame=without_empty_unnamed(first.frame)), with_inputs)
+    columns, is_small = list(planner.schema), len(first.frame) < size and first.progress >= 1
     remove_drafts(output)
     with ExitStack() as stack:
-        journal = None if job.dry_run or not store else stack.enter_context(closing(Journal(store)))
+        journal = None if job.dry_run or store is None else stack.enter_context(closing(Journal(store)))
         with table_writer(output) as append, ExitStack() as working:
             if journal:
                 job = replace(job, run=_begin_or_resume(journal, job, run is not None, _source(job, data, as_of)))
             summary = Summary(policy.name, policy.version, "" if job.dry_run else job.run)
-            hands = 1 if len(first.frame) < size and first.progress >= 1 else workers or os.cpu_count() or 1
-            crew = working.enter_context(closing(Crew(working.enter_context(open_desk(job)), hands)))
+            crew = working.enter_context(
+                closing(Crew(working.enter_context(open_desk(job)), 1 if is_small else workers or _cores(job)))
+            )
             ration = _ration(crew, limits, lambda: parts(0)) if limits else None
             totals: dict[str, list[pl.DataFrame]] = {name: [] for name in limits}
             for part, results in crew.map(Desk.decide, parts(passes - 1), ration.allotment if ration else None):
@@ -111,6 +104,11 @@ def _ration(crew: Crew, limits: rationing.Limits, parts: Callable[[], Iterator[T
         (survey for _, survey in crew.map(Desk.survey, parts())),
         lambda given: pl.concat([each for _, each in crew.map(Desk.rehearse, parts(), given)]).to_series(),
     )
+
+
+def _cores(job: Job) -> int:
+    cores = pl.thread_pool_size()  # which, unlike os.cpu_count, heeds a container's quota
+    return cores if job.dry_run or is_url(job.store or "") else min(cores, _MOST_SQLITE_WRITERS)
 
 
 def _stamp(data: Path) -> tuple[int, int] | None:

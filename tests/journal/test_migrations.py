@@ -81,6 +81,9 @@ def test_no_message_shows_the_password(postgres):
         postgres.url("absent").replace("@", ":hunter2@"),
         "postgresql://me:hunter2@[bad",
         "mysql://me:hunter2@db/x",
+        "host=db password=hunter2",
+        "postgresql:/me:hunter2@db",
+        "",
     ):
         with pytest.raises(decision.JournalError) as caught:
             Journal(url)
