@@ -184,7 +184,7 @@ def variations(folder: Path) -> None:
             "on PostgreSQL": ours(folder, store=stack.enter_context(Cluster()).new_database()),
         }
         plain, explaining, watched, *_ = running = list(map(stack.enter_context, servers.values()))
-        rates = in_turn(*(lambda each=each: unary(each.address).rate for each in running))
+        rates = in_turn(*(lambda each=each: unary(each.address, count=3000).rate for each in running), rounds=21)
         batches = in_turn(*(partial(batched, each.address) for each in running))
         half = in_turn(
             *(lambda each=each: unary(each.address, accounts=half_adverse).rate for each in (explaining, plain))

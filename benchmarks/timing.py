@@ -7,10 +7,10 @@ from collections.abc import Callable
 ROUNDS = 5
 
 
-def in_turn(*measures: Callable[[], float]) -> list[float]:
+def in_turn(*measures: Callable[[], float], rounds: int = ROUNDS) -> list[float]:
     """One round warms up and is not counted."""
-    rounds = [[measure() for measure in measures] for _ in range(ROUNDS + 1)]
-    return [statistics.median(column) for column in zip(*rounds[1:], strict=True)]
+    figures = [[measure() for measure in measures] for _ in range(rounds + 1)]
+    return [statistics.median(column) for column in zip(*figures[1:], strict=True)]
 
 
 def rate(work: Callable[[], object], count: int) -> Callable[[], float]:

@@ -12,13 +12,14 @@ from prometheus_client.registry import Collector
 from decision.service.settings import Address
 
 if TYPE_CHECKING:
-    from opentelemetry.sdk.metrics.export import MetricReader
+    from opentelemetry.sdk.metrics.export import MetricProducer, MetricReader
 
 
-def serve_own(address: Address) -> "MetricReader":
+def serve_own(address: Address, producer: "MetricProducer") -> "MetricReader":
     from opentelemetry.exporter.prometheus import PrometheusMetricReader
 
     reader = PrometheusMetricReader(scope_info_enabled=False)
+    reader._metric_producers = (producer,)  # its constructor does not pass this argument on
     start_http_server(address.port, address.host, REGISTRY)
     return reader
 

@@ -3,11 +3,10 @@
 import os
 import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cache, partial
+from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-import grpc
 from opentelemetry import trace
 from opentelemetry.metrics import Observation
 from opentelemetry.sdk.metrics import AlwaysOffExemplarFilter, MeterProvider
@@ -16,6 +15,7 @@ from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 
 from decision.errors import ServiceError
 from decision.runtime.archive import Logged
+from decision.service.durations import CODES, SECONDS, Durations
 from decision.service.settings import Address
 from decision.service.tally import DESCRIPTIONS, Labels, Tally
 from decision.service.tracing import Tracing
@@ -26,8 +26,6 @@ if TYPE_CHECKING:
     from decision.service.reloading import Watched
     from decision.service.worker import Worker
 
-_SECONDS = [0.0005, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10]
-_CODES = {code.value[0]: code.name for code in grpc.StatusCode}
 _OUR_FAULT = ("UNKNOWN", "DEADLINE_EXCEEDED", "INTERNAL", "UNAVAILABLE")
 _PROTOCOLS = {"grpc": "grpc", "http/protobuf": "http"}
 
@@ -36,19 +34,23 @@ class Telemetry:
     def __init__(self, scraped_at: Address | None) -> None:
         own = Resource.create({"service.name": "decision", "service.instance.id": str(uuid.uuid4())})
         resource, readers = own.merge(OTELResourceDetector().detect()), list[MetricReader]()
+        self._durations = Durations()
         if scraped_at:
             from decision.service.scraping import serve_own
 
-            readers.append(serve_own(scraped_at))
+            readers.append(serve_own(scraped_at, self._durations))
         if exporter := _exporter("METRICS", "metric_exporter", "OTLPMetricExporter"):
-            readers.append(PeriodicExportingMetricReader(exporter))
+            readers.append(PeriodicExportingMetricReader(exporter, metric_producers=[self._durations]))
         spans = _exporter("TRACES", "trace_exporter", "OTLPSpanExporter")
         self.tracing = Tracing(resource, spans) if spans else None
         self._provider = MeterProvider(readers, resource, AlwaysOffExemplarFilter(), shutdown_on_exit=False)
         self._meter, self._tally = self._provider.get_meter("decision"), Tally()
-        histogram = partial(self._meter.create_histogram, unit="s", explicit_bucket_boundaries_advisory=_SECONDS)
-        self._duration = histogram("decision.call.duration", description="Calls, by how long they took")
-        self._lag = histogram("decision.journal.lag", description="From the first request of a block to its commit")
+        self._lag = self._meter.create_histogram(
+            "decision.journal.lag",
+            "s",
+            "From the first request of a block to its commit",
+            explicit_bucket_boundaries_advisory=SECONDS,
+        )
 
     def observe(
         self, worker: "Worker", gate: "Gate", readiness: "Readiness", watched: Sequence["Watched[Any]"]
@@ -77,10 +79,10 @@ class Telemetry:
         worker.on_commit = self._committed
 
     def finish(self, span: trace.Span | None, operation: str, caller: str, code: int, seconds: float) -> None:
-        self._duration.record(seconds, _call_labels(operation, caller, code))
+        self._durations.record(operation, caller, code, seconds)
         if span:
             span.set_attributes({"rpc.grpc.status_code": code, "decision.caller": caller})
-            if _CODES[code] in _OUR_FAULT:
+            if CODES[code] in _OUR_FAULT:
                 span.set_status(trace.StatusCode.ERROR)
             span.end()
 
@@ -92,11 +94,6 @@ class Telemetry:
     def _committed(self, decisions: list[Logged], waited: float) -> None:
         self._tally.add(decisions)
         self._lag.record(waited)
-
-
-@cache
-def _call_labels(operation: str, caller: str, code: int) -> dict[str, str]:
-    return {"operation": operation, "caller": caller, "code": _CODES[code]}
 
 
 def _observations(read: Callable[[], Mapping[Labels, float]], _: object) -> Iterable[Observation]:
