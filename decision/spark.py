@@ -19,12 +19,10 @@ from decision.extras import need
 from decision.journal.journal import Journal, is_url
 from decision.portfolio import rationing
 from decision.portfolio.desk import Desk, Task, open_desk
-from decision.portfolio.job import REQUEST_ID, Job, new_run
+from decision.portfolio.job import REQUEST_ID, Job, run_name
 from decision.runtime.policy import Policy, moment
-from decision.runtime.requests import check_id
 from decision.tables import cells
 from decision.tables.table import Table
-from decision.times import now
 
 _ROW = " row"
 _SOURCE = "spark"
@@ -51,8 +49,7 @@ def decide(
     functions, types = need("pyspark.sql.functions", "spark"), need("pyspark.sql.pandas.types", "spark")
     if store is not None and not is_url(store):
         raise JournalError("executors cannot share a SQLite file: give the URL of a PostgreSQL database")
-    check_id("run", run or "")
-    job = Job(policy, moment(as_of), run or new_run(now()), store, dry_run or not store, subject, account)
+    job = Job(policy, moment(as_of), run_name(run), store, dry_run or not store, subject, account)
     planner, given = Desk(replace(job, dry_run=True)), types.to_arrow_schema(frame.schema)
     head = Table(pl.DataFrame(given.empty_table()), "the DataFrame")
     carried, subjects = planner.carried(head, with_inputs), job.subjects(head)

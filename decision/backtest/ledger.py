@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from decision.circuit.kernel import Reals
-from decision.engine.layout import CHOICE, EXPECTED_VALUE, FALLBACK, Layout
+from decision.engine.layout import CHOICE, EXPECTED_VALUE, FALLBACK, Layout, of_choice
 from decision.journal.records import Record
 from decision.policy.expression import NUMERIC
 from decision.runtime.archive import Archive, Payload
@@ -59,9 +60,7 @@ class Ledger:
             if payload.trial:
                 self._note_trial(layout, key, payload)
 
-        def chosen(slots: Sequence[int | None]) -> Reals:
-            taken = np.array([-1 if slot is None else slot for slot in slots])[choice]
-            return np.where(taken < 0, np.nan, numbers[np.arange(len(taken)), taken])
+        chosen = partial(of_choice, numbers, choice)
 
         def of_option(values: list[Any]) -> pl.Series:
             return pl.Series(values, dtype=pl.Categorical if isinstance(values[0], str) else None).gather(choice)

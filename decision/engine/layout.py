@@ -1,5 +1,7 @@
 """Where each result stands in a row of outputs. The journal keeps this, so old rows need no compiler."""
 
+from collections.abc import Sequence
+
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
@@ -68,6 +70,14 @@ class Layout(msgspec.Struct, frozen=True, eq=False):
     def text_slots(self) -> list[int]:
         terms = [slot for option in self.options for slot, kind in option.terms.values() if kind == "category"]
         return sorted({*terms, *(each.segment for each in self.limits.values() if each.segment is not None)})
+
+
+def of_choice(numbers: Reals, choice: NDArray[np.integer], slots: Sequence[int | None]) -> Reals:
+    """For each row, the output in the slot of its chosen option. NaN where that option has no slot."""
+    if len(set(slots)) == 1 and slots[0] is not None:
+        return np.ascontiguousarray(numbers[:, slots[0]])
+    taken = np.array([-1 if slot is None else slot for slot in slots])[choice]
+    return np.where(taken < 0, np.nan, numbers[np.arange(len(taken)), taken])
 
 
 def words_in(layout: Layout, codes: Reals, new_words: NDArray[np.object_]) -> tuple[list[str | None], Ints]:

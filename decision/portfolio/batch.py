@@ -19,15 +19,13 @@ from decision.journal.journal import Address, Journal, is_url
 from decision.portfolio import rationing, usage
 from decision.portfolio.crew import Crew
 from decision.portfolio.desk import Desk, open_desk
-from decision.portfolio.job import Job, new_run
+from decision.portfolio.job import Job, run_name
 from decision.portfolio.summary import Summary
 from decision.runtime.policy import Policy, moment
-from decision.runtime.requests import check_id
 from decision.tables.header import without_empty_unnamed
 from decision.tables.read import read_parts
 from decision.tables.table import Table
 from decision.tables.write import table_writer
-from decision.times import now
 
 _ROWS_IN_COLUMNS, _ROWS_AS_REQUESTS = 50_000, 20_000
 _MOST_SQLITE_WRITERS = 4  # more would only queue for its one lock, and some would wait too long
@@ -50,11 +48,10 @@ def batch(
 ) -> Summary:
     """Without a store it is a dry run, in which nobody has a history."""
     start, data, output, limits = time.perf_counter(), Path(data), Path(output), policy.definition.limits
-    check_id("run", run or "")
     if output.resolve() in (data.resolve(), store and Path(store).resolve()):
         raise DataError(f"the output would replace {output}, which this run reads: give it another name")
     address = None if store is None else os.fspath(store)
-    job = Job(policy, moment(as_of), run or new_run(now()), address, dry_run or store is None, subject, account)
+    job = Job(policy, moment(as_of), run_name(run), address, dry_run or store is None, subject, account)
     size, passes = _ROWS_AS_REQUESTS if job.needs_requests else _ROWS_IN_COLUMNS, 2 if limits else 1
     stamp = _stamp(data)
 

@@ -14,13 +14,15 @@ from decision.runtime.requests import LONGEST_ID, Block, Entry, Request, check_i
 from decision.runtime.table_cases import TableCases
 from decision.tables import cells
 from decision.tables.table import Table
-from decision.times import to_datetime
+from decision.times import now, to_datetime
 
 REQUEST_ID, AS_OF = "request_id", "as_of"
 
 
-def new_run(time: int) -> str:
-    return f"{to_datetime(time):%Y%m%d-%H%M%S}-{secrets.token_hex(4)}"
+def run_name(given: str | None) -> str:
+    """The user's name for the run, checked, or else a new one."""
+    check_id("run", given or "")
+    return given or f"{to_datetime(now()):%Y%m%d-%H%M%S}-{secrets.token_hex(4)}"
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Decides a whole table, and lays decisions out as one."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import polars as pl
 from decision.circuit.kernel import Ints, Reals
 from decision.engine.allotment import limit_names, limiting
 from decision.engine.cases import Objects
-from decision.engine.layout import CHOICE, DEGRADED, EXPECTED_VALUE, FALLBACK, Layout, words_in
+from decision.engine.layout import CHOICE, DEGRADED, EXPECTED_VALUE, FALLBACK, Layout, of_choice, words_in
 from decision.policy.expression import TIMES, Kind
 from decision.runtime.table_cases import TableCases
 from decision.tables.table import Table
@@ -48,12 +49,7 @@ def in_order(parts: list[tuple[Ints, pl.DataFrame]], errors: Mapping[int, object
 def result_columns(layout: Layout, numbers: Reals, new_words: Objects, scores: Sequence[str]) -> pl.DataFrame:
     options, choice = layout.options, numbers[:, CHOICE].astype(np.uint32)
 
-    def chosen(slots: Sequence[int | None]) -> Reals:
-        """For each row, the output in the slot of its option."""
-        if len(set(slots)) == 1 and slots[0] is not None:
-            return np.ascontiguousarray(numbers[:, slots[0]])
-        taken = np.array([-1 if slot is None else slot for slot in slots])[choice]
-        return np.where(taken < 0, np.nan, numbers[np.arange(len(taken)), taken])
+    chosen = partial(of_choice, numbers, choice)
 
     def column(slots: Sequence[int | None], kind: Kind = "number") -> pl.Series:
         if kind == "category":

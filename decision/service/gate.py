@@ -1,6 +1,5 @@
 """What every call passes through, by gRPC or HTTP: identity, permission, its deadline, room in the queue, telemetry."""
 
-import asyncio
 import math
 import re
 import time
@@ -76,8 +75,6 @@ class Gate:
             )
             code = _OK
             return response
-        except asyncio.CancelledError:
-            raise
         except Exception as error:
             malformed = InputError.on("", "the message is malformed, or nested more than 100 deep")
             message = status.to_message(malformed if isinstance(error, DecodeError) else error)

@@ -19,11 +19,12 @@ _LEAST_BACKLOG = 4000
 
 
 def api_server(settings: Settings, gate: Gate, checks: health.aio.HealthServicer, tls: Tls | None) -> grpc.aio.Server:
+    backlog = max(_LEAST_BACKLOG, 2 * settings.max_queue)
     options = {
         "grpc.max_receive_message_length": MOST_MESSAGE_BYTES,
         # Refusing a call in Python costs a third of deciding it, so a flood backs up in gRPC's core, which cancels more.
-        "grpc.server.max_pending_requests": max(_LEAST_BACKLOG, 2 * settings.max_queue),
-        "grpc.server.max_pending_requests_hard_limit": max(_LEAST_BACKLOG, 2 * settings.max_queue) + 1,
+        "grpc.server.max_pending_requests": backlog,
+        "grpc.server.max_pending_requests_hard_limit": backlog + 1,
         "grpc.enable_channelz": 0,
     }
     if settings.max_connection_age:  # a client that has to connect again finds new replicas

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from decision.circuit.kernel import Reals
-from decision.engine.layout import CHOICE, DEGRADED, FALLBACK, Layout
+from decision.engine.layout import CHOICE, DEGRADED, FALLBACK, Layout, of_choice
 from decision.runtime.archive import Logged
 
 Labels = tuple[tuple[str, str], ...]
@@ -68,9 +68,8 @@ class Tally:
             slots = list({option.rules[rule] for option in options if rule in option.rules})
             add("rule_hits", int((numbers[:, slots] != 0).any(1).sum()), rule=rule)
         for model in {name for option in options for name in option.scores}:
-            taken = np.array([option.scores.get(model, -1) for option in options])[choice]
-            scores = np.sort(numbers[np.arange(len(taken)), taken][taken >= 0])
-            scores = scores[np.isfinite(scores)]
+            scores = of_choice(numbers, choice, [option.scores.get(model) for option in options])
+            scores = np.sort(scores[np.isfinite(scores)])
             add("score_sum", float(scores.sum()), model=model)
             for edge, count in zip(
                 [*_EDGES, "+Inf"], scores.searchsorted([*_EDGES, np.inf], "right").tolist(), strict=True
