@@ -47,7 +47,9 @@ def evaluate(name: str, count: int) -> Result:
     policy, accounts = decision.load(shipped(name)), BOOKS[name].requests(count, seed=1)
     truth, decided = with_true_models(policy), [policy.decide(**account) for account in accounts]
     options = [each.option for each in decided[0].alternatives]
-    allowed = np.array([[each.allowed for each in result.alternatives] for result in decided])
+    # A rule that holds adverse options to the policy's own choice would cripple a rival, so the rival is free of it.
+    comparing = {rule.name for rule in policy.definition.choices[0].rules if rule.opens is not None}
+    allowed = np.array([[comparing.issuperset(each.rules) for each in result.alternatives] for result in decided])
     worth = np.array(
         [[each.expected_value for each in truth.decide(**account).alternatives] for account in accounts], float
     )

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from decision.circuit.kernel import Ints, Reals
 from decision.engine.layout import FIRST_NEW_WORD
 from decision.errors import InputError, Violation, shown, suggest
-from decision.policy.definition import SKIPPED, Definition
+from decision.policy.definition import CLOCKS, SKIPPED, Definition
 from decision.policy.expression import Value
 from decision.policy.fields import LARGEST_INTEGER
 from decision.policy.history import Past, look_back
@@ -31,8 +31,9 @@ class Case(NamedTuple):
     observed: tuple[str, ...]
     new_words: list[str]
     remote_scores: dict[bytes, float]  # by a hash of the question. Filled as they are asked for
-    now: int = 0
+    now: int = 0  # the time that the decision is for
     past: Past | None = None  # None if it is not known
+    clock: int | None = None  # the real time, if the decision is logged. Otherwise `now` stands for it
 
 
 Objects = NDArray[np.object_]
@@ -56,10 +57,11 @@ class Cases:
     remote_scores: Objects
     now: Ints
     pasts: Objects
+    clock: Ints
 
     @classmethod
     def of(cls, cases: Sequence[Case]) -> "Cases":
-        rows, observed, new_words, remote_scores, now, pasts = zip(*cases, strict=True)
+        rows, observed, new_words, remote_scores, now, pasts, clocks = zip(*cases, strict=True)
         return cls(
             np.array(rows, np.float64),
             observed[0],
@@ -67,6 +69,7 @@ class Cases:
             objects(remote_scores),
             np.array(now, np.int64),
             objects(pasts),
+            np.array([time if clock is None else clock for time, clock in zip(now, clocks, strict=True)], np.int64),
         )
 
     def __len__(self) -> int:
@@ -74,13 +77,13 @@ class Cases:
 
     def __getitem__(self, some: Any) -> "Cases":
         """By indices or a mask."""
-        columns = (self.new_words, self.remote_scores, self.now, self.pasts)
+        columns = (self.new_words, self.remote_scores, self.now, self.pasts, self.clock)
         return Cases(self.rows[some], self.observed, *(each[some] for each in columns))
 
     def each(self) -> list[Case]:
         observed, rest = (
             [self.observed] * len(self),
-            (self.new_words, self.remote_scores, self.now.tolist(), self.pasts),
+            (self.new_words, self.remote_scores, self.now.tolist(), self.pasts, self.clock.tolist()),
         )
         return list(map(Case, self.rows.tolist(), observed, *rest))
 
@@ -135,33 +138,41 @@ class Encoder:
         names = tuple(sorted(numbers))
         return Case(case.row[:count] + [numbers[name] for name in names], names, new_words, *case[3:])
 
-    def dated(self, case: Case, now: int, past: Past | None) -> Case:
+    def dated(self, case: Case, now: int, past: Past | None, clock: int | None = None) -> Case:
         """The same account at this time, with this past."""
         if len(self._inputs) == len(self._blank):
-            return case if case.now == now else Case(*case[:4], now)
+            return case if (case.now, case.clock) == (now, clock) else Case(*case[:4], now, None, clock)
         history = [value for value, _ in look_back(self._definition.history, past, now)]
-        return Case(self._with_context(case, now, history), *case[1:4], now, past)
+        return Case(self._with_context(case, now, clock, history), *case[1:4], now, past, clock)
 
     def date_all(self, cases: Cases) -> Reals:
-        """Writes each account's time and history into its row. Returns when each history value will next jump."""
-        lookbacks, first, end = self._definition.history, len(self._inputs), len(self._blank)
-        if first < end:
-            cases.rows[:, end - 1] = cases.now
+        """Writes each account's times and history into its row. Returns when each history value will next jump."""
+        lookbacks = self._definition.history
+        first = len(self._inputs)
+        first_clock = len(self._blank) - len(CLOCKS)
+        if first <= first_clock:
+            cases.rows[:, first_clock] = cases.now
+            cases.rows[:, first_clock + 1] = cases.clock
         if not lookbacks:
             return np.empty((len(cases), 0))
         answers = np.tile(np.array(look_back(lookbacks, {}, 0)), (len(cases), 1, 1))
         if len(own := np.flatnonzero(cases.pasts != {})):
             pairs = zip(cases.pasts[own], cases.now[own].tolist(), strict=True)
             answers[own] = [look_back(lookbacks, past, now) for past, now in pairs]
-        cases.rows[:, first : end - 1] = answers[:, :, 0]
+        cases.rows[:, first:first_clock] = answers[:, :, 0]
         return answers[:, :, 1]
 
-    def as_logged(self, case: Case, now: int, history: list[float], remote_scores: dict[bytes, float]) -> Case:
-        return case._replace(row=self._with_context(case, now, history), now=now, remote_scores=remote_scores)
+    def as_logged(
+        self, case: Case, now: int, clock: int | None, history: list[float], remote_scores: dict[bytes, float]
+    ) -> Case:
+        row = self._with_context(case, now, clock, history)
+        return case._replace(row=row, now=now, clock=clock, remote_scores=remote_scores)
 
-    def _with_context(self, case: Case, now: int, history: list[float]) -> list[float]:
-        first, end = len(self._inputs), len(self._blank)
-        return case.row[:first] + [*history, now][: end - first] + case.row[end:]
+    def _with_context(self, case: Case, now: int, clock: int | None, history: list[float]) -> list[float]:
+        first = len(self._inputs)
+        end = len(self._blank)
+        context = [*history, now, now if clock is None else clock]
+        return case.row[:first] + context[: end - first] + case.row[end:]
 
     def number(self, value: Value | None, new_words: list[str]) -> float:
         if not isinstance(value, str):

@@ -8,7 +8,7 @@ not, so a fault counts exactly when it is reached with positive probability.
 
 import sys
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Literal, NamedTuple
@@ -17,7 +17,7 @@ from decision.circuit.graph import FALSE, ONE, TRUE, UNKNOWN, ZERO, Graph, Ref
 from decision.circuit.kernel import Op
 from decision.engine.factor import Factor
 from decision.engine.lowering import Lowering, blaming
-from decision.engine.permissions import permissions
+from decision.engine.permissions import Permissions, permissions, permissions_if_open
 from decision.policy.checker import SUM_TOLERANCE
 from decision.policy.definition import Chance, Choice
 
@@ -38,6 +38,7 @@ class Part(NamedTuple):
 class Solution:
     parts: dict[Part, list[Ref]]  # one an option
     evidence: Ref  # the probability of what was observed
+    best_if_open: dict[str, Factor]  # see `permissions`
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,18 +58,41 @@ def best_option(graph: Graph, values: Sequence[Ref], usable: Sequence[Ref]) -> l
 
 def solve(lowering: Lowering, itemised: bool) -> Solution:
     """Unless itemised, all parts but the limits are merged into two: a strict one and the rest."""
-    return _Elimination(lowering, itemised).solve()
+    best_if_open: dict[str, Factor] = {}
+    if any(rule.opens is not None for choice in lowering.definition.choices for rule in choice.rules):
+        best_if_open = _Elimination(lowering, False, partial(permissions_if_open, lowering)).best_options()
+    elimination = _Elimination(lowering, itemised, partial(permissions, lowering, best_if_open=best_if_open))
+    return Solution(*elimination.solve(), best_if_open)
 
 
 class _Elimination:
-    def __init__(self, lowering: Lowering, itemised: bool) -> None:
-        self._lowering, self._itemised = lowering, itemised
+    def __init__(self, lowering: Lowering, itemised: bool, rules_of: Callable[[Choice], Permissions]) -> None:
+        self._lowering = lowering
+        self._itemised = itemised
+        self._rules_of = rules_of
+        self._contenders: dict[str, tuple[list[Factor], list[Factor]]] = {}  # by decision: values, and which are usable
         self._graph, self._algebra, self._map = lowering.graph, lowering.algebra, lowering.map
         self._definition = lowering.definition
         self._probabilities: list[_Probability] = []
         self._utilities: dict[tuple[Part, tuple[str, ...]], Factor] = {}
 
-    def solve(self) -> Solution:
+    def best_options(self) -> dict[str, Factor]:
+        """For the decision that is due and each later one, the index of the option that is taken."""
+        graph = self._graph
+        choice = self._definition.choices[self._lowering.due]
+        parts, _ = self.solve()
+        values = parts.get(Part("utility", ""), [ZERO] * len(choice.options))
+        self._contenders[choice.name] = list(map(Factor.of, values)), self._rules_of(choice).usable
+
+        def index_of_best(*cells: Ref) -> Ref:
+            count = len(cells) // 2
+            indices = [*map(graph.constant, range(count)), UNKNOWN]
+            return graph.first(best_option(graph, cells[:count], cells[count:]), indices)
+
+        return {name: self._map(index_of_best, *values, *usable) for name, (values, usable) in self._contenders.items()}
+
+    def solve(self) -> tuple[dict[Part, list[Ref]], Ref]:
+        """Each part's value by option, and the probability of what was observed."""
         definition, due = self._definition, self._lowering.due
         for chance in definition.chance.values():
             with blaming(chance.name, chance.place):
@@ -96,7 +120,7 @@ class _Elimination:
         for (part, _), factor in self._utilities.items():
             parts[part] = [self._graph.add(ref, factor.at(choice.name, i).ref) for i, ref in enumerate(parts[part])]
         evidence = self._graph.multiply(*(each.factor.at(choice.name, 0).ref for each in self._probabilities))
-        return Solution(dict(parts), evidence)
+        return dict(parts), evidence
 
     def _add(self, part: Part, factor: Factor) -> None:
         if not self._itemised and part.kind != "limit":
@@ -167,7 +191,7 @@ class _Elimination:
 
     def _maximise_out(self, choice: Choice) -> None:
         graph, unstack = self._graph, partial(self._algebra.unstack, choice.name)
-        when, rules = self._lowering.when(choice), permissions(self._lowering, choice)
+        when, rules = self._lowering.when(choice), self._rules_of(choice)
         self._add_check(Part("when", choice.name), self._map(graph.missing, when))
         self._add_check(Part("dead end", choice.name), self._map(graph.pick, when, rules.dead_end, Factor.of(FALSE)))
         skip = [self._map(lambda cell: graph.pick(cell, FALSE, TRUE), when)] if choice.when else []
@@ -182,6 +206,7 @@ class _Elimination:
         total = self._map(
             graph.add, *(factor for part, factor in utilities if not part.strict and part.kind != "limit")
         )
+        self._contenders[choice.name] = unstack(total), usable
         states, best = len(usable), cache(partial(best_option, graph))
 
         def at_best(*cells: Ref) -> Ref:

@@ -23,7 +23,7 @@ from decision.engine.engine import Engine
 from decision.engine.layout import CHOICE
 from decision.engine.stage import Stage
 from decision.engine.what_if import WhatIf
-from decision.policy.definition import NOW, Definition
+from decision.policy.definition import CLOCKS, Definition
 from decision.policy.expression import NUMERIC, Value
 
 _LEAST_STEP = 0.05  # of a margin, to take a slope over
@@ -74,7 +74,7 @@ class Reasoner:
         free = [
             (index, name)
             for index, name in enumerate(what_if.replaceable)
-            if not definition.inputs[name].protected and name != NOW
+            if not definition.inputs[name].protected and name not in CLOCKS
         ]
         typical = {name: engine.encoder.number(_typical(definition, name), []) for _, name in free}
         self._typical = [(index, factors[name], typical[name]) for index, name in free if not math.isnan(typical[name])]

@@ -83,7 +83,7 @@ class _Circuit:
             self._options = [self._outputs(index) for index in range(len(self._choice.options))]
             self._unanswered = self._remote_failures()
             self._degraded = graph.any(self._unanswered.values())
-            self._rules = permissions(lowering, self._choice, closed=self._degraded)
+            self._rules = permissions(lowering, self._choice, self.solution.best_if_open, closed=self._degraded)
             self.faults = list(field_faults(lowering, stage.observed))
             self.field_faults = len(self.faults)
             self.faults += history_faults(lowering, stage.observed)
@@ -186,7 +186,7 @@ class _Circuit:
     def _remote_failures(self) -> dict[str, Ref]:
         """For each remote model, whether any score that this decision asks of it is missing."""
         used = [self._due, *(ref for refs in self.solution.parts.values() for ref in refs)]
-        used += [each.ref for each in permissions(self._lowering, self._choice).allowed]
+        used += [each.ref for each in permissions(self._lowering, self._choice, self.solution.best_if_open).allowed]
         used += [ref for each in self._options for ref in (each.adverse, *each.terms.values(), *each.scores.values())]
         failures: dict[str, Ref] = {}
         for ref in self.graph.needed_for(used):

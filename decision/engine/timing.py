@@ -146,7 +146,10 @@ class Timer:
     def _look(self, cases: Cases, rows: Ints, times: Ints) -> tuple[Reals, Reals]:
         """By probe and rule: its removal at that time, and when that can next change."""
         _, distinct, spread = np.unique(rows + 1j * times, return_index=True, return_inverse=True)
-        moved = replace(cases[rows[distinct]], now=times[distinct])
+        moved = cases[rows[distinct]]
+        # Once a later time has come, the real clock shows it too.
+        clock = np.where(times[distinct] > moved.now, np.maximum(moved.clock, times[distinct]), moved.clock)
+        moved = replace(moved, now=times[distinct], clock=clock)
         jumps = self._engine.encoder.date_all(moved)
         outputs = self._engine.outputs(self._program, moved)
         removals, changes = outputs[:, : len(self._rules)], outputs[:, len(self._rules) :]

@@ -19,7 +19,7 @@ from decision.engine.lowering import Lowering
 from decision.engine.permissions import permissions
 from decision.engine.pricing import best_at_prices, demands
 from decision.engine.stage import Stage
-from decision.policy.definition import NOW, Score
+from decision.policy.definition import CLOCKS, Score
 
 
 @dataclass(frozen=True)
@@ -116,16 +116,16 @@ class WhatIf:
 
     def _inputs_behind(self, ref: Ref) -> set[str]:
         nodes = (self.graph.nodes[each] for each in self.graph.needed_for([ref]))
-        return {self._names[node.data] for node in nodes if node.op == Op.INPUT and node.data < len(self._names)} - {
-            NOW
-        }
+        names = {self._names[node.data] for node in nodes if node.op == Op.INPUT and node.data < len(self._names)}
+        return names - set(CLOCKS)
 
     def _column(self, ref: Ref) -> int:
         return self._columns.setdefault(ref, len(self._columns))
 
     def _outputs(self, lowering: Lowering, stage: Stage) -> list[Ref]:
         graph, count = self.graph, len(self._choice.options)
-        solution, rules = solve(lowering, itemised=False), permissions(lowering, self._choice)
+        solution = solve(lowering, itemised=False)
+        rules = permissions(lowering, self._choice, solution.best_if_open)
         values = solution.parts.get(Part("utility", ""), [ZERO] * count)
         best = best_at_prices(graph, values, [each.ref for each in rules.usable], demands(lowering, solution, count))
         outputs = [graph.first(best, [*map(graph.constant, range(count)), UNKNOWN])]

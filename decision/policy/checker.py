@@ -9,7 +9,7 @@ from decision.circuit.graph import Graph
 from decision.errors import suggest
 from decision.policy.bundle import Bundle
 from decision.policy.declarations import BUILT_IN_ATTRIBUTES
-from decision.policy.definition import Chance, Choice, Definition, Emission, Option, Rule
+from decision.policy.definition import CLOCKS, Chance, Choice, Definition, Emission, Option, Rule
 from decision.policy.document import Place
 from decision.policy.expression import (
     NUMBER,
@@ -20,7 +20,7 @@ from decision.policy.expression import (
     common_type,
     condition,
 )
-from decision.policy.history import BUILT_IN_KINDS
+from decision.policy.history import BUILT_IN_KINDS, NOTICE_KINDS
 from decision.policy.includes import read_policy
 from decision.policy.limits import bind_limit
 from decision.policy.names import Namespace
@@ -55,7 +55,7 @@ def check_policy(bundle: Bundle) -> Definition:
         inputs=names.inputs,
         history=names.history,
         emissions=tuple(_emission(kind, spec, root / "events" / kind, names) for kind in spec.events),
-        readings={name: names.single(name) for name in names.inputs},
+        readings={name: names.clock(name) if name in CLOCKS else names.single(name) for name in names.inputs},
         nodes=names.nodes,
         scores={name: names.scores[name] for name in spec.models},
         chance={name: chance[name] for name in _causal_order(chance, choices) if name in chance},
@@ -146,7 +146,7 @@ def _emission(kind: str, policy: PolicySpec, place: Place, names: Namespace) -> 
         policy.events[kind],
         [(decision, draft) for decision, each in names.options.items() for draft in each],
     )
-    if kind in (*BUILT_IN_KINDS, "contact", "confirm", "release"):
+    if kind in (*BUILT_IN_KINDS, "contact", "confirm", "release") and kind not in NOTICE_KINDS:
         raise place.key_error(f"'{kind}' is a built-in kind of event")
     known = {word for _, draft in drafts for word in draft.answers_to()}
     for word in set(spec.options) - known:

@@ -13,7 +13,9 @@ from decision.policy.history import Lookback
 from decision.policy.schema import PolicySpec
 
 SKIPPED = "skipped"
-NOW = "now"
+NOW = "now"  # the time that a decision is for
+CLOCK = " clock"  # the time at which it is really made. The space keeps expressions from reading it
+CLOCKS = (NOW, CLOCK)
 BySegment = float | dict[str, float]
 
 
@@ -49,6 +51,9 @@ class Rule:
     source: str
     legal: bool
     place: Place
+    # For `adverse_only_if_best_with`, whether each option is taken to be open. `removes` then marks the adverse ones.
+    opens: tuple[bool, ...] | None = None
+    requires_block: bool = False  # it requires blocks and nothing else
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,7 +124,7 @@ class Definition:
     bundle: Bundle
     version: str
     place: Place
-    inputs: dict[str, Field]  # the caller's, then the history, then `now` if anything reads it
+    inputs: dict[str, Field]  # the caller's, then the history, then both clocks if anything reads either
     history: tuple[Lookback, ...]
     emissions: tuple[Emission, ...]
     readings: dict[str, Expression]  # of the inputs

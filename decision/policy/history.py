@@ -13,8 +13,14 @@ from decision.policy.schema import CHANNELS, EventSpec, HistorySpec
 from decision.times import DAY, EARLIEST, HOUR, parse_timestamp
 
 NEVER_DAYS = 36_500  # the time since what never happened
+# What a customer or a court has told the collector, each with the kind that ends it. A policy may add these itself.
+_NOTICES = {"bankruptcy": "bankruptcy_dismissed", "attorney": "attorney_withdrawn", "dispute": "dispute_verified"}
+NOTICE_KINDS = (*_NOTICES, *_NOTICES.values())
+# The kinds that let contact begin again.
+LIFTING_KINDS = ("cease_lifted", "consent_given", *(f"allow_{channel}" for channel in CHANNELS), *_NOTICES.values())
 BUILT_IN_KINDS = (
     *CHANNELS,
+    *NOTICE_KINDS,
     *("conversation", "cease", "cease_lifted", "consent_withdrawn", "consent_given", "do_not_call"),
     *(f"{verb}_{channel}" for verb in ("stop", "allow") for channel in CHANNELS),
 )
@@ -25,7 +31,9 @@ _MEASURES = ("count", "sum", "last", *UNITS)
 class Happening(NamedTuple):
     time: int
     amount: float
-    on_this_account: bool  # also true of one that names no account
+    on_this_account: bool  # also true if the event or the decision names no account
+    result: str = ""  # of a call
+    on_part_only: bool = False  # it names one account, and the decision is about all of them
 
 
 Past = Mapping[str, Sequence[Happening]]  # by kind
@@ -39,6 +47,7 @@ class Lookback:
     window: float
     per_account: bool
     reset_by: tuple[str, ...]
+    except_results: tuple[str, ...]
 
     @classmethod
     def of(cls, name: str, spec: HistorySpec, place: Place) -> "Lookback":
@@ -47,7 +56,15 @@ class Lookback:
             raise place.key_error(f"a history value has exactly one of: {', '.join(_MEASURES)}")
         kinds = [kind for word in getattr(spec, measures[0]) for kind in (CHANNELS if word == "contact" else [word])]
         window = round(spec.days * DAY + spec.hours * HOUR) or math.inf
-        return cls(name, measures[0], tuple(dict.fromkeys(kinds)), window, spec.per == "account", tuple(spec.reset_by))
+        return cls(
+            name=name,
+            measure=measures[0],
+            kinds=tuple(dict.fromkeys(kinds)),
+            window=window,
+            per_account=spec.per == "account",
+            reset_by=tuple(spec.reset_by),
+            except_results=tuple(spec.except_results),
+        )
 
     def field(self, spec: HistorySpec) -> Field:
         if self.measure == "last":
@@ -68,11 +85,15 @@ class Lookback:
         """Its value, and when that will next jump. Later-dated events count too, so backdating opens no slot."""
         since, changes = now - self.window, math.inf
         for reset in self._among(past, self.reset_by):
+            if self.per_account and reset.on_part_only:  # the other accounts' events must go on counting
+                continue
             if reset.time <= now:  # a reset does not undo an event of the same instant
                 since = max(since, reset.time - 1)
             else:
                 changes = min(changes, reset.time)
         events = [each for each in self._among(past, self.kinds) if each.time > since]
+        if self.except_results:
+            events = [each for each in events if each.result not in self.except_results]
         if not events:
             return self.if_never, math.inf
         changes = min(changes, min(events).time + self.window)
@@ -107,5 +128,7 @@ def stated_past(events: Iterable[EventSpec], now: int) -> Past:
     for event in events:
         ago = round(event.days_ago * DAY + event.hours_ago * HOUR)
         time = (now if event.time is None else parse_timestamp(event.time, "an event's time")) - ago
-        past[event.kind] += [Happening(time, event.amount, not event.other_account)] * event.times
+        past[event.kind] += [Happening(time, event.amount, not event.other_account, event.result or "")] * event.times
+        if event.result == "talked":
+            past["conversation"] += [Happening(time, 0.0, not event.other_account)] * event.times
     return dict(past)

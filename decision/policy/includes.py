@@ -85,7 +85,8 @@ def _share_input(merged: Merged, pack: PackSpec, name: str, home: str) -> None:
             raise place.key_error(f"the pack {pack.pack} needs '{name}' to be of type {theirs.type}")
         for word in set(ours.values or ()) - set(theirs.values or ours.values or ()):
             raise place.key_error(f"the pack {pack.pack} does not know '{word}'{suggest(word, theirs.values or ())}")
-        stricter = {"protected": ours.protected or theirs.protected, "values": ours.values or theirs.values}
+        stricter = {name: getattr(ours, name) or getattr(theirs, name) for name in ("protected", "values")}
+        stricter["holds_for"] = theirs.holds_for or ours.holds_for
         merged.spec.inputs[name] = ours.model_copy(update=stricter)
     elif home not in ("parameters", "values"):
         raise (merged.root / home / name).key_error(f"'{name}' is an input of the pack {pack.pack}: rename this")

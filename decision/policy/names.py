@@ -9,7 +9,7 @@ from decision.errors import suggest
 from decision.policy.binding import bind_model
 from decision.policy.bundle import Bundle
 from decision.policy.declarations import Draft, chance_field, expand_options, input_field
-from decision.policy.definition import NOW, SKIPPED, Score
+from decision.policy.definition import CLOCKS, NOW, SKIPPED, Score
 from decision.policy.document import Place
 from decision.policy.expression import (
     NUMBER,
@@ -87,8 +87,7 @@ class Namespace:
         if name == "option":
             raise ExpressionError("`option` is only for rules and terms; here, use the decision's name")
         if name == NOW and attribute is None:
-            field = self.inputs.setdefault(NOW, Field(NOW, "timestamp", required=False))
-            return self._once(NOW, partial(self._input, field, len(self.inputs) - 1))
+            return self.clock(NOW)
         if name not in self._section:
             raise ExpressionError(f"unknown name '{name}'{suggest(name, self._section)}")
         if attribute is None:
@@ -96,6 +95,14 @@ class Namespace:
         if name not in self.options:
             raise ExpressionError(f"'{name}' is not a decision, so it has no attribute '{attribute}'")
         return self._attribute(name, attribute, [name])
+
+    def clock(self, name: str) -> Expression:
+        """One of the two clocks. They become the last inputs when either is first read."""
+        for each in CLOCKS:
+            self.inputs.setdefault(each, Field(each, "timestamp", required=False))
+        meaning = self._once(name, partial(self._input, self.inputs[name], list(self.inputs).index(name)))
+        assert isinstance(meaning, Expression)
+        return meaning
 
     def single(self, name: str) -> Expression:
         meaning = self.lookup(name, None)

@@ -1,10 +1,10 @@
 """Binds each rule to the decisions that have an option it names."""
 
-from collections.abc import Iterator
+from itertools import compress
 
-from decision.circuit.graph import Graph
+from decision.circuit.graph import TRUE, Graph, Ref
 from decision.errors import suggest
-from decision.policy.definition import NOW, Rule
+from decision.policy.definition import CLOCK, NOW, Rule
 from decision.policy.document import Place
 from decision.policy.expression import BOOLEAN, Expression, applied, by_state, condition, literal
 from decision.policy.includes import Merged
@@ -26,24 +26,48 @@ def bind_rules(merged: Merged, names: Namespace) -> dict[str, list[Rule]]:
             when = names.expression(
                 spec.when, place / "when", condition, names.candidate_lookup(decision, list(matches))
             )
-            when = applied(BOOLEAN, lambda graph, *parts: graph.all(parts), *_in_force(spec, place, names), when)
-            never = literal(False)
-            # An unknown requirement removes even the options that it names.
-            named, other = (applied(BOOLEAN, Graph.branch, when, never, never), when) if spec.require else (when, never)
-            skipped = [] if merged.spec.decisions[decision].when is None else [never]
-            removes = by_state(BOOLEAN, decision, [named if mark else other for mark in marks] + skipped)
-            by_decision[decision].append(
-                Rule(name, removes, bool(spec.require), spec.reason, spec.source, spec.legal, place)
+            when = _all([*_in_force(spec, place, names, is_law=spec.legal or in_pack), when])
+            removals = _removals(spec, when, marks, decision, names)
+            if merged.spec.decisions[decision].when is not None:
+                removals.append(literal(False))  # for a decision that is skipped
+            named = compress(names.options[decision], marks)
+            rule = Rule(
+                name=name,
+                removes=by_state(BOOLEAN, decision, removals),
+                requires=bool(spec.require),
+                reason=spec.reason,
+                source=spec.source,
+                legal=spec.legal,
+                place=place,
+                opens=tuple(marks) if spec.adverse_only_if_best_with else None,
+                requires_block=bool(spec.require) and all(draft.action == "block" for draft in named),
             )
+            by_decision[decision].append(rule)
     return by_decision
+
+
+def _all(conditions: list[Expression]) -> Expression:
+    return applied(BOOLEAN, lambda graph, *parts: graph.all(parts), *conditions)
+
+
+def _removals(spec: RuleSpec, when: Expression, marks: list[bool], decision: str, names: Namespace) -> list[Expression]:
+    """For each option, the condition on which the rule removes it."""
+    never = literal(False)
+    if spec.adverse_only_if_best_with:
+        return [_all([when, names.term(decision, draft, "adverse")]) for draft in names.options[decision]]
+    if spec.require:
+        if_unknown = applied(BOOLEAN, Graph.branch, when, never, never)  # then it removes even what it names
+        return [if_unknown if mark else when for mark in marks]
+    return [when if mark else never for mark in marks]
 
 
 def _matches(
     spec: RuleSpec, place: Place, policy: PolicySpec, names: Namespace, in_pack: bool
 ) -> dict[str, list[bool]]:
     """For each decision that the rule binds, which options it names. A pack cannot know their own names."""
-    if bool(spec.forbid) == bool(spec.require):
-        raise place.key_error("a rule has either `forbid` or `require`")
+    keys = [key for key in ("forbid", "require", "adverse_only_if_best_with") if getattr(spec, key)]
+    if len(keys) != 1:
+        raise place.key_error("a rule has either `forbid` or `require`, or else `adverse_only_if_best_with`")
     for index, decision in enumerate(spec.decision):
         if decision not in policy.decisions:
             raise (place / "decision" / index).error(f"no decision '{decision}'{suggest(decision, policy.decisions)}")
@@ -54,27 +78,36 @@ def _matches(
     known = (
         [*ACTIONS, *CHANNELS] if in_pack else sorted({word for each in words.values() for one in each for word in one})
     )
-    listed = spec.forbid or spec.require
+    listed = getattr(spec, keys[0])
     for index, word in enumerate(listed):
         if word not in known:
             cause = f"'{word}' matches no {'' if in_pack else 'option, '}action or channel{suggest(word, known)}"
-            raise (place / ("forbid" if spec.forbid else "require") / index).error(cause)
+            raise (place / keys[0] / index).error(cause)
     marks = {decision: [not one.isdisjoint(listed) for one in each] for decision, each in words.items()}
-    return {decision: each for decision, each in marks.items() if any(each)}
+    return {decision: each for decision, each in marks.items() if any(each) or spec.adverse_only_if_best_with}
 
 
-def _in_force(spec: RuleSpec, place: Place, names: Namespace) -> Iterator[Expression]:
-    def before(key: str, text: str, offset: int) -> Expression:
+def _in_force(spec: RuleSpec, place: Place, names: Namespace, is_law: bool) -> list[Expression]:
+    """The condition that the rule's dates set, if it has any. A law binds if it is in force on either clock."""
+
+    def moment(key: str, text: str | None, offset: int) -> int | None:
         try:
-            moment = parse_date(text, f"`{key}`") + offset
+            return None if text is None else parse_date(text, f"`{key}`") + offset
         except ValueError as error:
             raise (place / key).error(str(error)) from None
-        return applied(BOOLEAN, lambda graph, now: graph.less(now, graph.constant(moment), 0), names.single(NOW))
 
-    if spec.from_ is not None:
-        yield applied(BOOLEAN, Graph.negate, before("from", spec.from_, _FIRST_ZONE))
-    if spec.until is not None:
-        yield before("until", spec.until, _LAST_ZONE)
+    start = moment("from", spec.from_, _FIRST_ZONE)
+    end = moment("until", spec.until, _LAST_ZONE)
+    if start is None and end is None:
+        return []
+
+    def on(graph: Graph, time: Ref) -> Ref:
+        has_begun = TRUE if start is None else graph.negate(graph.less(time, graph.constant(start), 0))
+        goes_on = TRUE if end is None else graph.less(time, graph.constant(end), 0)
+        return graph.all([has_begun, goes_on])
+
+    clocks = [names.clock(NOW), names.clock(CLOCK)] if is_law else [names.clock(NOW)]
+    return [applied(BOOLEAN, lambda graph, *times: graph.any(on(graph, time) for time in times), *clocks)]
 
 
 def _check_needs(merged: Merged, names: Namespace) -> None:

@@ -12,6 +12,8 @@ Action = Literal["approve", "review", "contact", "block", "no_action"]
 Channel = Literal["call", "text", "email", "letter"]
 ACTIONS: tuple[str, ...] = get_args(Action)
 CHANNELS: tuple[str, ...] = get_args(Channel)
+CallResult = Literal["unanswered", "voicemail", "busy", "out_of_service", "talked"]
+CALL_RESULTS: tuple[str, ...] = get_args(CallResult)
 
 
 def as_text(value: object) -> object:
@@ -70,6 +72,8 @@ class InputSpec(Section):
     """What reasons measure it against, where no model's training data say."""
     changeable: bool | Literal["up", "down"] = False
     """The customer could change it, so Explain may suggest that."""
+    holds_for: Literal["account", "subject"] | None = None
+    """A later decision of any policy on the same account, or subject, brings this fact up to date for CheckContact."""
 
 
 class ValueSpec(Section):
@@ -167,6 +171,8 @@ class RuleSpec(Section):
     when: Text = "true"
     forbid: Names = []
     require: Names = []
+    adverse_only_if_best_with: Names = []
+    """Forbids each adverse option that would not be chosen if these options, actions or channels were all open."""
     decision: Names = []
     reason: str = ""
     source: Text = ""
@@ -191,6 +197,8 @@ class HistorySpec(Section):
     per: Literal["subject", "account"] = "subject"
     reset_by: Names = []
     """Events before the latest of these kinds no longer count."""
+    except_results: list[CallResult] = []
+    """Calls with one of these results do not count."""
     reason: str = ""
 
 
@@ -209,6 +217,7 @@ class EventSpec(Section):
     times: int = Field(1, ge=0, le=10_000)
     amount: Number = 0
     other_account: bool = False
+    result: CallResult | None = None
 
 
 class OutcomeSpec(Section):

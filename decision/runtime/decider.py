@@ -110,7 +110,7 @@ class Decider:
         """A logged decision with its own policy version, so that it can be asked more."""
         policy, payload = self.policy_at(logged.decision.policy_version), logged.payload
         case = policy.engine.encoder.encode(logged.inputs, payload.observed)
-        case = policy.engine.encoder.as_logged(case, logged.as_of, payload.history, dict(payload.remote_scores))
+        case = policy.engine.encoder.as_logged(case, logged.as_of, None, payload.history, dict(payload.remote_scores))
         step = policy.engine.stage(case.observed, list(policy.definition.spec.decisions).index(logged.decision.stage))
         numbers = policy.engine.outputs(step.program, Cases.of([case]))[0].tolist()
         chosen = slice(step.layout.first_fact)

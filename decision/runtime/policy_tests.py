@@ -77,7 +77,11 @@ def _differences(policy: Policy, test: TestSpec) -> Iterator[str]:
             "reasons", expect.reasons, [each.code for each in decision.reasons][: len(expect.reasons) or None]
         )
     if expect.forbidden is not None:
-        forbidden = sorted(each.option for each in decision.alternatives if not each.allowed)
+        # Such a rule removes nearly every adverse option that is not chosen, so a test need not list those.
+        comparing = {rule.name for rule in decision.step.choice.rules if rule.opens is not None}
+        unlisted = {each.option for each in decision.alternatives if each.rules and comparing >= set(each.rules)}
+        unlisted -= set(expect.forbidden)
+        forbidden = sorted({each.option for each in decision.alternatives if not each.allowed} - unlisted)
         yield from _compare("forbidden", sorted(expect.forbidden), forbidden)
     values = {each.option: each.expected_value for each in decision.alternatives}
     for key, expected, actual in (

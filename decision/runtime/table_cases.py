@@ -12,7 +12,7 @@ from decision.engine.cases import Cases, objects, repeated
 from decision.engine.engine import Engine
 from decision.engine.layout import FIRST_NEW_WORD
 from decision.errors import InputError, suggest
-from decision.policy.definition import NOW
+from decision.policy.definition import CLOCKS
 from decision.policy.expression import TIMES
 from decision.policy.fields import LONGEST_WORD, Field
 from decision.tables import cells
@@ -34,21 +34,22 @@ class TableCases:
         rows = np.empty((count, len(fields)), order="F")
         for index, field in enumerate(fields):
             may_be_absent = field.default is not None or field.name in definition.spec.history
-            column = None if field.name == NOW else (table.find if may_be_absent else table.column)(field.name)
+            column = None if field.name in CLOCKS else (table.find if may_be_absent else table.column)(field.name)
             if column is None:
-                rows[:, index] = now if field.name == NOW else np.nan
+                rows[:, index] = now if field.name in CLOCKS else np.nan
             else:
                 rows[:, index] = self._numbers(field, column, table)
                 self.columns_read.add(column.name)
         is_remote = any(score.model is None for score in definition.scores.values())
         scores = objects({} for _ in range(count)) if is_remote else repeated({}, count)
         words = repeated(list(self._new_words), count)
-        self.cases = Cases(rows, nodes, words, scores, np.full(count, now), repeated(None, count))
+        self.cases = Cases(rows, nodes, words, scores, np.full(count, now), repeated(None, count), np.full(count, now))
 
     def date_by(self, column: pl.Series) -> None:
         """Rows with a time in this column are decided as of then."""
         times = self._converted(Field(column.name, "timestamp"), column)
         np.copyto(self.cases.now, times, casting="unsafe", where=~np.isnan(times))
+        self.cases.clock[:] = self.cases.now
 
     def _numbers(self, field: Field, column: pl.Series, table: Table) -> Reals:
         if field.kind in (*TIMES, "time_zones"):

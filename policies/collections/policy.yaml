@@ -51,18 +51,23 @@ chance:
 decisions:
   treatment:
     options:
-      wait: &wait {action: no_action, approach: "'wait'", cost: 0}
+      wait: {action: no_action, approach: "'wait'", cost: 0}
       message: {action: contact, channel: text, approach: "'message'", cost: message_cost}
-      call: &call {action: contact, channel: call, approach: "'call'", cost: call_cost}
-      plan: &plan {action: contact, channel: letter, approach: "'plan'", cost: plan_cost, months: 12}
-      specialist: {action: review, cost: specialist_cost}
-      suspend: &suspend {action: block, approach: "'wait'", cost: 0}
+      call: {action: contact, channel: call, approach: "'call'", cost: call_cost}
+      # A plan freezes the line, which makes it adverse.
+      plan: &plan {action: contact, channel: letter, adverse: true, approach: "'plan'", cost: plan_cost, months: 12}
+      # The specialist phones the customer, so every rule on calls applies.
+      specialist: {action: review, channel: call, cost: specialist_cost}
+      suspend: {action: block, approach: "'wait'", cost: 0}
     fallback: wait
     expires_after_days: 7
   next_step:
     when: treatment == "specialist"
     observes: [found_hardship]
-    options: {wait: *wait, call: *call, plan: *plan, suspend: *suspend}
+    options:   # the conversation has done what a call does, and no other call may follow it for a week
+      wait: {action: no_action, approach: "'call'", cost: 0}
+      plan: *plan
+      suspend: {action: block, approach: "'call'", cost: 0}
     fallback: wait
 
 utilities:
@@ -96,7 +101,7 @@ tests:
   - name: after seven calls, there is no eighth
     inputs: *behind
     events: [{kind: call, days_ago: 1, times: 7}]
-    expect: {forbidden: [call]}
+    expect: {forbidden: [call, specialist]}
   - name: where hardship is possible, a specialist finds out
     inputs: {<<: *behind, deposits_change: -0.2}
     expect: {option: specialist}
@@ -105,9 +110,12 @@ tests:
     observed: {treatment: specialist, found_hardship: true}
     expect: {option: plan}
   - name: an open line that is unlikely to cure is suspended
-    inputs: {<<: *behind, balance: 1000, limit: 12000, days_past_due: 100, promises_broken: 2}
-    events: [{kind: cease, days_ago: 20}]
+    inputs: {<<: *behind, balance: 1000, limit: 12000, days_past_due: 140, promises_broken: 2, deposits_change: 0.3}
     expect: {option: suspend, adverse: true}
+  - name: a request to cease contact does not get a line suspended
+    inputs: {<<: *behind, balance: 1000, limit: 12000, days_past_due: 100, promises_broken: 2, deposits_change: -0.3}
+    events: [{kind: cease, days_ago: 20}]
+    expect: {option: wait}
   - name: a bankruptcy stops all contact
     inputs: {<<: *slip, bankrupt: true}
-    expect: {option: wait, forbidden: [message, call, plan, suspend]}
+    expect: {option: wait, forbidden: [message, call, plan, specialist, suspend]}

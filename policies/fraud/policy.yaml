@@ -20,6 +20,8 @@ events:
   transaction: {amount: amount}
 history:
   in_last_hour: {count: transaction, hours: 1, per: account, reason: There were many transactions in a short time}
+  texts_stopped: {count: stop_text, reset_by: allow_text}
+  consent_withdrawals: {count: consent_withdrawn, reset_by: consent_given}
 
 parameters:
   interchange: 0.015
@@ -35,6 +37,7 @@ models:
 
 values:
   times_usual: {value: amount / usual_amount, reason: The amount is unusual for this card}
+  opted_out: texts_stopped + consent_withdrawals > 0
   goes_through: screen == "approve" or verdict == "approve"
   bothered: screen in ["step_up", "review"]
 
@@ -76,8 +79,16 @@ rules:
     when: not reachable
     forbid: [step_up]
     reason: There is no confirmed phone to ask on
-  too-small-to-review:
-    when: amount < least_for_review
+  no-texts:
+    when: opted_out
+    forbid: [text]
+    reason: The customer asked for no more texts
+  no-penalty-for-closed-contact:
+    adverse_only_if_best_with: [contact]
+    reason: It would not be blocked if the customer could be asked
+    legal: false
+  too-small-to-review:       # unless the customer cannot be asked
+    when: amount < least_for_review and reachable and not opted_out
     forbid: [review]
     reason: Analysts see only larger amounts
     legal: false
@@ -99,6 +110,10 @@ tests:
     inputs: *odd
     observed: {screen: step_up, cleared: true}
     expect: {option: approve}
+  - name: a customer who has stopped texts gets none, and is not blocked for it
+    inputs: *odd
+    events: [{kind: stop_text, days_ago: 30}]
+    expect: {option: review, forbidden: [step_up]}
   - name: a large odd one is worth an analyst's time
     inputs: {<<: *odd, amount: 2500}
     expect: {option: review}

@@ -1,5 +1,6 @@
 policy: us-collections-boundaries
 include: [us-collections]
+inputs: {closing_gains: {type: number, default: -1}}
 decisions:
   step:
     options:
@@ -8,6 +9,9 @@ decisions:
       mail: {action: contact, channel: email}
       post: {action: no_action, channel: letter}
       call: {action: no_action}   # a pack goes by channels, never by names
+      close: {action: block}
+utilities:
+  gain: 2 if step == "ring" else closing_gains if step == "close" else 0
 tests_as_of: 2027-01-04T12:00:00-05:00   # a Monday
 tests:
   - name: nothing stands against it
@@ -56,6 +60,25 @@ tests:
   - {name: and asked for again, inputs: *ny, events: [{kind: cease_lifted}, {kind: cease}], expect: {forbidden: *all}}
   - {name: no calls or emails, inputs: *ny, events: [{kind: stop_call}, {kind: stop_email}], expect: {forbidden: [ring, mail]}}
   - {name: no texts or letters, inputs: *ny, events: [{kind: stop_text}, {kind: stop_letter}], expect: {forbidden: [sms, post]}}
+
+  - {name: do not call, inputs: *ny, events: [{kind: do_not_call, days_ago: 3000}], expect: {forbidden: [ring, sms]}}
+  - {name: consent withdrawn, inputs: *ny, events: [{kind: consent_withdrawn}], expect: {forbidden: [ring, sms]}}
+  - {name: and given again, inputs: *ny, events: [{kind: consent_withdrawn, days_ago: 1}, {kind: consent_given}], expect: {forbidden: []}}
+  - {name: notice of a bankruptcy, inputs: *ny, events: [{kind: bankruptcy, other_account: true}], expect: {forbidden: *all}}
+  - {name: notice of an attorney, inputs: *ny, events: [{kind: attorney}], expect: {forbidden: *all}}
+  - {name: notice of a dispute, inputs: *ny, events: [{kind: dispute}], expect: {forbidden: *all}}
+  - {name: about another debt, inputs: *ny, events: [{kind: dispute, other_account: true}], expect: {forbidden: []}}
+  - {name: a verified debt, inputs: *ny, events: [{kind: dispute, days_ago: 1}, {kind: dispute_verified}], expect: {forbidden: []}}
+
+  - {name: unanswered calls and voicemail count, inputs: *ny, expect: {forbidden: [ring]},
+     events: [{kind: call, result: unanswered, times: 4}, {kind: call, result: voicemail, times: 3}]}
+  - {name: busy and dead lines do not, inputs: *ny, expect: {forbidden: []},
+     events: [{kind: call, result: busy, times: 7}, {kind: call, result: out_of_service, times: 7}]}
+  - {name: a call with a talk is a conversation, inputs: *ny, events: [{kind: call, result: talked}], expect: {forbidden: [ring]}}
+
+  - {name: a dispute closes no account, inputs: {<<: *ny, dispute_open: true, closing_gains: 1}, expect: {option: call}}
+  - {name: nor does the night, inputs: {<<: *ny, closing_gains: 1}, as_of: "2027-01-04T23:00:00-05:00", expect: {adverse: false}}
+  - {name: nor does it save one, inputs: {<<: *ny, dispute_open: true, closing_gains: 3}, expect: {option: close}}
 
   - {name: one in Massachusetts, inputs: &ma {<<: *ny, state: MA}, events: [{kind: call}], expect: {forbidden: []}}
   - {name: a text is the second, inputs: *ma, events: [{kind: call}, {kind: text}], expect: {forbidden: [ring, sms]}}

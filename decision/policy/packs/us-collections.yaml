@@ -6,29 +6,40 @@ description: >
 retention: {days: 1096, since: last_decision, source: 12 CFR 1006.100(a)}
 
 inputs:
-  time_zones: {type: time_zones, optional: true, description: "Every zone that an address or a phone number points to"}
+  time_zones:
+    type: time_zones
+    optional: true
+    holds_for: subject
+    description: Every zone that an address or a phone number points to
   state:
     type: category
+    holds_for: subject
     values: [AL, AK, AZ, AR, CA, CO, CT, DE, DC, FL, GA, HI, ID, IL, IN, IA, KS, KY, LA, ME, MD, MA, MI, MN,
              MS, MO, MT, NE, NV, NH, NJ, NM, NY, NC, ND, OH, OK, OR, PA, RI, SC, SD, TN, TX, UT, VT, VA, WA,
              WV, WI, WY, AS, GU, MP, PR, VI, AA, AE, AP, abroad]
-  bankrupt: {type: boolean, description: "A bankruptcy was filed, or this debt was discharged"}
-  has_attorney: {type: boolean, description: An attorney is known to handle this debt}
-  dispute_open: {type: boolean, description: "Disputed in writing in the validation period, and not yet verified"}
+  bankrupt: {type: boolean, holds_for: subject, description: "A bankruptcy was filed, or this debt was discharged"}
+  has_attorney: {type: boolean, holds_for: account, description: An attorney is known to handle this debt}
+  dispute_open: {type: boolean, holds_for: account,
+                 description: "Disputed in writing in the validation period, and not yet verified"}
 
 history:
-  calls_in_7_days: {count: call, days: 7, per: account}
-  calls_and_texts_in_7_days: {count: [call, text], days: 7, per: account}
+  # A call that rings unanswered or reaches voicemail counts. One that never connects to the number does not.
+  calls_in_7_days: {count: call, days: 7, per: account, except_results: [busy, out_of_service]}
+  calls_and_texts_in_7_days: {count: [call, text], days: 7, per: account, except_results: [busy, out_of_service]}
   last_conversation: {last: conversation, days: 9, per: account}
   cease_requests: {count: cease, reset_by: cease_lifted, per: account}
   stop_call_requests: {count: stop_call, reset_by: allow_call}
   stop_text_requests: {count: stop_text, reset_by: allow_text}
   stop_email_requests: {count: stop_email, reset_by: allow_email}
   stop_letter_requests: {count: stop_letter, reset_by: allow_letter}
+  no_phone_requests: {count: [do_not_call, consent_withdrawn], reset_by: consent_given}
+  bankruptcy_notices: {count: bankruptcy, reset_by: bankruptcy_dismissed}
+  attorney_notices: {count: attorney, reset_by: attorney_withdrawn, per: account}
+  dispute_notices: {count: dispute, reset_by: dispute_verified, per: account}
 
 rules:
   bankruptcy-stay:
-    when: bankrupt
+    when: bankrupt or bankruptcy_notices > 0
     forbid: [contact]
     reason: Collection is stayed by a bankruptcy
     source: 11 USC 362(a)(6), 524(a)(2)
@@ -41,13 +52,13 @@ rules:
     source: 12 CFR 1006.6(c)
     from: 1978-03-20
   attorney:
-    when: has_attorney
+    when: has_attorney or attorney_notices > 0
     forbid: [contact]
     reason: The customer is represented by an attorney
     source: 12 CFR 1006.6(b)(2)
     from: 1978-03-20
   dispute:
-    when: dispute_open
+    when: dispute_open or dispute_notices > 0
     forbid: [contact]
     reason: The debt is disputed and not yet verified
     source: 12 CFR 1006.38(d)
@@ -94,6 +105,12 @@ rules:
     reason: The customer asked for no more letters
     source: 12 CFR 1006.14(h)
     from: 2021-11-30
+  asked-not-to-phone:   # a text counts as a call under the TCPA
+    when: no_phone_requests > 0
+    forbid: [call, text]
+    reason: The customer asked not to be called, or withdrew their consent
+    source: 12 CFR 1006.14(h); 47 CFR 64.1200(a)(1)
+    from: 1992-12-20
   massachusetts-two-a-week:
     when: state == "MA" and calls_and_texts_in_7_days >= 2
     forbid: [call, text]
@@ -106,3 +123,9 @@ rules:
     reason: It is before 08:00 or after 21:00 Eastern
     source: 940 CMR 7.04(1)(g)
     from: 2012-03-02
+  # Nobody may be worse off for using a right, for the time of day, or for a shortage of agents.
+  no-penalty-for-closed-contact:
+    adverse_only_if_best_with: [contact, review]
+    reason: It would not be chosen if every contact and review were open
+    source: 12 CFR 1002.2(z) and 1002.4(a), on the use of a consumer credit right
+    from: 1977-03-23
