@@ -159,14 +159,26 @@ BOOKS = {
                 "scorecard",
                 {"monotone": dict.fromkeys(_RISING, 1) | {"history_years": -1}},
             ),
-            "lgd": Truth("logistic(1.1 - 0.7 * {homeowner} + 0.6 * {utilisation})", "lgd"),
-            "ead_share": Truth("logistic(-0.3 + 0.015 * {months} + 0.15 * min({late_payments}, 4))", "ccf"),
+            "lgd": Truth(
+                "logistic(1.1 - 0.7 * {homeowner} + 0.6 * {utilisation})",
+                "lgd",
+                {"monotone": {"homeowner": -1, "utilisation": 1}},
+            ),
+            "ead_share": Truth(
+                "logistic(-0.3 + 0.015 * {months} + 0.15 * min({late_payments}, 4))",
+                "ccf",
+                {"monotone": {"months": 1, "late_payments": 1}},
+            ),
             "fraud": Truth(
                 "logistic(1 - 8 * {identity_match} + 0.9 * min({device_applications}, 4))",
                 "boosted",
                 {"monotone": {"identity_match": -1, "device_applications": 1}},
             ),
-            "churn": Truth("logistic(-1.2 + 7 * {rate} - 1.8 * {utilisation})", "scorecard"),
+            "churn": Truth(
+                "logistic(-1.2 + 7 * {rate} - 1.8 * {utilisation})",
+                "scorecard",
+                {"monotone": {"rate": 1, "utilisation": -1}},
+            ),
             "take_up": Truth(
                 "logistic(1.3 - 17 * ({rate} - 0.09) + 2.2 * {utilisation} - 2.5 * (1 - {share}))", "scorecard"
             ),

@@ -27,10 +27,14 @@ parameters:
   funding_rate: 0.045
   discount_rate: 0.05        # must be below every price
   cost_of_capital: 0.12
+  target_margin: 0.03        # a year, on the balance, after all costs
   fee: 0.02                  # deducted from what is paid out
   booking_cost: 120
   review_cost: 45
   documents_cost: 6
+  review_catches: 0.9        # the share of fraud that a review finds
+  fraud_sends_documents: 0.2
+  counteroffer_share: 0.6    # as in the grid
   highest_pd: 0.25           # house cutoffs
   highest_fraud: 0.5
   highest_debt_ratio: 0.55
@@ -38,25 +42,19 @@ parameters:
 grids:
   offers: {apr: [0.09, 0.13, 0.18, 0.25], share: [1, 0.6]}
 
+# A riskier applicant never does better, provided that pd, lgd, ead_share and fraud never fall as risk rises.
 models:
-  pd_asked: {file: models/pd.json, with: {debt_ratio: debt_ratio_asked}}   # sets the risk grade
+  pd_asked: {file: models/pd.json, with: {debt_ratio: debt_ratio_asked}}   # sets the price
   pd: {file: models/pd.json}                                                # at the amount offered
   lgd: {file: models/lgd.json}
   ead_share: {file: models/ead_share.json}
   fraud: {file: models/fraud.json}
   churn: {file: models/churn.json}                                          # early repayment
+  highest_churn: {file: models/churn.json, with: {rate: 0.25, utilisation: 0}}
   take_up: {file: models/take_up.json}
 
 values:
-  # The loan that is made, at either decision.
-  lends: offer.action == "approve" or final.action == "approve"
-  rate: offer.apr if offer.action == "approve" else final.apr if lends else 0.13
-  share: offer.share if offer.action == "approve" else final.share if lends else 1
-  lent: amount * share
-  booked: lends and accepts
-  identity_verified: offer == "review" and not concern   # which a fraud alert calls for
-
-  # At a standard rate, so that a higher price does not itself lower the grade.
+  # The PD model reads the payment at a standard rate, because the price depends on the PD.
   payment_asked: amount / annuity(0.13 / 12, months)
   debt_ratio_asked:
     value: 12 * (monthly_debt + payment_asked) / max(income, 1)
@@ -66,7 +64,40 @@ values:
     value: 12 * (monthly_debt + payment_asked * share) / max(income, 1)
     reason: Obligations are too high in relation to income
     reason_if_missing: Income was not stated
-  grade_cap: 0.09 if pd_asked < 0.02 else 0.13 if pd_asked < 0.05 else 0.18 if pd_asked < 0.11 else 0.25
+
+  # The price is the lowest in the grid that covers the costs and the target margin. It does not read this applicant's
+  # take-up or early repayment, so nobody pays more for being unlikely to shop around.
+  screening_cost: documents_cost + min(fraud * amount, review_cost + (1 - review_catches) * fraud * amount)
+  earning_years: >   # a cautious estimate of balance_years for each dollar lent
+    (annuity(discount_rate / 12, months) / annuity(0.09 / 12, months) - 1) / (0.09 - discount_rate)
+    * (1 - pd_asked) * (1 - 0.45 * highest_churn)
+  risk_rate: >
+    funding_rate + target_margin + cost_of_capital * basel_capital(1 - (1 - pd_asked) ** (12 / months), lgd)
+    + (pd_asked * ead_share * lgd - fee) / earning_years
+  cost_rate: (booking_cost + screening_cost / (1 - fraud)) / (amount * earning_years)
+  full_rate: risk_rate + cost_rate
+  counter_rate: risk_rate + cost_rate / counteroffer_share
+  full_price: 0.09 if full_rate <= 0.09 else 0.13 if full_rate <= 0.13 else 0.18 if full_rate <= 0.18 else 0.25
+  counter_price: >
+    0.09 if counter_rate <= 0.09 else 0.13 if counter_rate <= 0.13 else 0.18 if counter_rate <= 0.18 else 0.25
+
+  # Who qualifies for a loan. A cutoff that you add to the rules belongs here too.
+  highest_payment: highest_debt_ratio * income / 12 - monthly_debt
+  affords_full: amount / annuity(full_price / 12, months) <= highest_payment
+  affords_counter: amount * counteroffer_share / annuity(counter_price / 12, months) <= highest_payment
+  qualifies: >
+    not missing(income) and pd_asked <= highest_pd and fraud <= highest_fraud
+    and (full_rate <= 0.25 and affords_full or counter_rate <= 0.25 and affords_counter)
+  review_pays: review_catches * fraud * amount * (1 if documents_complete else fraud_sends_documents) > review_cost
+
+  # The loan that is made, at either decision.
+  lends: offer.action == "approve" or final.action == "approve"
+  rate: offer.apr if offer.action == "approve" else final.apr if lends else 0.13
+  share: offer.share if offer.action == "approve" else final.share if lends else 1
+  lent: amount * share
+  booked: lends and accepts
+  identity_verified: offer == "review" and not concern   # which a fraud alert calls for
+  documents_asked: offer == "ask_documents" or offer == "review" and not documents_complete
 
   # The present value of a year's use of the balance: times a yearly rate, it is money.
   instalment: lent / annuity(rate / 12, months)
@@ -77,15 +108,14 @@ values:
 
 chance:
   fraudulent: {probability: fraud}
-  weak: {probability: pd_asked, description: Would default on the amount asked}
-  defaults: {probability: "min(pd / pd_asked, 1) if weak else 0"}
+  defaults: {probability: pd}
   repays_early: {probability: churn}
   accepts: {probability: 1 if fraudulent else take_up}
   concern:
-    description: What a review finds
-    probability: (0.9 if fraudulent else 0.45 if weak else 0.05) if offer == "review" else 0
+    description: A review finds that the application is not genuine
+    probability: review_catches if fraudulent and offer == "review" else 0
   documents_arrive:
-    probability: (0.2 if fraudulent else 0.8) if offer == "ask_documents" else 0
+    probability: (fraud_sends_documents if fraudulent else 0.8) if documents_asked else 0
 
 decisions:
   offer:
@@ -117,14 +147,45 @@ utilities:
     -lent * ead_share * lgd / (1 + discount_rate) ** ((1 - ead_share) * months / 12)
     if booked and defaults and not fraudulent else 0
   fraud_loss: -lent if booked and fraudulent else 0
-  handling: >
-    -booking_cost * booked - review_cost * (offer == "review") - documents_cost * (offer == "ask_documents")
+  handling: -booking_cost * booked - review_cost * (offer == "review") - documents_cost * documents_asked
+  # Declining an applicant who qualifies is charged what screening them could cost, so that saving it is never the
+  # reason. Otherwise a small loan could be declined for a fraud alert, or for the thin margin of a low price.
+  turned_away: >
+    0 if not qualifies else
+    -screening_cost - review_cost * fraud_alert if offer == "decline" else
+    -fraud * amount if final == "decline" and not concern and (documents_complete or documents_arrive) else 0
 
 rules:
   price-by-grade:            # so that nobody pays more for being unlikely to shop around
-    when: option.apr > grade_cap
+    when: option.apr > (full_price if option.share == 1 else counter_price)
     forbid: [approve]
-    reason: The price is above the cap for this risk grade
+    reason: The price is above the one for this risk and amount
+  price-floor:
+    when: option.apr < (full_price if option.share == 1 else counter_price)
+    forbid: [approve]
+    reason: The price would not cover the risk and cost of this loan
+    legal: false
+  full-loan-first:
+    when: option.share < 1 and affords_full
+    forbid: [approve]
+    reason: The applicant can afford the full amount
+    legal: false
+  review-before-counteroffer:   # a smaller loan is no way round the review that the full one would get
+    decision: offer
+    when: option.share < 1 and review_pays
+    forbid: [approve]
+    reason: The applicant's identity must be verified first
+    legal: false
+  review-with-documents:        # a review also asks for what is missing
+    when: fraud_alert or review_pays
+    forbid: [ask_documents]
+    reason: The applicant's identity must be verified as well
+    legal: false
+  nothing-to-check:
+    when: age < age_to_contract
+    forbid: [review, ask_documents]
+    reason: No finding could lead to a loan
+    legal: false
   documents-first:
     decision: offer
     when: not documents_complete
@@ -143,12 +204,12 @@ rules:
     reason: No document is missing
     legal: false
   affordability:
-    when: debt_ratio > highest_debt_ratio
+    when: option.lent / annuity(option.apr / 12, months) > highest_payment
     forbid: [approve]
     reason: Income is insufficient to carry the payments
     legal: false
   default-cutoff:
-    when: pd > highest_pd
+    when: pd_asked > highest_pd
     forbid: [approve]
     reason: The risk of default is above our limit
     legal: false
@@ -156,6 +217,11 @@ rules:
     when: fraud > highest_fraud
     forbid: [approve]
     reason: The application could not be verified
+    legal: false
+  no-price-covers-cost:      # unless one of the two cutoffs above already declines
+    when: (full_rate if option.share == 1 else counter_rate) > 0.25 and pd_asked <= highest_pd and fraud <= highest_fraud
+    forbid: [approve]
+    reason: Our highest price would not cover the risk and cost of this loan
     legal: false
 
 risk: {pd: pd, lgd: lgd, ead: [lent, ead_share], pd_months: months}
@@ -169,12 +235,24 @@ outcomes:
 
 tests_as_of: 2027-01-04T17:00:00Z
 tests:
-  - name: a sound applicant is approved in full, at no more than the grade's price
+  - name: a sound applicant is approved in full, at the lowest price
     inputs: &sound
       {amount: 10000, months: 36, income: 80000, monthly_debt: 500, utilisation: 0.25, late_payments: 0, inquiries: 1,
        history_years: 12, homeowner: true, identity_match: 0.95, device_applications: 0, documents_complete: true,
        age: 40, military_covered: false, fraud_alert: false}
-    expect: {action: approve, adverse: false, terms: {lent: 10000}}
+    expect: {action: approve, adverse: false, terms: {lent: 10000, apr: 0.09}}
+  - name: a small loan is priced to cover its costs, and not declined
+    inputs: &small {<<: *sound, amount: 2000, months: 24}
+    expect: {option: loan_0.18_1}
+  - name: two late payments do not get it on better terms
+    inputs: {<<: *small, late_payments: 2}
+    expect: {option: loan_0.18_1}
+  - name: a payment that is affordable at 13% but not at the offered 18% gets a counteroffer
+    inputs: {<<: *small, income: 24000, monthly_debt: 1003}
+    expect: {action: approve, adverse: true, terms: {lent: 1200}}
+  - name: a payment that is affordable at the offered 9% but not at 13% is approved
+    inputs: {<<: *sound, history_years: 25, utilisation: 0.05, inquiries: 0, income: 24000, monthly_debt: 775}
+    expect: {option: loan_0.09_1}
   - name: too large a loan for the income gets a counteroffer, and its reason
     inputs: {<<: *sound, amount: 30000, income: 30000}
     expect: {action: approve, adverse: true, terms: {lent: 18000}, reasons: [affordability]}
@@ -187,6 +265,16 @@ tests:
     expect: {option: decline}
   - name: a fraud alert is checked before any loan
     inputs: {<<: *sound, fraud_alert: true}
+    expect: {option: review}
+  - name: even where the loan is too small for a review to pay
+    inputs: {<<: *small, fraud_alert: true}
+    expect: {option: review}
+  - name: and once verified it gets the price that it would have had without the alert
+    inputs: {<<: *small, fraud_alert: true}
+    observed: {offer: review, concern: false, documents_arrive: false}
+    expect: {option: loan_0.18_1}
+  - name: a fraud alert with missing documents is reviewed too
+    inputs: {<<: *small, fraud_alert: true, documents_complete: false}
     expect: {option: review}
   - name: missing documents are asked for
     inputs: {<<: *sound, documents_complete: false}
