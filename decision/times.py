@@ -3,11 +3,13 @@
 import time
 from datetime import UTC, date, datetime, timedelta
 
-from decision.errors import shown
+from decision.errors import InputError, shown
 
 MINUTE = 60_000_000
 HOUR = 60 * MINUTE
 DAY = 24 * HOUR
+CLOCK_SKEW = 5 * MINUTE  # how far a caller's clock may be ahead of ours
+MOST_DAYS_AHEAD = 93  # for anything that is logged: enough to plan a quarter
 _EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
 
 
@@ -30,6 +32,19 @@ def in_range(moment: int, name: str) -> int:
     if not EARLIEST <= moment < LATEST:
         raise ValueError(f"{name} must be in the years 1900 to 2199")
     return moment
+
+
+def latest_plausible(clock: int) -> int:
+    return clock + MOST_DAYS_AHEAD * DAY
+
+
+def too_far_ahead(name: str) -> str:
+    return f"{name} is more than {MOST_DAYS_AHEAD} days in the future, so it cannot be right"
+
+
+def require_plausible(moment: int | None, clock: int, name: str) -> None:
+    if moment is not None and moment > latest_plausible(clock):
+        raise InputError.on(name, too_far_ahead(name))
 
 
 def parse_timestamp(value: object, name: str) -> int:

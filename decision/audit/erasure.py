@@ -9,9 +9,9 @@ from typing import Any
 from decision.audit.retention import HOLDS_LOCK, Retention, held
 from decision.errors import InputError
 from decision.journal.journal import Journal
-from decision.journal.records import RELEASED, Event, id_floor, pseudonym
-from decision.runtime.requests import check_id
-from decision.times import DAY, now, to_datetime
+from decision.journal.records import RELEASED, Event, id_floor, pseudonym, pseudonyms
+from decision.runtime.requests import checked_id
+from decision.times import DAY, latest_plausible, now, to_datetime
 
 ERASURES = ("erase", "prune")
 _ROWS_PER_COMMIT = 1000  # few enough that live calls are not held up
@@ -34,7 +34,7 @@ def tally(ids: Iterable[str]) -> int:
 
 
 def erase(journal: Journal, subject: str, who: str, dry_run: bool = False) -> Erasure:
-    check_id("subject", subject)
+    subject = checked_id("subject", subject)
     if not subject:
         raise InputError.on("subject", "the subject's id is empty")
     eraser, store = _Eraser(journal, who, dry_run), journal.store
@@ -42,8 +42,8 @@ def erase(journal: Journal, subject: str, who: str, dry_run: bool = False) -> Er
         eraser.decisions(
             store.execute(f"{_CANDIDATES} AND subject_id = ?", [subject]), "erase", subject=pseudonym(subject)
         )
-        events = list(map(Event._make, store.execute("SELECT * FROM events WHERE subject_id = ?", [subject])))
-        if why := _HELD if pseudonym(subject) in held(journal) else eraser.result.kept and "history of what is kept":
+        events = journal.events_of_subject(subject)
+        if why := _HELD if pseudonyms(subject) & held(journal) else eraser.result.kept and "history of what is kept":
             eraser.result.kept.update([why] * len(events))
         else:
             eraser.events(events, pseudonymise=True)
@@ -58,23 +58,29 @@ def prune(journal: Journal, days: float, who: str, dry_run: bool = False) -> Era
     query = f"{_CANDIDATES} AND id > ? AND id < ? ORDER BY id LIMIT {_ROWS_PER_COMMIT}"
     while rows := store.execute(query, [after, id_floor(cutoff)]):
         with journal.transaction([HOLDS_LOCK]):
+            store.lock({row[1] for row in rows if row[1]})  # against follow-ups and overrides
             # Another erasure may have taken some of them meanwhile.
             eraser.decisions(journal.select(f"{_CANDIDATES} AND id", [row[0] for row in rows]), "prune", days=days)
         after = rows[-1][0]
-    query = f"SELECT * FROM events WHERE (id, kind) > (?, ?) AND time < ? ORDER BY id, kind LIMIT {_ROWS_PER_COMMIT}"
-    last = ["", ""]
-    while events := list(map(Event._make, store.execute(query, [*last, cutoff]))):
+    for page in journal.events_in_pages(_ROWS_PER_COMMIT):
+        if not (old := {each for each in page if each.time < cutoff}):
+            continue
+        subjects = list({each.subject_id for each in old})
         with journal.transaction([HOLDS_LOCK]):
-            rows = journal.select(f"{_CANDIDATES} AND subject_id", [each.subject_id for each in events])
-            holds, kept = (
-                held(journal),
-                {row[1] for row, why in zip(rows, eraser.reasons_to_keep(rows), strict=True) if why},
-            )
-            free = [each for each in events if not {each.subject_id, pseudonym(each.subject_id)} & holds]
-            eraser.events([each for each in free if each.subject_id not in kept], pseudonymise=False)
-        last = [events[-1].id, events[-1].kind]
+            store.lock(subjects)
+            rows = journal.select(f"{_CANDIDATES} AND subject_id", subjects)
+            kept = {row[1] for row, why in zip(rows, eraser.reasons_to_keep(rows), strict=True) if why}
+            holds = held(journal)
+            kept |= {subject for subject in subjects if {subject, *pseudonyms(subject)} & holds}
+            unchanged = old.intersection(journal.events_by_id([each.id for each in old]))
+            eraser.events([each for each in unchanged if each.subject_id not in kept], pseudonymise=False)
     store.scrub()
     return eraser.result
+
+
+def _start(time: int, as_of: int) -> int:
+    """When a decision's retention period starts. An `as_of` that cannot be right does not put that off."""
+    return max(time, as_of) if as_of <= latest_plausible(time) else time
 
 
 class _Eraser:
@@ -91,13 +97,14 @@ class _Eraser:
             retention = self._retention = Retention(journal)
         latest: dict[tuple[str, str], int] = {}
         subjects = [row[1] for row in rows if row[1] and retention.periods[row[2]]]
-        for _, subject, version, *times in journal.select(f"{_CANDIDATES} AND subject_id", subjects):
+        for _, subject, version, time, as_of in journal.select(f"{_CANDIDATES} AND subject_id", subjects):
             key = subject, retention.policy_of.get(version, "")
-            latest[key] = max(latest.get(key, 0), *times)
-        for _, subject, version, *times in rows:
+            latest[key] = max(latest.get(key, 0), _start(time, as_of))
+        for _, subject, version, time, as_of in rows:
+            start = _start(time, as_of)
             policy = retention.policy_of[version]
-            until, period = retention.kept_until(version, max(times), latest.get((subject, policy), max(times)))
-            if subject and pseudonym(subject) in holds:
+            until, period = retention.kept_until(version, start, latest.get((subject, policy), start))
+            if subject and pseudonyms(subject) & holds:
                 yield _HELD
             elif period and until > self.now:
                 when = f"until {to_datetime(until):%Y-%m-%d}" if dated else f"for {period.days:,g} days"
@@ -127,13 +134,10 @@ class _Eraser:
             for each in events
             if each.state != RELEASED and self._retention.still_counts(each.kind, each.time, self.now)
         }
-        gone, hidden = (events, needed) if pseudonymise else ([each for each in events if each not in needed], set())
-        self.result.events += len(events) - len(needed)
-        self.result.pseudonymised += len(hidden)
-        if self._dry_run:
-            return
-        for kind in {each.kind for each in gone}:
-            self._journal.select(
-                "DELETE FROM events WHERE kind = ? AND id", [each.id for each in gone if each.kind == kind], kind
-            )
-        self._journal.add_events([each.pseudonymised() for each in hidden])
+        changes: dict[Event, Event | None] = {each: None for each in events if each not in needed}
+        self.result.events += len(changes)
+        if pseudonymise:
+            changes |= {each: each.pseudonymised() for each in needed}
+            self.result.pseudonymised += len(needed)
+        if not self._dry_run:
+            self._journal.replace_events(changes)

@@ -5,11 +5,11 @@ import math
 from functools import cached_property
 
 from decision.journal.journal import Journal
-from decision.journal.records import pseudonym
+from decision.journal.records import pseudonym, pseudonyms
 from decision.policy.history import Lookback, horizons
 from decision.policy.includes import read_policy
 from decision.policy.schema import CHANNELS, RetentionSpec
-from decision.runtime.requests import check_id, check_text
+from decision.runtime.requests import check_text, checked_id
 from decision.times import DAY
 
 HOLD, RELEASE = "hold", "release"
@@ -18,13 +18,16 @@ HOLDS_LOCK = " holds"  # so that no erasure is under way while a hold is placed
 
 def set_hold(journal: Journal, subject: str, who: str, why: str, released: bool = False) -> bool:
     """Holds are acts, so the chain covers them. Returns whether this changed anything."""
-    check_id("subject", subject)
+    subject = checked_id("subject", subject)
     check_text("why", why, 2000)
     with journal.transaction([HOLDS_LOCK]):
-        changes = (pseudonym(subject) in held(journal)) == released
-        if changes:
-            journal.add_act(RELEASE if released else HOLD, who, subject=pseudonym(subject), why=why)
-    return changes
+        holds = pseudonyms(subject) & held(journal)
+        if released:
+            for name in holds:
+                journal.add_act(RELEASE, who, subject=name, why=why)
+        elif not holds:
+            journal.add_act(HOLD, who, subject=pseudonym(subject), why=why)
+    return bool(holds) == released
 
 
 def held(journal: Journal) -> set[str]:

@@ -16,13 +16,15 @@ from decision.audit.erasure import ERASURES, tally
 from decision.errors import DataError
 from decision.files import read_text, replacing
 from decision.garbage import rarely_collected
-from decision.journal.journal import Journal
-from decision.journal.records import Act, Envelope, Outcome, next_link, outcome_digest
+from decision.journal.journal import EVENT_COLUMNS, Journal
+from decision.journal.records import Act, Envelope, Event, Outcome, next_link, salted_digest
+from decision.journal.upgrades import respelt
 from decision.runtime.archive import Archive, unpack_payload
 from decision.runtime.requests import Request, run_prefix
 
 _MOST_SHOWN = 100
 _ENTRIES = {"decisions": Envelope._fields, "outcomes": ("decision_id", "number", "digest"), "acts": Act._fields}
+_EVENT_TABLES = ("events", "former_events")
 
 
 class Head(msgspec.Struct, frozen=True):
@@ -58,6 +60,8 @@ def verify(journal: Journal, earlier: Mapping[str, Head]) -> Verdict:
         _chains(journal, verdict, earlier),
         _payloads(journal, verdict),
         _outcomes(journal),
+        _former_events(journal),
+        _successors(journal),
         _policies(journal),
     ):
         for fault in check:
@@ -77,17 +81,18 @@ def _chains(journal: Journal, verdict: Verdict, earlier: Mapping[str, Head]) -> 
 
     streams = [rows("commits", "number", ("records", "chain"))]
     streams += [rows(table, "commit_number", columns) for table, columns in _ENTRIES.items()]
+    streams.append(_event_entries(journal))
     later, unmatched = set(), dict(earlier)
     for (writer, number), group in groupby(merge(*streams, key=lambda row: row[:2]), lambda row: row[:2]):
-        found: dict[str, list[Any]] = {table: [] for table in ("commits", *_ENTRIES)}
+        found: dict[str, list[Any]] = {table: [] for table in ("commits", *_ENTRIES, *_EVENT_TABLES)}
         for _, _, table, row in group:
             found[table].append(row)
         if number > ends.get(writer, 0):
             later.add((writer, number))
             continue
-        entries = [row for table in _ENTRIES for row in found[table]]
+        entries = [row for table in (*_ENTRIES, *_EVENT_TABLES) for row in found[table]]
         name, before = f"commit {number} of writer {writer}", verdict.heads.get(writer, Head(0, ""))
-        named = ", ".join(str(row[0]) for row in entries[:3]) + ", ..." * (len(entries) > 3)
+        named = _named(found)
         if not found["commits"]:
             yield f"{name} does not exist, but records claim it: {named}"
             continue
@@ -109,6 +114,46 @@ def _chains(journal: Journal, verdict: Verdict, earlier: Mapping[str, Head]) -> 
             yield f"commit {number} of writer {writer} does not exist, but records claim it"
     for writer, head in unmatched.items():
         yield f"the exported head of writer {writer}, at commit {head.commits}, is gone: its chain was cut short or rewritten"
+
+
+def _event_entries(journal: Journal) -> Iterator[tuple[str, int, str, Any]]:
+    """In one query, as an event that changes moves from one table to the other."""
+    link = "coalesce(writer, ''), coalesce(commit_number, 0), replaces"
+    query = (
+        f"SELECT {link}, NULL, salt, {EVENT_COLUMNS} FROM events UNION ALL "
+        f"SELECT {link}, digest, NULL{', NULL' * len(Event._fields)} FROM former_events ORDER BY 1, 2"
+    )
+    for writer, number, replaces, digest, salt, *event in journal.store.stream(query):
+        table = "events" if digest is None else "former_events"
+        if digest is None:
+            digest = salted_digest(event, salt if type(salt) is bytes else b"")
+        yield str(writer), number if type(number) is int else 0, table, (digest, replaces)
+
+
+def _named(found: dict[str, list[Any]]) -> str:
+    """What a commit holds, for a message."""
+    ids = [str(row[0]) for table in _ENTRIES for row in found[table]]
+    if not ids:
+        return f"it now holds {sum(len(found[table]) for table in _EVENT_TABLES)} events and nothing else"
+    return ", ".join(ids if len(ids) <= 3 else [*ids[:3], "..."])
+
+
+def _former_events(journal: Journal) -> Iterator[str]:
+    """An event may leave its table only for a changed one, or by an erasure. Either names it in the chain."""
+    query = (
+        "SELECT digest FROM former_events WHERE length(digest) > 0 "
+        "EXCEPT SELECT replaces FROM events EXCEPT SELECT replaces FROM former_events"
+    )
+    for _ in journal.store.stream(query):
+        yield "an event was removed, and no change or erasure is logged for it"
+
+
+def _successors(journal: Journal) -> Iterator[str]:
+    listed = "SELECT previous_id, id FROM successors"
+    made = "SELECT previous_id, min(id) FROM decisions WHERE previous_id IS NOT NULL GROUP BY previous_id"
+    for first, second in ((listed, made), (made, listed)):
+        for previous_id, _ in journal.store.stream(f"{first} EXCEPT {second}"):
+            yield f"the successor of decision {previous_id} was altered"
 
 
 def _link_or_none(before: Head, entries: list[Any]) -> bytes | None:
@@ -148,7 +193,7 @@ def _agrees(
         payload = unpack_payload(packed)
     except msgspec.DecodeError:
         return False
-    if (payload.subject_id, payload.account_id, payload.previous_decision_id) != (
+    if (respelt(payload.subject_id), payload.account_id, payload.previous_decision_id) != (
         subject or "",
         account or "",
         previous or "",
@@ -166,7 +211,7 @@ def _outcomes(journal: Journal) -> Iterator[str]:
     columns = ", ".join(f"outcomes.{name}" for name in (*Outcome._fields, "salt", "digest"))
     query = f"SELECT {columns}, erased_by FROM outcomes LEFT JOIN decisions ON decisions.id = decision_id"
     for *outcome, salt, digest, erased_by in journal.store.stream(query):
-        if not (erased_by and salt is None) and (type(salt) is not bytes or outcome_digest(outcome, salt) != digest):
+        if not (erased_by and salt is None) and (type(salt) is not bytes or salted_digest(outcome, salt) != digest):
             yield f"outcome {outcome[1]} of decision {outcome[0]} was altered"
 
 

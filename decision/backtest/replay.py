@@ -43,7 +43,7 @@ def rerun(policy: Policy, decisions: Sequence[Logged]) -> list[Result]:
                 encoder.as_logged(
                     case,
                     each.as_of,
-                    None,
+                    each.clock,
                     [history.get(name, np.nan) for name in spec.history],
                     dict(each.payload.remote_scores),
                 )

@@ -20,7 +20,9 @@ DryRun = Annotated[bool, Option("--dry-run", help="Only say what would be erased
 
 
 def events(
-    file: Annotated[Path, Argument(help="Columns: subject_id, kind, time; perhaps account_id, amount, event_id.")],
+    file: Annotated[
+        Path, Argument(help="Columns: subject_id, kind, time; perhaps account_id, amount, result, event_id.")
+    ],
     store: Store = DEFAULT_STORE,
     kinds: Annotated[str, Option(metavar="A,B", help="Kinds of your own that the file holds.")] = "",
 ) -> None:
@@ -31,26 +33,29 @@ def events(
 
     table = read_table(file)
     with opened(store, create=True) as journal:
-        added = load_events(Decider([], journal), table, listed(kinds))
+        added = load_events(Decider([], journal), table, listed(kinds), _operator())
     print(f"Added {added:,} events to {journal.name}; {len(table.frame) - added:,} were there already")
 
 
 def explain(
     decision_id: Annotated[str, Argument(metavar="ID")], store: Store = DEFAULT_STORE, as_json: AsJson = False
 ) -> None:
-    """Explain a logged decision, and say how close it was."""
+    """Tell the whole case of a logged decision, and say how close the decision was."""
     from decision.cli.terminal import show, show_json
-    from decision.runtime import explanation
+    from decision.runtime import case_record, explanation
     from decision.runtime.decider import Decider
 
     with opened(store) as journal:
         decider = Decider([], journal)
         logged = decider.archive.get(decision_id)
         decision = decider.revive(logged)
+        record = case_record.read_case(decider.archive, logged, decision.source)
     decision.reasons = logged.payload.reasons  # as the customer was given them
     if as_json:
-        show_json(explanation.as_data(decision) | vars(decision.explain()))
+        own = case_record.step_as_data(logged, record) | explanation.as_data(decision)
+        show_json(own | vars(decision.explain()) | case_record.as_data(record))
     else:
+        show(case_record.as_sheets(record, logged.id))
         show([*explanation.as_sheets(decision), *explanation.closeness(decision.explain())])
 
 
@@ -82,8 +87,8 @@ def verify(
         print(f"FAILED: {counts['faults']:,} faults in {journal.name}", *verdict.faults, sep="\n")
         raise typer.Exit(1)
     print(
-        f"ok: {counts['decisions']:,} decisions ({counts['erased']:,} erased), {counts['outcomes']:,} outcomes and "
-        f"{counts['acts']:,} acts, in {len(verdict.heads):,} chains"
+        f"ok: {counts['decisions']:,} decisions ({counts['erased']:,} erased), {counts['outcomes']:,} outcomes, "
+        f"{counts['events']:,} events and {counts['acts']:,} acts, in {len(verdict.heads):,} chains"
     )
     if export_heads:
         write_heads(verdict.heads, export_heads)

@@ -7,12 +7,11 @@ import secrets
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import chain
 from os import PathLike
 from pathlib import Path
 from typing import Any
-
-import msgspec
 
 from decision.errors import JournalError
 from decision.extras import need
@@ -26,11 +25,12 @@ from decision.journal.records import (
     new_ids,
     new_salts,
     next_link,
-    outcome_digest,
-    pseudonym,
+    pseudonyms,
+    salted_digest,
 )
 from decision.journal.sqlite import SQLite
 from decision.journal.store import Store, migrate
+from decision.journal.upgrades import finish_migration
 from decision.policy.bundle import Bundle
 from decision.times import now
 
@@ -38,6 +38,7 @@ _ENVELOPE_WIDTH = len(Envelope._fields)
 _ALL = f"SELECT {', '.join([*Envelope._fields, *Record._fields[1:]])} FROM decisions"
 _RECORDS = f"{_ALL} WHERE payload IS NOT NULL"
 _OUTCOMES = f"SELECT {', '.join(Outcome._fields)} FROM outcomes"
+EVENT_COLUMNS = ", ".join(f"events.{name}" for name in Event._fields)
 _OF_POLICY = "version IN (SELECT version FROM versions WHERE policy = ?)"
 PULSE_SECONDS = 5
 Address = str | PathLike[str]
@@ -80,7 +81,7 @@ class Journal:
         self.name, self.close = self.store.name, self.store.close
         self._start_chain()
         try:
-            migrate(self.store, create, self._finish_migration)
+            migrate(self.store, create, partial(finish_migration, self))
         except JournalError:
             self.close()
             raise
@@ -153,9 +154,13 @@ class Journal:
         return str(content)
 
     def add_decisions(self, records: Sequence[Record]) -> None:
-        """One link of the chain, within a transaction. Raises DuplicateError if a request key is taken."""
+        """One link of the chain, within a transaction.
+
+        Raises DuplicateError if a request key is taken, or if a decision would get a second successor.
+        """
         link = self._link([each.envelope for each in records], len(records))
         self.store.insert("decisions", [(*each[0], *link, *each[1:], None) for each in records])
+        self.store.insert("successors", [(each.previous_id, each.envelope.id) for each in records if each.previous_id])
 
     def by_id(self, ids: Sequence[str]) -> dict[str, Record]:
         return {record.envelope.id: record for record in map(_record, self.select(f"{_RECORDS} AND id", ids))}
@@ -170,8 +175,16 @@ class Journal:
     def versions_of(self, ids: Sequence[str]) -> dict[str, str]:
         return dict(self.select("SELECT id, version FROM decisions WHERE payload IS NOT NULL AND id", ids))
 
-    def follower_of(self, decision_id: str) -> str | None:
-        return next((key for (key,) in self.select("SELECT id FROM decisions WHERE previous_id", [decision_id])), None)
+    def successors(self, ids: Sequence[str]) -> dict[str, str]:
+        """The id of the follow-up or override of each of these decisions that has one."""
+        return dict(self.select("SELECT previous_id, id FROM successors WHERE previous_id", ids))
+
+    def following(self, ids: Sequence[str]) -> list[Record]:
+        """The follow-ups and overrides of these decisions. A journal from schema 2 may hold several of one."""
+        return list(map(_record, self.select(f"{_RECORDS} AND previous_id", ids)))
+
+    def of_subject(self, subject: str, since: int) -> list[Record]:
+        return list(map(_record, self.store.execute(f"{_RECORDS} AND subject_id = ? AND time >= ?", [subject, since])))
 
     def policies_of(self, ids: Sequence[str]) -> dict[str, str]:
         return dict(self.select("SELECT id, policy FROM decisions JOIN versions USING (version) WHERE id", ids))
@@ -201,7 +214,7 @@ class Journal:
         """Within a transaction that has read the outcomes so far."""
         if outcomes:
             rows = [
-                (*each, salt, outcome_digest(each, salt))
+                (*each, salt, salted_digest(each, salt))
                 for each, salt in zip(outcomes, new_salts(len(outcomes)), strict=True)
             ]
             link = self._link([(row[0], row[1], row[-1]) for row in rows])
@@ -227,32 +240,64 @@ class Journal:
         return found
 
     def add_events(self, events: Sequence[Event]) -> None:
-        self.store.insert("events", events)
+        """One link of the chain, within a transaction."""
+        self._link_events([(event, b"") for event in events])
 
-    def update_event(self, event: Event) -> None:
-        self.store.execute(
-            "UPDATE events SET time = ?, state = ? WHERE id = ? AND kind = ?",
-            [event.time, event.state, event.id, event.kind],
-        )
+    def replace_events(self, changes: Mapping[Event, Event | None]) -> None:
+        """Changes each event, or with None erases it. The transaction must have locked their subjects."""
+        new_forms = {(old.id, old.kind): new for old, new in changes.items()}
+        query = f"SELECT {EVENT_COLUMNS}, salt, replaces, writer, commit_number FROM events WHERE id"
+        former = []
+        entries = []
+        for *columns, salt, replaces, writer, number in self.select(query, [old.id for old in changes]):
+            old = Event._make(columns)
+            if (old.id, old.kind) in new_forms:
+                digest = salted_digest(old, salt or b"")
+                former.append((digest, replaces or b"", writer or "", number or 0))
+                entries.append((new_forms[old.id, old.kind], digest))
+        self.delete_events(changes)
+        self.store.insert("former_events", former)
+        self._link_events(entries)
+
+    def delete_events(self, events: Collection[Event]) -> None:
+        """Leaves no trace, so it is only for events that are being written anew."""
+        for kind in {each.kind for each in events}:
+            self.select("DELETE FROM events WHERE kind = ? AND id", [e.id for e in events if e.kind == kind], kind)
 
     def events_by_id(self, ids: Sequence[str]) -> list[Event]:
-        return list(map(Event._make, self.select("SELECT * FROM events WHERE id", ids)))
+        return list(map(Event._make, self.select(f"SELECT {EVENT_COLUMNS} FROM events WHERE id", ids)))
+
+    def events_of_subject(self, subject: str) -> list[Event]:
+        return list(map(Event._make, self.select(f"SELECT {EVENT_COLUMNS} FROM events WHERE subject_id", [subject])))
+
+    def events_in_pages(self, size: int) -> Iterator[list[Event]]:
+        """All of them. Each page is a query of its own, so the caller may write between pages."""
+        query = f"SELECT {EVENT_COLUMNS} FROM events WHERE (id, kind) > (?, ?) ORDER BY id, kind LIMIT {size}"
+        last = ("", "")
+        while events := list(map(Event._make, self.store.execute(query, last))):
+            yield events
+            last = (events[-1].id, events[-1].kind)
 
     def events(self, subjects: Sequence[str], since: Mapping[str, int]) -> dict[str, list[Event]]:
         """The events that count, by subject: those of each kind after its own time."""
         query = (
-            f"WITH wanted (kind, since) AS (VALUES {', '.join(['(?, ?)'] * len(since))}) SELECT events.* FROM wanted "
-            f"CROSS JOIN events WHERE events.kind = wanted.kind AND time > since AND state != '{RELEASED}' AND subject_id"
+            f"WITH wanted (kind, since) AS (VALUES {', '.join(['(?, ?)'] * len(since))}) "
+            f"SELECT {EVENT_COLUMNS} FROM wanted CROSS JOIN events "
+            f"WHERE events.kind = wanted.kind AND time > since AND state != '{RELEASED}' AND subject_id"
         )
-        # An erased subject's wish not to be called still counts, under a pseudonym.
-        names = {pseudonym(subject): subject for subject in subjects}
-        erased = [
-            name for (name,) in self.select("SELECT DISTINCT subject_id FROM events WHERE subject_id", list(names))
-        ]
+        erased = self._erased_among(subjects)
         found: dict[str, list[Event]] = defaultdict(list)
         for row in self.select(query, [*subjects, *erased], *chain.from_iterable(since.items())):
-            found[names.get(row[0], row[0])].append(Event._make(row))
+            found[erased.get(row[0], row[0])].append(Event._make(row))
         return found
+
+    def _erased_among(self, subjects: Sequence[str]) -> dict[str, str]:
+        """An erased subject's wish not to be called still counts, under a pseudonym. Gives the subject of each."""
+        if not self.store.execute("SELECT 1 FROM events WHERE subject_id >= ' ' AND subject_id < '!' LIMIT 1"):
+            return {}
+        names = {name: subject for subject in subjects for name in pseudonyms(subject)}
+        stored = self.select("SELECT DISTINCT subject_id FROM events WHERE subject_id", list(names))
+        return {name: names[name] for (name,) in stored}
 
     def start_run(self, run: str, policy: str, source: str) -> tuple[str, str]:
         """The policy and the source that the run has: those given, unless it was started before."""
@@ -282,18 +327,19 @@ class Journal:
         self.store.insert("commits", [(self._writer, self._commits, decisions, self._chain)])
         return self._writer, self._commits
 
-    def _finish_migration(self, version: int) -> None:
-        """Schema 1 had no outcomes in the chain, and only its payloads said which decision they follow."""
-        if version == 1:
-            outcomes = list(map(Outcome._make, self.store.execute(_OUTCOMES)))
-            self.store.execute("DELETE FROM outcomes")
-            self.add_outcomes(outcomes)
-            links = (
-                (msgspec.msgpack.decode(payload)[5], key)
-                for key, payload in self.store.stream("SELECT id, payload FROM decisions")
-            )
-            for link in [each for each in links if each[0]]:
-                self.store.execute("UPDATE decisions SET previous_id = ? WHERE id = ?", link)
+    def _link_events(self, entries: Sequence[tuple[Event | None, bytes]]) -> None:
+        """Each entry is an event, or None for an erasure, and the digest of the event that it replaces."""
+        if not entries:
+            return
+        rows = []
+        pairs = []
+        for (event, replaces), salt in zip(entries, new_salts(len(entries)), strict=True):
+            pairs.append((salted_digest(event, salt) if event else b"", replaces))
+            if event:
+                rows.append((*event, salt, replaces))
+        link = self._link(pairs)
+        self.store.insert("events", [(*row, *link) for row in rows])
+        self.store.insert("former_events", [(*pair, *link) for pair in pairs if not pair[0]])
 
     def _start_chain(self) -> None:
         self._writer, self._commits, self._chain = secrets.token_hex(8), 0, b""

@@ -7,7 +7,11 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-RESERVED, CONFIRMED, RELEASED = "reserved", "confirmed", "released"
+# The states of an event. All but the last count.
+RESERVED = "reserved"
+CLEARED = "cleared"  # it has passed CheckContact, so it may be under way
+CONFIRMED = "confirmed"
+RELEASED = "released"
 
 
 class Envelope(NamedTuple):
@@ -45,6 +49,11 @@ class Outcome(NamedTuple):
     time: int
     caller: str
 
+    @property
+    def reported(self) -> float | bool | None:
+        """The value in its declared type."""
+        return bool(self.value) if self.kind == "boolean" and self.value is not None else self.value
+
 
 class Act(NamedTuple):
     id: str
@@ -62,6 +71,9 @@ class Event(NamedTuple):
     account_id: str
     amount: float
     state: str
+    result: str  # of a call
+    caller: str  # who sent it, or last changed it
+    recorded_at: int
 
     def pseudonymised(self) -> "Event":
         return self._replace(
@@ -70,17 +82,22 @@ class Event(NamedTuple):
 
 
 def next_link(chain: bytes, entries: Iterable[Sequence[Any]]) -> bytes:
-    """A commit's entries are envelopes, outcomes' keys and digests, or an act."""
+    """A commit's entries are envelopes, outcomes' keys and digests, events' digests, or an act."""
     return sha256(chain + msgspec.msgpack.encode(sorted(entries))).digest()
 
 
-def outcome_digest(outcome: Sequence[Any], salt: bytes) -> bytes:
-    return sha256(salt + msgspec.msgpack.encode(outcome)).digest()[:16]
+def salted_digest(row: Sequence[Any], salt: bytes) -> bytes:
+    return sha256(salt + msgspec.msgpack.encode(row)).digest()[:16]
 
 
 def pseudonym(name: str) -> str:
     """What stands for an erased id. No real one starts with a space."""
     return " " + sha256(name.encode()).hexdigest()[:32]
+
+
+def pseudonyms(name: str) -> set[str]:
+    """Those that an id may be stored under. Schema 2 hashed it as it was spelt, and pandas spells 9001 as 9001.0."""
+    return {pseudonym(name), pseudonym(f"{name}.0")} if name.isdigit() else {pseudonym(name)}
 
 
 def id_floor(at: int) -> str:

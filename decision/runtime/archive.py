@@ -13,9 +13,10 @@ from decision.engine.plan import Step
 from decision.engine.reasons import Reason
 from decision.engine.recommendation import Recommendation
 from decision.engine.timing import Timing
-from decision.errors import NotFoundError, shown
+from decision.errors import ForbiddenError, NotFoundError, shown
 from decision.journal.journal import Journal
 from decision.journal.records import Envelope, Record
+from decision.journal.upgrades import respelt
 from decision.runtime.policy import Policy
 from decision.times import DAY
 
@@ -62,6 +63,7 @@ class Payload(msgspec.Struct, frozen=True, array_like=True, gc=False):
     override: Override | None = None
     trial: Trial | None = None
     allotted: bool = False  # a run's limits chose among the options
+    on_both_clocks: bool = False  # the rules' dates were checked against the real time too
 
 
 class Logged(NamedTuple):
@@ -78,6 +80,18 @@ class Logged(NamedTuple):
     @property
     def propensity(self) -> float:
         return self.payload.trial.chances.get(self.decision.option, 1.0) if self.payload.trial else 1.0
+
+    @property
+    def clock(self) -> int | None:
+        return self.time if self.payload.on_both_clocks else None
+
+    @property
+    def subject_id(self) -> str:
+        return respelt(self.payload.subject_id)
+
+    @property
+    def account_id(self) -> str:
+        return respelt(self.payload.account_id)
 
     @property
     def lifetime(self) -> int:
@@ -110,6 +124,12 @@ class Archive:
             self._layout_key.cache_clear()  # a layout that was stored within it is gone again
             raise
 
+    @contextmanager
+    def locked(self, decision_id: str) -> Iterator[Logged]:
+        """A transaction in which this decision can be neither erased nor given a successor by anyone else."""
+        with self.transaction([self.get(decision_id).subject_id or decision_id]):
+            yield self.get(decision_id)  # it may have been erased while the lock was awaited
+
     def pack(self, logged: Logged, caller: str, request_key: bytes | None, run: str = "") -> Record:
         decision_id, time, as_of, decision, payload, _, _ = logged
         layout, packed = decision.layout, _pack(payload)
@@ -141,6 +161,22 @@ class Archive:
         records = self.journal.by_request(list(filter(None, keys)))
         return {key: self.unpack(record) if record.payload else None for key, record in records.items()}
 
+    def ancestors(self, logged: Logged) -> list[Logged]:
+        """The decisions that led to this one, oldest first, as far back as they have not been erased."""
+        found: list[Logged] = []
+        while previous := self.journal.by_id([logged.payload.previous_decision_id]):
+            logged = self.unpack(previous[logged.payload.previous_decision_id])
+            found.insert(0, logged)
+        return found
+
+    def case_of(self, logged: Logged) -> list[Logged]:
+        """The first decision of its case and every follow-up and override, oldest first."""
+        steps = [*self.ancestors(logged), logged][:1]
+        latest = steps
+        while latest := list(map(self.unpack, self.journal.following([each.id for each in latest]))):
+            steps = steps + sorted(latest, key=lambda each: each.id)
+        return steps
+
     def override_of(self, decision_id: str) -> Logged | None:
         return next(iter(self.by_request([self.override_key(decision_id)]).values()), None)
 
@@ -161,3 +197,7 @@ class Archive:
 
 def no_such_decision(decision_id: str) -> NotFoundError:
     return NotFoundError(f"no decision has the id {shown(decision_id)}, or it was erased")
+
+
+def has_successor(successor_id: str) -> ForbiddenError:
+    return ForbiddenError(f"that decision was already followed up or overridden by {successor_id}; go on from that one")

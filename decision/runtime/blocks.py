@@ -12,11 +12,12 @@ from decision.engine.recommendation import Recommendation
 from decision.errors import ConflictError, DecisionError, shown
 from decision.journal.journal import Journal
 from decision.journal.records import Event, Record, new_ids, new_salts
-from decision.runtime.archive import Archive, Earlier, Logged, Payload
+from decision.runtime.archive import Archive, Earlier, Logged, Payload, has_successor, no_such_decision
 from decision.runtime.experiment import Experiment
 from decision.runtime.pasts import Pasts, events_of
 from decision.runtime.policy import Decisions, Policy
 from decision.runtime.requests import Block, Entry
+from decision.times import now
 
 Answer = Logged | DecisionError
 Experiments = Mapping[Policy, Experiment]
@@ -28,6 +29,7 @@ class _Work:
 
     pasts: Pasts
     earlier: Earlier
+    closed: dict[str, DecisionError]  # the decisions that cannot be followed up, and why not
     answers: dict[int, Answer] = field(default_factory=dict)
     records: list[Record] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
@@ -42,17 +44,23 @@ def log_blocks(
 ) -> dict[int, Answer]:
     """An answer for each entry's place, all on disk. `earlier` holds what their keys have logged before."""
     journal = archive.journal
+    follow_ups = [each for block in blocks for each in block.entries if each.previous_decision_id and not each.dry_run]
+    for block in blocks:
+        block.cases.clock[:] = np.where([each.dry_run for each in block.entries], block.cases.now, time)
 
     def work_out(pasts: Pasts) -> _Work:
-        work = _Work(pasts, dict(earlier))
+        # A retry may have been logged by another writer while the lock was awaited.
+        retries = archive.by_request([each.key for each in follow_ups])
+        work = _Work(pasts, earlier | retries, closed_cases(journal, follow_ups))
         for wave in _waves(blocks):
             for block in wave:
                 _answer(archive, _without_repeats(block, work), experiments, work, time)
         return work
 
     locks = {each.subject_id for block in blocks if block.policy.horizons for each in block.entries if not each.dry_run}
+    locks |= {each.subject_id or each.previous_decision_id for each in follow_ups}
     # A batch works without the locks and then sees whether the history held, so that live calls need not wait for it.
-    work = work_out(read_pasts(journal, blocks)) if not locks or blocks[0].run else None
+    work = work_out(read_pasts(journal, blocks)) if not locks or (blocks[0].run and not follow_ups) else None
     if work is None or work.records:
         with archive.transaction(locks):
             if work is None or locks:
@@ -62,6 +70,13 @@ def log_blocks(
                 journal.add_decisions(work.records)
                 journal.add_events(work.events)
     return work.answers
+
+
+def closed_cases(journal: Journal, follow_ups: Sequence[Entry]) -> dict[str, DecisionError]:
+    """For each previous decision that has been erased or has a successor, the error that a follow-up gets."""
+    ids = [each.previous_decision_id for each in follow_ups]
+    errors: dict[str, DecisionError] = {key: has_successor(later) for key, later in journal.successors(ids).items()}
+    return errors | {key: no_such_decision(key) for key in set(ids) - journal.versions_of(ids).keys()}
 
 
 def read_pasts(journal: Journal | None, blocks: Sequence[Block]) -> Pasts:
@@ -96,8 +111,8 @@ def rehearse(block: Block, pasts: Pasts, experiment: Experiment | None) -> Itera
     for (wave,) in _waves([block]):
         for part in evaluate(wave, pasts, experiment)[0]:
             entries = [wave.entries[row] for row in part.places.tolist()]
-            for entry, logged in zip(entries, _logged(part, entries, wave, 0), strict=True):
-                pasts.add(events := list(events_of(logged, part.source.definition)))
+            for entry, logged in zip(entries, _logged(part, entries, wave, now()), strict=True):
+                pasts.add(events := list(events_of(logged, part.source.definition, "")))
                 yield entry, logged, events
 
 
@@ -110,10 +125,14 @@ def repeat(fingerprint: bytes, request_id: str, first: Logged | None) -> Answer:
 
 
 def _waves(blocks: Sequence[Block]) -> Iterator[Sequence[Block]]:
-    """A request waits for an earlier one with its key, or for a subject whose history is read."""
+    """A request waits for an earlier one with its key or its previous decision, or for a subject whose history is read."""
     entries = [entry for block in blocks for entry in block.entries]
     watched = {entry.subject_id for block in blocks if block.policy.horizons for entry in block.entries}
-    shared = [entry.key for entry in entries if entry.key], [e.subject_id for e in entries if e.subject_id in watched]
+    shared = (
+        [entry.key for entry in entries if entry.key],
+        [entry.subject_id for entry in entries if entry.subject_id in watched],
+        [entry.previous_decision_id for entry in entries if entry.previous_decision_id],
+    )
     if all(len(set(each)) == len(each) for each in shared):
         yield blocks
         return
@@ -123,21 +142,24 @@ def _waves(blocks: Sequence[Block]) -> Iterator[Sequence[Block]]:
     for _, number, row in order:
         entry = blocks[number].entries[row]
         subject = entry.subject_id if entry.subject_id in watched else None
-        wave = max(next_wave[entry.key], next_wave[subject])
+        names = list(filter(None, (entry.key, subject, entry.previous_decision_id)))
+        wave = max((next_wave[name] for name in names), default=0)
         waves[wave][number].append(row)
-        for name in filter(None, (entry.key, subject)):
+        for name in names:
             next_wave[name] = wave + 1
     for wave in sorted(waves):
         yield [blocks[number][np.array(rows)] for number, rows in waves[wave].items()]
 
 
 def _without_repeats(block: Block, work: _Work) -> Block:
-    if not work.earlier:
+    if not work.earlier and not work.closed:
         return block
     fresh = []
     for row, entry in enumerate(block.entries):
         if entry.key in work.earlier:
             work.answers[entry.place] = repeat(entry.fingerprint, entry.request_id, work.earlier[entry.key])
+        elif entry.previous_decision_id in work.closed and not entry.dry_run:
+            work.answers[entry.place] = work.closed[entry.previous_decision_id]
         else:
             fresh.append(row)
     return block[np.array(fresh, np.int64)]
@@ -157,8 +179,10 @@ def _answer(archive: Archive, block: Block, experiments: Experiments, work: _Wor
                 work.records.append(archive.pack(logged, entry.caller, entry.key, block.run))
                 if entry.key:
                     work.earlier[entry.key] = logged
+                if entry.previous_decision_id:
+                    work.closed[entry.previous_decision_id] = has_successor(logged.id)
                 if entry.subject_id and (logged.decision.chosen.channel or definition.emissions):
-                    work.events += (added := list(events_of(logged, definition)))
+                    work.events += (added := list(events_of(logged, definition, entry.caller)))
                     work.pasts.add(added)
 
 
@@ -193,6 +217,7 @@ def _logged(part: Decisions, entries: list[Entry], block: Block, time: int) -> I
             amended=entry.amended or {},
             trial=trial or entry.trial,
             allotted=allotted,
+            on_both_clocks=not entry.dry_run,
         )
         yield Logged("" if entry.dry_run else new_id, time, as_of, Recommendation(layout, numbers, words), payload)
 

@@ -6,10 +6,12 @@ from decision.engine.layout import CHOICE
 from decision.engine.reasons import Reason
 from decision.engine.timing import HORIZON
 from decision.errors import InputError
-from decision.journal.records import CONFIRMED, RELEASED
+from decision.journal.records import CLEARED, CONFIRMED, RELEASED, RESERVED
 from decision.runtime.decider import Decider
 from decision.runtime.events import reservation
+from decision.runtime.later_facts import broken_by_later_facts
 from decision.runtime.pasts import Pasts
+from decision.times import now
 
 
 class Verdict(NamedTuple):
@@ -20,33 +22,42 @@ class Verdict(NamedTuple):
     opens_at: int | None = None
 
 
-def check_contact(decider: Decider, decision_id: str, time: int) -> Verdict:
+def check_contact(decider: Decider, decision_id: str, as_of: int | None = None, caller: str = "") -> Verdict:
+    """The contact must be lawful now, on the real clock. If `as_of` is given, it must be so then as well."""
     archive = decider.archive
-    logged = archive.get(decision_id)
-    payload, end = logged.payload, logged.payload.timing.valid_until
+    decision = decider.revive(archive.get(decision_id))  # before the lock, as it may have to compile a policy
+    policy = decision.source
+    option = int(decision.numbers[CHOICE])
+    timer = policy.timer(decision.step)
+    end = decision.timing.valid_until
     if end is None:
-        raise InputError.on("decision_id", f"that decision is '{logged.decision.option}', which is no contact")
-    decision = decider.revive(logged)
-    policy, option = decision.source, int(decision.numbers[CHOICE])
-    with archive.transaction([payload.subject_id]):
+        raise InputError.on("decision_id", f"that decision is '{decision.option}', which is no contact")
+    with archive.locked(decision_id) as logged:
+        clock = now()
+        times = [clock] if as_of is None else [clock, as_of]
+        pasts = Pasts(archive.journal, [(policy, [logged.subject_id], min(times))])
+        past = pasts.of(policy, logged.subject_id, logged.account_id, logged.id, replaced=(RESERVED, CLEARED))
+        cases = [policy.engine.encoder.dated(decision.case, time, past, clock) for time in times]
+        by_a_person = logged.payload.override is not None  # who has already set the house rules aside
+        standing = [[rule for rule in timer.standing(case, option) if rule.legal or not by_a_person] for case in cases]
+        by_facts = broken_by_later_facts(archive, logged, decision, cases[0], option)
+        rules = {rule.name: rule for each in (*standing, by_facts) for rule in each}
+        against = [Reason(rule.name, rule.reason or rule.name, "rule", rule.source) for rule in rules.values()]
+
         held = reservation(archive, logged.id, decision.channel)
         ended = {
             "overridden": (archive.override_of(logged.id) is not None, "A person has overridden this recommendation"),
             "released": (held and held.state == RELEASED, "Its reservation was released"),
             "already_made": (held and held.state == CONFIRMED, "This contact was already made"),
-            "expired": (time >= end, "The recommendation has expired; ask for a new one"),
+            "expired": (max(times) >= end, "The recommendation has expired; ask for a new one"),
         }
-        past = Pasts(archive.journal, [(policy, [payload.subject_id], time)]).of(
-            policy, payload.subject_id, payload.account_id, logged.id, in_its_place=True
-        )
-        case, timer = policy.engine.encoder.dated(decision.case, time, past), policy.timer(decision.step)
-        by_a_person = payload.override is not None  # who has already set the house rules aside
-        rules = [rule for rule in timer.standing(case, option) if rule.legal or not by_a_person]
-        against = [Reason(rule.name, rule.reason or rule.name, "rule", rule.source) for rule in rules]
         against += [Reason(code, text, "other") for code, (holds, text) in ended.items() if holds]
-        flip = timer.flip(case, option, bool(rules), time + HORIZON if rules else end, by_a_person)
         if against:
-            return Verdict(against, opens_at=flip if rules else None)
-        if held and held.time < time:  # the window that it counts in starts when it is really made
-            archive.journal.update_event(held._replace(time=time))
-        return Verdict([], valid_until=flip or end)
+            closed = [case for case, each in zip(cases, standing, strict=True) if each]
+            if not closed or {rule.name for rule in by_facts} - {rule.name for rule in standing[0]}:
+                return Verdict(against)
+            return Verdict(against, opens_at=timer.flip(closed[0], option, True, closed[0].now + HORIZON, by_a_person))
+        if held:  # the window that it counts in starts when it is really made
+            cleared = held._replace(state=CLEARED, time=max(times), caller=caller, recorded_at=clock)
+            archive.journal.replace_events({held: cleared})
+        return Verdict([], valid_until=timer.flip(cases[0], option, False, end, by_a_person) or end)

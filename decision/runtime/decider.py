@@ -12,12 +12,12 @@ from decision.engine.cases import Case, Cases
 from decision.errors import ForbiddenError, InputError, NotFoundError, PolicyError, shown, suggest
 from decision.journal.journal import Journal
 from decision.journal.store import DuplicateError
-from decision.runtime.archive import Archive, Logged, Trial
+from decision.runtime.archive import Archive, Logged, Trial, has_successor
 from decision.runtime.blocks import Answer, log_blocks, repeat
 from decision.runtime.experiment import Experiment, experiment_of
 from decision.runtime.policy import Decision, Policy
-from decision.runtime.requests import Block, Entry, Request, check_ids
-from decision.times import now
+from decision.runtime.requests import Block, Entry, Request, check_id, checked_id
+from decision.times import now, require_plausible
 
 _Result = TypeVar("_Result")
 
@@ -110,10 +110,12 @@ class Decider:
         """A logged decision with its own policy version, so that it can be asked more."""
         policy, payload = self.policy_at(logged.decision.policy_version), logged.payload
         case = policy.engine.encoder.encode(logged.inputs, payload.observed)
-        case = policy.engine.encoder.as_logged(case, logged.as_of, None, payload.history, dict(payload.remote_scores))
+        case = policy.engine.encoder.as_logged(
+            case, logged.as_of, logged.clock, payload.history, dict(payload.remote_scores)
+        )
         step = policy.engine.stage(case.observed, list(policy.definition.spec.decisions).index(logged.decision.stage))
         numbers = policy.engine.outputs(step.program, Cases.of([case]))[0].tolist()
-        chosen = slice(step.layout.first_fact)
+        chosen = slice(logged.decision.layout.first_fact)
         numbers[chosen] = logged.decision.numbers[chosen]  # a person or a run's limits may have chosen
         decision = Decision(policy, step, case, numbers)
         decision.timing = payload.timing
@@ -140,7 +142,7 @@ class Decider:
                 if key in earlier:
                     answers[place] = repeat(request.fingerprint(), request.request_id, earlier[key])
                 else:
-                    policy, case, entry = self._prepare(place, key, request, time)
+                    policy, case, entry = self.prepare(place, key, request, time)
                     groups[policy, case.observed].append((case, entry))
             except (InputError, NotFoundError, ForbiddenError) as error:
                 answers[place] = error
@@ -151,8 +153,16 @@ class Decider:
         answers |= log_blocks(self.archive, blocks, self.experiments, {}, time)
         return [answers[place] for place in range(len(requests))]
 
-    def _prepare(self, place: int, key: bytes | None, sent: Request, time: int) -> tuple[Policy, Case, Entry]:
-        check_ids(sent, "request_id", "subject_id", "account_id")
+    def prepare(self, place: int, key: bytes | None, sent: Request, time: int) -> tuple[Policy, Case, Entry]:
+        """Checks a request, and finds the policy version that decides it."""
+        check_id("request_id", sent.request_id)
+        fingerprint = sent.fingerprint() if key else b""
+        subject = checked_id("subject_id", sent.subject_id)
+        account = checked_id("account_id", sent.account_id)
+        if (subject, account) != (sent.subject_id, sent.account_id):
+            sent = msgspec.structs.replace(sent, subject_id=subject, account_id=account)
+        if not sent.dry_run:
+            require_plausible(sent.as_of, time, "as_of")
         as_of = time if sent.as_of is None else sent.as_of
         if sent.previous_decision_id:
             policy, request, amended, trial = self._follow_up(sent, time, as_of)
@@ -172,7 +182,7 @@ class Decider:
             inputs=list(map(request.inputs.get, policy.definition.spec.inputs)),
             observed=request.observed,
             request_id=sent.request_id,
-            fingerprint=sent.fingerprint() if key else b"",
+            fingerprint=fingerprint,
             caller=sent.caller,
             dry_run=sent.dry_run,
             previous_decision_id=sent.previous_decision_id,
@@ -186,7 +196,7 @@ class Decider:
     ) -> tuple[Policy, Request, dict[str, Any] | None, Trial | None]:
         previous = self.archive.get(request.previous_decision_id)
         decision, payload, before = previous.decision, previous.payload, previous.inputs
-        inherited = {"policy": decision.policy, "subject_id": payload.subject_id, "account_id": payload.account_id}
+        inherited = {"policy": decision.policy, "subject_id": previous.subject_id, "account_id": previous.account_id}
         for name, value in inherited.items():
             if getattr(request, name) not in ("", value):
                 raise InputError.on(name, f"{name} differs from that of the previous decision")
@@ -197,7 +207,7 @@ class Decider:
                     f"observed.{name}", f"'{name}' was {shown(value)}; to choose otherwise, record an override"
                 )
         if override := self.archive.override_of(previous.id):
-            raise ForbiddenError(f"that decision was overridden; follow up {override.id} instead")
+            raise has_successor(override.id)
         require_open(previous, time, as_of)
         self.require_approved(previous)
         amended = {name: before.get(name) for name, value in request.inputs.items() if value != before.get(name)}

@@ -143,11 +143,10 @@ def _results(policy: Policy, block: Block, in_its_arm: list[bool]) -> dict[int, 
     rows = list(range(len(cases)))
     if policy is not block.policy:
         own = {}
-        for row, entry, now, past in zip(rows, block.entries, cases.now.tolist(), cases.pasts, strict=True):
+        for row, entry, case in zip(rows, block.entries, cases.each(), strict=True):
             try:
-                own[row] = encoder.dated(
-                    encoder.encode(dict(zip(names, entry.inputs, strict=True)), entry.observed), now, past
-                )
+                encoded = encoder.encode(dict(zip(names, entry.inputs, strict=True)), entry.observed)
+                own[row] = encoder.dated(encoded, case.now, case.past, case.clock)
             except InputError as error:
                 results[row] = error
         if not (rows := list(own)):

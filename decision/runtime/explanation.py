@@ -28,7 +28,7 @@ def as_data(decision: Decision) -> dict[str, Any]:
 def as_sheets(decision: Decision) -> list[Sheet]:
     notes = [f"Expected value: {figure(decision.expected_value)}"]
     notes += [
-        f"{title}: {_pairs(values)}"
+        f"{title}: {named_values(values)}"
         for title, values in (("Terms", decision.terms), ("Scores", decision.scores))
         if values
     ]
@@ -63,7 +63,7 @@ def as_sheets(decision: Decision) -> list[Sheet]:
 
 def closeness(explanation: Explanation) -> list[Sheet]:
     break_evens = [[each.model, each.then, f"{each.score:.4g}", f"{each.at:.4g}"] for each in explanation.break_evens]
-    changes = [[_pairs(each.inputs), each.option] for each in explanation.changes]
+    changes = [[named_values(each.inputs), each.option] for each in explanation.changes]
     worth = [
         f"What '{each.option}' would find is worth {figure(each.value)}, before its cost."
         for each in explanation.information
@@ -104,7 +104,7 @@ def _rules(decision: Decision) -> list[Sheet]:
 def _plan(decision: Decision) -> list[Sheet]:
     rows = [
         [
-            _pairs({name: state for name, state in step.observed.items() if name != decision.stage}) or "always",
+            named_values({name: state for name, state in step.observed.items() if name != decision.stage}) or "always",
             step.option,
             f"{step.probability:.1%}",
             figure(step.expected_value),
@@ -114,16 +114,15 @@ def _plan(decision: Decision) -> list[Sheet]:
     return [Sheet("What to do next", [], ["If", "Then", "Chance", "Value"], rows, 2)] if rows else []
 
 
-def _pairs(values: dict[str, Any]) -> str:
-    def text(value: object) -> str:
-        return (
-            f"{value:.6g}"
-            if isinstance(value, float)
-            else "unknown"
-            if value is None
-            else str(value).lower()
-            if isinstance(value, bool)
-            else str(value)
-        )
+def named_values(values: dict[str, Any]) -> str:
+    return ", ".join(f"{name} = {in_words(value)}" for name, value in values.items())
 
-    return ", ".join(f"{name} = {text(value)}" for name, value in values.items())
+
+def in_words(value: object) -> str:
+    if value is None:
+        return "unknown"
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, float):
+        return f"{value:.6g}" if abs(value) < 1000 else f"{value:.2f}".removesuffix(".00")
+    return " | ".join(value) if isinstance(value, list) else str(value)

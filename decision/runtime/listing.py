@@ -9,7 +9,7 @@ from decision.errors import DeadlineError, InputError, shown, suggest
 from decision.journal.records import id_floor
 from decision.policy.schema import ACTIONS
 from decision.runtime.archive import Archive, Logged
-from decision.runtime.requests import check_ids
+from decision.runtime.requests import checked_id
 from decision.times import DAY, LATEST, now
 
 USUAL_PAGE, LARGEST_PAGE = 100, 1000
@@ -28,7 +28,7 @@ class Search(NamedTuple):
 
 def list_decisions(archive: Archive, search: Search, deadline: float) -> tuple[list[Logged], str]:
     """A page, and the token of the next one if there may be more."""
-    check_ids(search, "subject_id")
+    subject = checked_id("subject_id", search.subject_id)
     if search.action not in ("", *ACTIONS):
         raise InputError.on("action", f"there is no action {shown(search.action)}{suggest(search.action, ACTIONS)}")
     if search.page_size < 0:
@@ -54,7 +54,7 @@ def list_decisions(archive: Archive, search: Search, deadline: float) -> tuple[l
         if monotonic() > deadline:
             raise DeadlineError
         room = size - len(page)
-        ids = archive.journal.search((after, before), search.subject_id, options, search.open_only, room + 1)
+        ids = archive.journal.search((after, before), subject, options, search.open_only, room + 1)
         after = ids[room - 1] if len(ids) > room else ""
         for _, record in sorted(archive.journal.by_id(ids[:room]).items()):
             envelope = record.envelope

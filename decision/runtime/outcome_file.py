@@ -78,7 +78,7 @@ def _latest_decisions(decider: Decider, table: Table, policy: str, times: pl.Ser
     """Each row goes to one decision only, the last before it, so a payment is never counted twice."""
     keys = ["subject_id", *(["account_id"] if table.find("account_id") is not None else [])]
     wanted = (
-        pl.DataFrame({name: cells.words(table.column(name)).or_raise(table) for name in keys})
+        pl.DataFrame({name: cells.ids(table.column(name), table.decimal_mark).or_raise(table) for name in keys})
         .with_columns(time=times)
         .with_row_index("row")
     )
@@ -87,6 +87,7 @@ def _latest_decisions(decider: Decider, table: Table, policy: str, times: pl.Ser
     made = pl.DataFrame(
         [row for row in decider.archive.journal.subjects_of(policy) if row[0] in subjects], schema, orient="row"
     )
+    made = made.with_columns(cells.ids(made["account_id"], ".").values)
     made, wanted = (each.with_columns(pl.col(keys).fill_null("")) for each in (made, wanted))
     matched = (
         wanted.drop_nulls("time")

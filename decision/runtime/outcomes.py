@@ -10,7 +10,7 @@ from decision.policy.fields import Field
 from decision.policy.schema import OutcomeSpec
 from decision.runtime.archive import no_such_decision
 from decision.runtime.decider import Decider
-from decision.times import now
+from decision.times import now, require_plausible
 
 
 class Report(NamedTuple):
@@ -69,6 +69,7 @@ def _declared(decider: Decider, policy: str, version: str) -> dict[str, OutcomeS
 def _news(report: Report, declared: dict[str, OutcomeSpec], history: list[Outcome], time: int) -> list[Outcome]:
     if not report.values:
         raise InputError.on("values", "values is empty")
+    require_plausible(report.observed_at, time, "observed_at")
     fresh: list[Outcome] = []
     for name, sent in sorted(report.values.items()):
         value = _value(name, sent, declared)
@@ -106,4 +107,4 @@ def _value(name: str, sent: object, declared: dict[str, OutcomeSpec]) -> float |
             raise ValueError(f"{name} cannot be {shown(value)}")
     except ValueError as error:
         raise InputError.on(f"values.{name[:100]}", str(error)) from None
-    return None if value is None else float(value)
+    return None if value is None else float(value) + 0.0  # SQLite would drop the sign of -0.0, which the chain covers

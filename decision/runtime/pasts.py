@@ -1,9 +1,9 @@
 """Subjects' pasts as the journal has them, and the events that a decision adds."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 
 from decision.journal.journal import Journal
-from decision.journal.records import CONFIRMED, RESERVED, Event, pseudonym
+from decision.journal.records import CONFIRMED, RESERVED, Event, pseudonyms
 from decision.policy.definition import Definition
 from decision.policy.history import Happening, Past
 from decision.policy.schema import CHANNELS
@@ -27,22 +27,24 @@ class Pasts:
             self._events[policy] = journal.events(subjects, since) if journal else {}
         self.stored = {event for each in self._events.values() for events in each.values() for event in events}
 
-    def of(self, policy: Policy, subject: str, account: str, earlier: str = "", in_its_place: bool = False) -> Past:
+    def of(self, policy: Policy, subject: str, account: str, earlier: str = "", replaced: Container[str] = ()) -> Past:
         """What an `earlier` decision on the same case recorded of itself does not count again.
 
-        Its contact does, unless that is still only reserved and this one would take its place.
+        Its contact does, unless that is in one of the states in which this one has `replaced` it.
         """
         if not policy.horizons or subject not in self._events[policy]:
             return _NOTHING
         past: dict[str, list[Happening]] = {}
         for event in self._events[policy][subject]:
-            if event.id != earlier or (event.kind in CHANNELS and not (in_its_place and event.state == RESERVED)):
+            if event.id != earlier or (event.kind in CHANNELS and event.state not in replaced):
                 on_account = (
                     not account
                     or event.account_id in ("", account)
-                    or (event.subject_id != subject and event.account_id == pseudonym(account))
+                    or (event.subject_id != subject and event.account_id in pseudonyms(account))
                 )
-                past.setdefault(event.kind, []).append(Happening(event.time, event.amount, on_account))
+                on_part_only = bool(event.account_id) and not account
+                happening = Happening(event.time, event.amount, on_account, event.result, on_part_only)
+                past.setdefault(event.kind, []).append(happening)
         return past
 
     def add(self, events: Iterable[Event]) -> None:
@@ -52,13 +54,18 @@ class Pasts:
                 by_subject.setdefault(event.subject_id, []).append(event)
 
 
-def events_of(logged: Logged, definition: Definition) -> Iterator[Event]:
+def events_of(logged: Logged, definition: Definition, caller: str) -> Iterator[Event]:
     """A contact's reservation, and what the policy says that this decision is."""
-    decision, subject, account = logged.decision, logged.payload.subject_id, logged.payload.account_id
+    decision = logged.decision
+    subject = logged.payload.subject_id
     if not subject:
         return
-    if decision.channel:
-        yield Event(subject, decision.channel, logged.as_of, logged.id, account, 0.0, RESERVED)
+
+    def event(kind: str, time: int, amount: float, state: str) -> Event:
+        return Event(subject, kind, time, logged.id, logged.account_id, amount + 0.0, state, "", caller, logged.time)
+
+    if decision.channel:  # no contact is made before it is decided, whatever `as_of` says
+        yield event(decision.channel, max(logged.as_of, logged.time), 0.0, RESERVED)
     for emission in definition.emissions:
         if (
             (decision.stage, decision.option) in emission.options
@@ -70,4 +77,4 @@ def events_of(logged: Logged, definition: Definition) -> Iterator[Event]:
                 if emission.amount is None
                 else logged.inputs.get(emission.amount, definition.inputs[emission.amount].default or 0)
             )
-            yield Event(subject, emission.kind, logged.as_of, logged.id, account, float(amount), CONFIRMED)
+            yield event(emission.kind, logged.as_of, float(amount), CONFIRMED)

@@ -11,6 +11,7 @@ from decision.circuit.kernel import Ints
 from decision.engine.allotment import Allotment
 from decision.engine.cases import Cases
 from decision.errors import InputError
+from decision.ids import canonical_id
 from decision.runtime.archive import Trial
 from decision.runtime.policy import Policy
 
@@ -78,10 +79,13 @@ def run_prefix(run: str) -> bytes:
     return hashlib.sha256(run.encode()).digest()[:12]
 
 
-def check_ids(holder: object, *names: str) -> None:
-    for name in names:
-        if text := getattr(holder, name):
-            check_id(name, text)
+def checked_id(name: str, text: str) -> str:
+    """A subject's or an account's id in its one spelling."""
+    check_id(name, text)
+    try:
+        return canonical_id(text)
+    except ValueError as error:
+        raise InputError.on(name, f"{name} {error}") from None
 
 
 def check_id(name: str, text: str) -> None:

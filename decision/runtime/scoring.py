@@ -80,7 +80,7 @@ def feature_matrix(features: Sequence[Feature], table: Table) -> Reals:
 
 def with_window(table: Table, window: Window, names: Sequence[str]) -> Table:
     """Adds each named column such as `x_prev2`: the `x` of the same account, two records earlier."""
-    account = cells.words(table.column(window.account).cast(pl.String)).values
+    account = cells.ids(table.column(window.account), table.decimal_mark).or_raise(table)
     time = cells.moments(table.column(window.time), table.decimal_mark).or_raise(table)
     for column, name in ((account, window.account), (time, window.time)):
         for row in column.is_null().arg_true()[:1]:

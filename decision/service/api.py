@@ -7,16 +7,17 @@ from typing import Any, NamedTuple, TypeVar
 
 from decision.errors import AccessError, DecisionError, InputError, NotFoundError, OverloadError, shown, suggest
 from decision.runtime.archive import Logged, no_such_decision
+from decision.runtime.case_record import read_case
 from decision.runtime.contacts import check_contact
-from decision.runtime.events import EventReport, record_events
+from decision.runtime.events import SETTLING_KINDS, EventReport, record_events
 from decision.runtime.listing import Search, list_decisions
 from decision.runtime.outcomes import record_outcomes
 from decision.runtime.overrides import OverrideRequest, record_override
+from decision.runtime.policy import Decision
 from decision.runtime.requests import Request
 from decision.service import convert, status
 from decision.service.access import Caller
 from decision.service.worker import Worker
-from decision.times import now
 from decision.v1 import decision_pb2 as pb
 
 MOST_ITEMS = 10_000
@@ -82,9 +83,9 @@ class Api:
 
         def read(owners: dict[str, str], message: pb.Event) -> EventReport:
             _require_owner(caller, owners, message.decision_id)
-            if caller.policies is not None and message.kind not in (*kinds, "confirm", "release"):
+            if caller.policies is not None and message.kind not in (*kinds, *SETTLING_KINDS):
                 raise AccessError(f"no policy that {shown(caller.name)} may use reads {shown(message.kind)} events")
-            return convert.to_event(message)
+            return convert.to_event(message, caller.name)
 
         events, response = pb.RecordEventsRequest.FromString(body).events, pb.RecordEventsResponse()
         for result in await self._each(
@@ -109,7 +110,7 @@ class Api:
         await self._require(call, request.decision_id)
         as_of = convert.time_in(request, "as_of")
         verdict = await self._worker.call(
-            lambda: check_contact(self._decider, request.decision_id, now() if as_of is None else as_of), call.deadline
+            partial(check_contact, self._decider, request.decision_id, as_of, call.caller.name), call.deadline
         )
         return convert.to_verdict(verdict).SerializeToString()
 
@@ -120,9 +121,16 @@ class Api:
 
     async def explain(self, body: bytes, call: Call) -> bytes:
         request, response = pb.ExplainRequest.FromString(body), pb.ExplainResponse()
-        decision = await self._worker.read(
-            lambda: self._reader.revive(self._read(call.caller, request.id, response.decision)), call.deadline
-        )
+
+        def read() -> Decision:
+            logged = self._read(call.caller, request.id, response.decision)
+            decision = self._reader.revive(logged)
+            record = read_case(self._reader.archive, logged, decision.source)
+            self._fill(record.steps, [response.steps.add() for _ in record.steps])
+            convert.fill_events(response, record)
+            return decision
+
+        decision = await self._worker.read(read, call.deadline)
         # The search needs no journal, so it need not hold up other reads.
         convert.fill_explanation(response, await asyncio.to_thread(decision.explain))
         return response.SerializeToString()

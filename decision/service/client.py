@@ -89,7 +89,7 @@ class Client:
 
     def record_events(self, events: Iterable[Mapping[str, Any]]) -> list[bool | DecisionError]:
         messages = [
-            pb.Event(**{"event_id": uuid.uuid4().hex, **each, "time": _aware(each.get("time"), "time")})
+            pb.Event(**{"event_id": uuid.uuid4().hex, **_with_text_ids(each), "time": _aware(each.get("time"), "time")})
             for each in events
         ]
         results = self._in_parts(self._stub.RecordEvents, pb.RecordEventsRequest, "events", messages)
@@ -131,7 +131,9 @@ class Client:
         self, since: datetime | None = None, until: datetime | None = None, **fields: Any
     ) -> Iterator[Reply]:
         """Through all pages. `fields` are the other fields of `ListDecisionsRequest`, such as `subject_id`."""
-        request = pb.ListDecisionsRequest(since=_aware(since, "since"), until=_aware(until, "until"), **fields)
+        request = pb.ListDecisionsRequest(
+            since=_aware(since, "since"), until=_aware(until, "until"), **_with_text_ids(fields)
+        )
         while True:
             page = self._call(self._stub.ListDecisions, request)
             yield from map(Reply, page.decisions)
@@ -193,11 +195,20 @@ def _decide_request(
     **fields: Any,
 ) -> pb.DecideRequest:
     request = pb.DecideRequest(
-        policy=policy, request_id=request_id or uuid.uuid4().hex, as_of=_aware(as_of, "as_of"), **fields
+        policy=policy, request_id=request_id or uuid.uuid4().hex, as_of=_aware(as_of, "as_of"), **_with_text_ids(fields)
     )
     _fill(request.inputs, inputs or {}, "inputs")
     _fill(request.observed, observed or {}, "observed")
     return request
+
+
+def _with_text_ids(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """An id may be a number, as a data frame gives it. The server reads 9001.0 as 9001, and NaN is no id."""
+    numbers = {name: fields.get(name) for name in ("subject_id", "account_id")}
+    texts = {
+        name: "" if each != each else str(each) for name, each in numbers.items() if isinstance(each, Real | Decimal)
+    }
+    return {**fields, **texts}
 
 
 def _outcome(decision_id: str, values: Mapping[str, Any], observed_at: datetime | None = None) -> pb.Outcome:

@@ -11,6 +11,7 @@ from decision.errors import InputError
 from decision.journal.records import Outcome
 from decision.policy.expression import NUMERIC
 from decision.runtime.archive import Logged
+from decision.runtime.case_record import CaseRecord
 from decision.runtime.contacts import Verdict
 from decision.runtime.events import EventReport
 from decision.runtime.outcomes import Report, current_values
@@ -40,7 +41,7 @@ def to_report(message: pb.Outcome, caller: str) -> Report:
     return Report(message.decision_id, to_dict(message.values), time_in(message, "observed_at"), caller)
 
 
-def to_event(message: pb.Event) -> EventReport:
+def to_event(message: pb.Event, caller: str) -> EventReport:
     return EventReport(
         message.kind,
         message.subject_id,
@@ -49,6 +50,8 @@ def to_event(message: pb.Event) -> EventReport:
         message.amount,
         message.event_id,
         message.decision_id,
+        message.result,
+        caller,
     )
 
 
@@ -134,10 +137,10 @@ def fill_record(message: pb.Decision, logged: Logged, history: list[Outcome]) ->
     message.observed.update(payload.observed)
     message.history.update(logged.decision.history_from(payload.history))
     message.outcomes.update(
-        {name: _reported(each) for name, each in current_values(history).items() if each.value is not None}
+        {name: each.reported for name, each in current_values(history).items() if each.value is not None}
     )
     for outcome in history:
-        added = message.outcome_history.add(name=outcome.name, value=_value(_reported(outcome)))
+        added = message.outcome_history.add(name=outcome.name, value=_value(outcome.reported))
         _fill_time(added.observed_at, outcome.observed_at)
         _fill_time(added.recorded_at, outcome.time)
 
@@ -147,6 +150,22 @@ def fill_explanation(message: pb.ExplainResponse, explanation: Explanation) -> N
     message.information.extend(pb.Information(**vars(each)) for each in explanation.information)
     for change in explanation.changes:
         message.changes.add(option=change.option).inputs.update(change.inputs)
+
+
+def fill_events(message: pb.ExplainResponse, record: CaseRecord) -> None:
+    step_ids = {each.id for each in record.steps}
+    for event in record.events:
+        added = message.events.add(
+            kind=event.kind,
+            account_id=event.account_id,
+            amount=event.amount,
+            result=event.result,
+            state=event.state,
+            caller=event.caller,
+            decision_id=event.id if event.id in step_ids else "",
+        )
+        _fill_time(added.time, event.time)
+        _fill_time(added.recorded_at, event.recorded_at or None)
 
 
 def describe(policy: Policy) -> pb.Policy:
@@ -193,10 +212,6 @@ def _fill_scores(message: pb.Decision | pb.Alternative, slots: dict[str, int], l
 
 def _reason(reason: Reason) -> pb.Reason:
     return pb.Reason(code=reason.code, text=reason.text, source=reason.source, kind=reason.kind)
-
-
-def _reported(outcome: Outcome) -> float | bool | None:
-    return bool(outcome.value) if outcome.kind == "boolean" and outcome.value is not None else outcome.value
 
 
 def _value(plain: Any) -> Value:

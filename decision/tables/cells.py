@@ -9,6 +9,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from decision.errors import DataError, shown
+from decision.ids import MAY_BE_A_NUMBER, canonical_id
 from decision.models.features import TRUTH_WORDS
 from decision.tables.table import DecimalMark, Table
 
@@ -108,6 +109,29 @@ def words(column: pl.Series) -> Cells:
         return _checked(column, whole.set((whole != column).fill_null(False), None).cast(pl.String), "text")
     text = _text(column, "text").replace("", None)
     return _checked(text, text.set(text.is_in(list(SPREADSHEET_ERRORS.values())).fill_null(False), None), "text")
+
+
+def ids(column: pl.Series, decimal_mark: DecimalMark | None) -> Cells:
+    """Each id in its one spelling, whatever the column's type."""
+    if column.dtype.is_float():
+        column = column.fill_nan(None)
+        largest = 2**24 if column.dtype == pl.Float32 else 2**53
+        exact = words(column.set((column.abs() >= largest).fill_null(False), None)).values
+        return _checked(column, exact, "text, or a whole number that its column holds exactly")
+    read = words(column)
+    rows = read.values.str.contains(MAY_BE_A_NUMBER).arg_true()
+    if rows.is_empty():
+        return read
+    mark = "." if column.dtype.is_numeric() else decimal_mark or "."
+    problems = dict(read.problems)
+    canonical: list[str | None] = []
+    for row, text in zip(rows, read.values.gather(rows), strict=True):
+        try:
+            canonical.append(canonical_id(text, mark))
+        except ValueError as error:
+            canonical.append(None)
+            problems[row] = f"{column.name} {error}"
+    return Cells(read.values.clone().scatter(rows, pl.Series(canonical, dtype=pl.String)), problems)
 
 
 def moments(column: pl.Series, decimal_mark: DecimalMark | None) -> Cells:

@@ -41,7 +41,7 @@ class DecideRequest(_message.Message):
     account_id: _builtins.str
     previous_decision_id: _builtins.str
     """Makes this a follow-up, which inherits that decision's inputs, choice and policy version.
-    Any `inputs` amend the inherited ones.
+    Any `inputs` amend the inherited ones. FAILED_PRECONDITION if it was already followed up or overridden.
     """
     dry_run: _builtins.bool
     """Decide without logging. The decision has no id."""
@@ -53,7 +53,9 @@ class DecideRequest(_message.Message):
 
     @_builtins.property
     def as_of(self) -> _timestamp_pb2.Timestamp:
-        """The time that the decision is for. Now, if unset."""
+        """The time that the decision is for: now if unset, and 93 days ahead at most.
+        A legal rule binds a logged decision if it is in force at this time or at the real time.
+        """
 
     def __init__(
         self,
@@ -1017,6 +1019,8 @@ class ExplainResponse(_message.Message):
     BREAK_EVENS_FIELD_NUMBER: _builtins.int
     INFORMATION_FIELD_NUMBER: _builtins.int
     CHANGES_FIELD_NUMBER: _builtins.int
+    STEPS_FIELD_NUMBER: _builtins.int
+    EVENTS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def decision(self) -> Global___Decision: ...
     @_builtins.property
@@ -1027,6 +1031,14 @@ class ExplainResponse(_message.Message):
     def changes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Change]:
         """Smallest first. Each was checked by deciding again."""
 
+    @_builtins.property
+    def steps(self) -> _containers.RepeatedCompositeFieldContainer[Global___Decision]:
+        """The case's first decision and every follow-up and override, oldest first, as GetDecision gives them."""
+
+    @_builtins.property
+    def events(self) -> _containers.RepeatedCompositeFieldContainer[Global___RecordedEvent]:
+        """The case's contacts, and the subject's other events that the policy reads for this account, oldest first."""
+
     def __init__(
         self,
         *,
@@ -1034,14 +1046,65 @@ class ExplainResponse(_message.Message):
         break_evens: _abc.Iterable[Global___BreakEven] | None = ...,
         information: _abc.Iterable[Global___Information] | None = ...,
         changes: _abc.Iterable[Global___Change] | None = ...,
+        steps: _abc.Iterable[Global___Decision] | None = ...,
+        events: _abc.Iterable[Global___RecordedEvent] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["decision", b"decision"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["break_evens", b"break_evens", "changes", b"changes", "decision", b"decision", "information", b"information"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["break_evens", b"break_evens", "changes", b"changes", "decision", b"decision", "events", b"events", "information", b"information", "steps", b"steps"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ExplainResponse: _TypeAlias = ExplainResponse  # noqa: Y015
+
+@_typing.final
+class RecordedEvent(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KIND_FIELD_NUMBER: _builtins.int
+    ACCOUNT_ID_FIELD_NUMBER: _builtins.int
+    TIME_FIELD_NUMBER: _builtins.int
+    AMOUNT_FIELD_NUMBER: _builtins.int
+    RESULT_FIELD_NUMBER: _builtins.int
+    STATE_FIELD_NUMBER: _builtins.int
+    CALLER_FIELD_NUMBER: _builtins.int
+    RECORDED_AT_FIELD_NUMBER: _builtins.int
+    DECISION_ID_FIELD_NUMBER: _builtins.int
+    kind: _builtins.str
+    account_id: _builtins.str
+    amount: _builtins.float
+    result: _builtins.str
+    """Of a call."""
+    state: _builtins.str
+    """reserved, cleared (by CheckContact), confirmed or released. All but the last count."""
+    caller: _builtins.str
+    """Who sent it or last changed it, and when. Neither is known for an event stored under journal schema 2."""
+    decision_id: _builtins.str
+    """Set if a decision of this case added it."""
+    @_builtins.property
+    def time(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def recorded_at(self) -> _timestamp_pb2.Timestamp: ...
+    def __init__(
+        self,
+        *,
+        kind: _builtins.str = ...,
+        account_id: _builtins.str = ...,
+        time: _timestamp_pb2.Timestamp | None = ...,
+        amount: _builtins.float = ...,
+        result: _builtins.str = ...,
+        state: _builtins.str = ...,
+        caller: _builtins.str = ...,
+        recorded_at: _timestamp_pb2.Timestamp | None = ...,
+        decision_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["recorded_at", b"recorded_at", "time", b"time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account_id", b"account_id", "amount", b"amount", "caller", b"caller", "decision_id", b"decision_id", "kind", b"kind", "recorded_at", b"recorded_at", "result", b"result", "state", b"state", "time", b"time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RecordedEvent: _TypeAlias = RecordedEvent  # noqa: Y015
 
 @_typing.final
 class BreakEven(_message.Message):
@@ -1214,6 +1277,7 @@ class Event(_message.Message):
     AMOUNT_FIELD_NUMBER: _builtins.int
     EVENT_ID_FIELD_NUMBER: _builtins.int
     DECISION_ID_FIELD_NUMBER: _builtins.int
+    RESULT_FIELD_NUMBER: _builtins.int
     kind: _builtins.str
     """"confirm" or "release", with `decision_id`. Or what happened, such as "call", "conversation" or "cease"."""
     subject_id: _builtins.str
@@ -1221,12 +1285,16 @@ class Event(_message.Message):
     """If empty, it counts for all of the subject's accounts."""
     amount: _builtins.float
     event_id: _builtins.str
-    """Optional. It makes a retry safe."""
+    """Optional. It makes a retry safe. Each caller has ids of its own."""
     decision_id: _builtins.str
     """In place of `subject_id` and `account_id`, those of this decision."""
+    result: _builtins.str
+    """With "confirm" or "call", how the call ended: unanswered, voicemail, busy, out_of_service or talked.
+    The rule pack says which of these count. "talked" also records a conversation.
+    """
     @_builtins.property
     def time(self) -> _timestamp_pb2.Timestamp:
-        """Now, if unset."""
+        """Now if unset, and 93 days ahead at most. An event that lifts a restriction cannot be dated ahead."""
 
     def __init__(
         self,
@@ -1238,10 +1306,11 @@ class Event(_message.Message):
         amount: _builtins.float = ...,
         event_id: _builtins.str = ...,
         decision_id: _builtins.str = ...,
+        result: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["time", b"time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["account_id", b"account_id", "amount", b"amount", "decision_id", b"decision_id", "event_id", b"event_id", "kind", b"kind", "subject_id", b"subject_id", "time", b"time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account_id", b"account_id", "amount", b"amount", "decision_id", b"decision_id", "event_id", b"event_id", "kind", b"kind", "result", b"result", "subject_id", b"subject_id", "time", b"time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1302,7 +1371,7 @@ class CheckContactRequest(_message.Message):
     decision_id: _builtins.str
     @_builtins.property
     def as_of(self) -> _timestamp_pb2.Timestamp:
-        """Now, if unset."""
+        """The contact is always checked at the real time. If this is set, it must be lawful then as well."""
 
     def __init__(
         self,

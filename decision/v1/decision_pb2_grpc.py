@@ -134,14 +134,14 @@ class DecisionServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Explain(self, request, context):
-        """Says how close a logged decision was, under its own policy version.
+        """Tells the whole case of a logged decision, and how close it was under its own policy version.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def RecordOverride(self, request, context):
-        """Logs a person's different decision. FAILED_PRECONDITION if a legal rule forbids it.
+        """Logs a person's different decision. FAILED_PRECONDITION if a legal rule forbids it, or it has a successor.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -155,7 +155,7 @@ class DecisionServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def CheckContact(self, request, context):
-        """Checks a recommended contact again, against the time and the latest events. Call it just before dialling.
+        """Checks a recommended contact again, against the real time and all that is known. Call it just before dialling.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -46,13 +46,13 @@ class DecisionServiceStub:
     ListPolicies: _grpc.UnaryUnaryMultiCallable[_decision_pb2.ListPoliciesRequest, _decision_pb2.ListPoliciesResponse]
     """Describes the policies that are being served."""
     Explain: _grpc.UnaryUnaryMultiCallable[_decision_pb2.ExplainRequest, _decision_pb2.ExplainResponse]
-    """Says how close a logged decision was, under its own policy version."""
+    """Tells the whole case of a logged decision, and how close it was under its own policy version."""
     RecordOverride: _grpc.UnaryUnaryMultiCallable[_decision_pb2.RecordOverrideRequest, _decision_pb2.RecordOverrideResponse]
-    """Logs a person's different decision. FAILED_PRECONDITION if a legal rule forbids it."""
+    """Logs a person's different decision. FAILED_PRECONDITION if a legal rule forbids it, or it has a successor."""
     RecordEvents: _grpc.UnaryUnaryMultiCallable[_decision_pb2.RecordEventsRequest, _decision_pb2.RecordEventsResponse]
     """Confirms or releases reserved contacts, and reports what happened elsewhere."""
     CheckContact: _grpc.UnaryUnaryMultiCallable[_decision_pb2.CheckContactRequest, _decision_pb2.CheckContactResponse]
-    """Checks a recommended contact again, against the time and the latest events. Call it just before dialling."""
+    """Checks a recommended contact again, against the real time and all that is known. Call it just before dialling."""
 
 @_typing.type_check_only
 class DecisionServiceAsyncStub(DecisionServiceStub):
@@ -72,13 +72,13 @@ class DecisionServiceAsyncStub(DecisionServiceStub):
     ListPolicies: _aio.UnaryUnaryMultiCallable[_decision_pb2.ListPoliciesRequest, _decision_pb2.ListPoliciesResponse]  # type: ignore[assignment]
     """Describes the policies that are being served."""
     Explain: _aio.UnaryUnaryMultiCallable[_decision_pb2.ExplainRequest, _decision_pb2.ExplainResponse]  # type: ignore[assignment]
-    """Says how close a logged decision was, under its own policy version."""
+    """Tells the whole case of a logged decision, and how close it was under its own policy version."""
     RecordOverride: _aio.UnaryUnaryMultiCallable[_decision_pb2.RecordOverrideRequest, _decision_pb2.RecordOverrideResponse]  # type: ignore[assignment]
-    """Logs a person's different decision. FAILED_PRECONDITION if a legal rule forbids it."""
+    """Logs a person's different decision. FAILED_PRECONDITION if a legal rule forbids it, or it has a successor."""
     RecordEvents: _aio.UnaryUnaryMultiCallable[_decision_pb2.RecordEventsRequest, _decision_pb2.RecordEventsResponse]  # type: ignore[assignment]
     """Confirms or releases reserved contacts, and reports what happened elsewhere."""
     CheckContact: _aio.UnaryUnaryMultiCallable[_decision_pb2.CheckContactRequest, _decision_pb2.CheckContactResponse]  # type: ignore[assignment]
-    """Checks a recommended contact again, against the time and the latest events. Call it just before dialling."""
+    """Checks a recommended contact again, against the real time and all that is known. Call it just before dialling."""
 
 class DecisionServiceServicer(metaclass=_abc_1.ABCMeta):
     """Recommends what to do with an account, and logs the decision and its outcomes."""
@@ -137,7 +137,7 @@ class DecisionServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _decision_pb2.ExplainRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_decision_pb2.ExplainResponse, _abc.Awaitable[_decision_pb2.ExplainResponse]]:
-        """Says how close a logged decision was, under its own policy version."""
+        """Tells the whole case of a logged decision, and how close it was under its own policy version."""
 
     @_abc_1.abstractmethod
     def RecordOverride(
@@ -145,7 +145,7 @@ class DecisionServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _decision_pb2.RecordOverrideRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_decision_pb2.RecordOverrideResponse, _abc.Awaitable[_decision_pb2.RecordOverrideResponse]]:
-        """Logs a person's different decision. FAILED_PRECONDITION if a legal rule forbids it."""
+        """Logs a person's different decision. FAILED_PRECONDITION if a legal rule forbids it, or it has a successor."""
 
     @_abc_1.abstractmethod
     def RecordEvents(
@@ -161,6 +161,6 @@ class DecisionServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _decision_pb2.CheckContactRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_decision_pb2.CheckContactResponse, _abc.Awaitable[_decision_pb2.CheckContactResponse]]:
-        """Checks a recommended contact again, against the time and the latest events. Call it just before dialling."""
+        """Checks a recommended contact again, against the real time and all that is known. Call it just before dialling."""
 
 def add_DecisionServiceServicer_to_server(servicer: DecisionServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

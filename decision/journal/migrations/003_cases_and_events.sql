@@ -1,0 +1,24 @@
+-- A decision has one successor at most: a follow-up or an override. Where a journal holds two, the first is listed.
+CREATE TABLE successors (
+    previous_id TEXT PRIMARY KEY,
+    id TEXT NOT NULL
+) WITHOUT ROWID;
+INSERT INTO successors SELECT previous_id, min(id) FROM decisions WHERE previous_id IS NOT NULL GROUP BY previous_id;
+
+ALTER TABLE events ADD COLUMN result TEXT NOT NULL DEFAULT '';  -- of a call
+ALTER TABLE events ADD COLUMN caller TEXT NOT NULL DEFAULT '';  -- who sent it, or last changed it
+ALTER TABLE events ADD COLUMN recorded_at BIGINT NOT NULL DEFAULT 0;  -- and when, on the real clock
+
+-- The chain covers an event through the pair of its salted digest and the digest of the row that it replaces, if any.
+ALTER TABLE events ADD COLUMN salt BLOB;
+ALTER TABLE events ADD COLUMN replaces BLOB;
+ALTER TABLE events ADD COLUMN writer TEXT;
+ALTER TABLE events ADD COLUMN commit_number BIGINT;
+
+-- The pairs of events that have since changed. A pair with an empty digest records that an event was erased.
+CREATE TABLE former_events (
+    digest BLOB NOT NULL,
+    replaces BLOB NOT NULL,
+    writer TEXT NOT NULL,
+    commit_number BIGINT NOT NULL
+);
