@@ -19,7 +19,7 @@ from decision.extras import need
 from decision.journal.journal import Journal, is_url
 from decision.portfolio import rationing
 from decision.portfolio.desk import Desk, Task, open_desk
-from decision.portfolio.job import REQUEST_ID, Job, run_name
+from decision.portfolio.job import PREVIOUS_ID, REQUEST_ID, Job, run_name
 from decision.runtime.policy import Policy, moment
 from decision.tables import cells
 from decision.tables.table import Table
@@ -50,8 +50,10 @@ def decide(
     if store is not None and not is_url(store):
         raise JournalError("executors cannot share a SQLite file: give the URL of a PostgreSQL database")
     job = Job(policy, moment(as_of), run_name(run), store, dry_run or not store, subject, account)
-    planner, given = Desk(replace(job, dry_run=True)), types.to_arrow_schema(frame.schema)
+    given = types.to_arrow_schema(frame.schema)
     head = Table(pl.DataFrame(given.empty_table()), "the DataFrame")
+    job = job.fitted_to(head)
+    planner = Desk(replace(job, dry_run=True))
     carried, subjects = planner.carried(head, with_inputs), job.subjects(head)
     if store and not job.dry_run:
         _begin(job, store, head, frame)
@@ -93,12 +95,12 @@ def decide(
 def _begin(job: Job, store: str, head: Table, frame: Any) -> None:
     ids = [
         frame[f"`{each.name}`"]
-        for each in (head.find(REQUEST_ID), job.subjects(head), job.accounts(head))
+        for each in (head.find(REQUEST_ID), job.subjects(head), job.accounts(head), head.find(PREVIOUS_ID))
         if each is not None
     ]
     if not ids:
         raise DataError("to be logged once only, each row needs a request_id, a subject_id or an account_id")
-    if frame.groupBy(*ids).count().toDF(*"abc"[: len(ids)], "rows").filter("rows > 1").dropna(thresh=2).head():
+    if frame.groupBy(*ids).count().toDF(*"abcd"[: len(ids)], "rows").filter("rows > 1").dropna(thresh=2).head():
         raise DataError(
             "two rows have the same ids, so a retried task could not tell them apart: add an account_id or a request_id"
         )
@@ -121,17 +123,20 @@ def _table(job: Job, batch: pa.RecordBatch) -> Table:
         return table
     own = table.find(REQUEST_ID)
     ids = [
-        [None] * len(batch) if column is None else cells.words(column).values.to_list()
-        for column in (own, job.subjects(table), job.accounts(table))
+        [None] * len(batch) if column is None else cells.ids(column, table.decimal_mark).values.to_list()
+        for column in (own, job.subjects(table), job.accounts(table), table.find(PREVIOUS_ID))
     ]
     named = [
-        request
-        or ((subject or account) and hashlib.sha256(json.dumps([job.run, subject, account]).encode()).hexdigest())
-        for request, subject, account in zip(*ids, strict=True)
+        request or (_row_name(job.run, previous) if previous else _row_name(job.run, subject, account))
+        for request, subject, account, previous in zip(*ids, strict=True)
     ]
     problems = {row: "a request_id, subject_id or account_id is required" for row, name in enumerate(named) if not name}
     column = pl.Series(REQUEST_ID if own is None else own.name, named, pl.String)
     return replace(table, frame=table.frame.with_columns(column), problems=problems)
+
+
+def _row_name(run: str, *ids: str | None) -> str | None:
+    return hashlib.sha256(json.dumps([run, *ids]).encode()).hexdigest() if any(ids) else None
 
 
 def _work(

@@ -98,7 +98,9 @@ class Encoder:
             if name in definition.spec.inputs
         }
 
-    def encode(self, inputs: Mapping[str, Any], observed: Mapping[str, Any] | None, now: int = 0) -> Case:
+    def encode(
+        self, inputs: Mapping[str, Any], observed: Mapping[str, Any] | None, now: int = 0, clock: int | None = None
+    ) -> Case:
         row, words = self._blank.copy(), self._words
         new_words: list[str] = []
         violations: list[Violation] = []
@@ -120,7 +122,7 @@ class Encoder:
                     break
         if violations:
             raise InputError(*violations)
-        case = Case(row, (), new_words, {}, now)
+        case = Case(row, (), new_words, {}, now, None, clock)
         return self.observe(case, observed) if observed else case
 
     def observe(self, case: Case, observed: Mapping[str, Any]) -> Case:

@@ -52,8 +52,12 @@ def batch(
         raise DataError(f"the output would replace {output}, which this run reads: give it another name")
     address = None if store is None else os.fspath(store)
     job = Job(policy, moment(as_of), run_name(run), address, dry_run or store is None, subject, account)
-    size, passes = _ROWS_AS_REQUESTS if job.needs_requests else _ROWS_IN_COLUMNS, 2 if limits else 1
     stamp = _stamp(data)
+    with closing(read_parts(data, _ROWS_AS_REQUESTS)) as reader:  # type: ignore[type-var]
+        first = next(reader)
+    job = job.fitted_to(first)
+    size = _ROWS_AS_REQUESTS if job.needs_requests else _ROWS_IN_COLUMNS
+    passes = 2 if limits else 1
 
     def parts(done: int) -> Iterator[Table]:
         for part in read_parts(data, size):
@@ -62,11 +66,9 @@ def batch(
             yield part
             on_progress((done + part.progress) / passes)
 
-    with closing(read_parts(data, size)) as reader:  # type: ignore[type-var]
-        first = next(reader)
     planner = Desk(replace(job, dry_run=True))
     carried = planner.carried(replace(first, frame=without_empty_unnamed(first.frame)), with_inputs)
-    columns, is_small = list(planner.schema), len(first.frame) < size and first.progress >= 1
+    columns, is_small = list(planner.schema), len(first.frame) < _ROWS_AS_REQUESTS and first.progress >= 1
     remove_drafts(output)
     with ExitStack() as stack:
         journal = None if job.dry_run or store is None else stack.enter_context(closing(Journal(store)))

@@ -4,7 +4,6 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import replace
 from functools import cache, partial
 from itertools import cycle
 from typing import Any
@@ -76,13 +75,10 @@ class Crew:
         if subjects is None or subjects.is_empty():
             yield next(self._turns), np.arange(len(part.frame)), part
             return
-        shards = cells.words(subjects).values.hash().to_numpy() % len(self._hands)
+        shards = cells.ids(subjects, part.decimal_mark).values.hash().to_numpy() % len(self._hands)
         for shard, hand in enumerate(self._hands):
             places = np.flatnonzero(shards == shard)
-            problems = {
-                int(places.searchsorted(row)): each for row, each in part.problems.items() if shards[row] == shard
-            }
-            yield hand, places, replace(part, frame=part.frame[places], problems=problems)
+            yield hand, places, part.rows_at(places.tolist())
 
 
 def _gathered(part: Table, shares: _Shares) -> tuple[Table, pl.DataFrame]:

@@ -56,6 +56,7 @@ class Decided(NamedTuple):
             reasons, timings = ([getattr(each.payload, name) for each in self.source] for name in ("reasons", "timing"))
         return result_columns(self.layout, self.numbers, self.new_words, scores).with_columns(
             decision_id=pl.lit(ids, pl.String),
+            stage=pl.lit(self.layout.decision),
             policy_version=pl.lit(self.layout.version),
             **_reason_columns(reasons),
             valid_until=pl.Series([each.valid_until for each in timings], dtype=pl.Int64).cast(TIMESTAMP),

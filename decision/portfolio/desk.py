@@ -19,11 +19,12 @@ from decision.journal.journal import Journal
 from decision.journal.records import Event
 from decision.portfolio import rationing, usage
 from decision.portfolio.decided import Decided
+from decision.portfolio.follow_ups import Rows, read_rows, under_limits_of
 from decision.portfolio.job import REQUEST_ID, Job
 from decision.runtime.archive import Logged
 from decision.runtime.blocks import Answer, evaluate, read_pasts, rehearse
 from decision.runtime.decider import Decider
-from decision.runtime.experiment import experiment_of
+from decision.runtime.experiment import Experiment, experiment_of
 from decision.runtime.policy import Policy
 from decision.runtime.requests import Block
 from decision.runtime.table import TIMESTAMP, in_order, result_columns
@@ -41,8 +42,9 @@ class Desk:
 
     def __init__(self, job: Job, journal: Journal | None = None) -> None:
         self.job, self._journal, policy = job, journal, job.policy
-        self._decider = Decider([policy], journal) if journal and not job.dry_run else None
-        self._experiment = self._decider.experiments.get(policy) if self._decider else experiment_of(policy)
+        self._decider = Decider([] if job.dry_run else [policy], journal) if journal else None
+        logs = self._decider is not None and not job.dry_run
+        self._experiment = self._decider.experiments.get(policy) if self._decider and logs else experiment_of(policy)
         variants = self._experiment.variants.values() if self._experiment else ()
         self._policies = {each.version: each for each in (policy, *variants)}
         self._scores = list({name: None for each in self._policies.values() for name in each.definition.scores})
@@ -52,12 +54,16 @@ class Desk:
     @cached_property
     def schema(self) -> pl.Schema:
         """Of the results, whatever the rows turn out to hold."""
+        only_first = not self.job.follows_up
         frames = [
             result_columns(stage.layout, np.empty((0, stage.program.width)), objects([]), self._scores)
             for policy in self._policies.values()
-            for stage in policy.engine.usual_stages[: 1 if policy.definition.choices[0].when is None else None]
+            for stage in policy.engine.usual_stages[
+                : 1 if only_first and policy.definition.choices[0].when is None else None
+            ]
         ]
         more: dict[str, Any] = {
+            **({"stage": pl.String} if self.job.follows_up else {}),
             **dict.fromkeys(["reasons", "reason_codes"], pl.List(pl.String)),
             "valid_until": TIMESTAMP,
             **dict.fromkeys(["arm"] * bool(self._experiment) + ["decision_id", "policy_version", "error"], pl.String),
@@ -66,14 +72,17 @@ class Desk:
 
     @cached_property
     def survey_schema(self) -> pl.Schema:
-        options = max(len(each.definition.choices[0].options) for each in self._policies.values())
-        return rationing.survey_schema(self.job.policy.definition.limits, options)
+        return rationing.survey_schema(self.job.policy.definition.limits, self._most_options)
+
+    @cached_property
+    def _most_options(self) -> int:
+        return max(len(choice.options) for each in self._policies.values() for choice in each.definition.choices)
 
     def carried(self, table: Table, with_inputs: bool) -> dict[str, str]:
         """The table's columns that go into the output, with their names there. Raises if it lacks any that is needed."""
         head = replace(table, frame=table.frame.clear(), problems={})
         ids = {each.name for each in (self.job.subjects(head), self.job.accounts(head)) if each is not None}
-        inputs = self.job.cases(head).columns_read - ids
+        inputs = self.job.cases(head, self.job.follows_up).columns_read - ids
         taken, names = {name.casefold() for name in self.schema}, {}
         for column in table.frame.columns:
             if with_inputs or column not in inputs:
@@ -87,28 +96,29 @@ class Desk:
 
     def survey(self, table: Table, numbers: Ints) -> pl.DataFrame:
         """Row for row, what each option is worth and uses of the limits. Nothing is logged."""
-        block, places, errors = self._block(table, numbers)
-        done, policy = self._logged_before(block), self.job.policy
-        rest = np.flatnonzero(~np.isin(places, list(done)))
-        fresh, failures = self._evaluate(block[rest] if done else block, places[rest])
-        logged = Decided.logged({place: each for place, each in done.items() if each})
-        frames = [
-            (each.places, rationing.surveyed(each, self._policy_at(each.layout.version), policy))
-            for each in logged + fresh
-        ]
-        survey = in_order(frames, errors | failures | {place: "erased" for place, each in done.items() if not each})
-        ids = {"subject": self.job.subjects(table) if policy.horizons else None, "request": table.find(REQUEST_ID)}
-        for name, column in ids.items():
-            if column is not None:
-                words = cells.words(column).values
-                survey = survey.with_columns(
-                    words.hash().reinterpret(signed=True).set(words.is_null(), None).alias(name)
-                )
-        if self._is_remote:
-            packed = pl.Series(list(map(msgspec.msgpack.encode, block.cases.remote_scores)), dtype=pl.Binary)
-            survey = survey.with_columns(
-                remote=pl.Series([None] * len(survey), dtype=pl.Binary).scatter(places, packed)
-            )
+        rows = self._rows(table, numbers)
+        parts = Decided.logged(rows.logged)
+        errors = dict(rows.errors)
+        subjects: list[str | None] = [None] * len(numbers)
+        remote: list[bytes | None] = [None] * len(numbers)
+        for block, places in rows.blocks:
+            done = self._logged_before(block)
+            rest = np.flatnonzero(~np.isin(places, list(done)))
+            fresh, failures = self._evaluate(block[rest] if done else block, places[rest])
+            parts += Decided.logged({place: each for place, each in done.items() if each}) + fresh
+            errors |= failures | {place: "erased" for place, each in done.items() if not each}
+            for entry in block.entries if block.policy.horizons else ():
+                subjects[entry.place] = entry.subject_id
+            for place, scores in (
+                zip(places, block.cases.remote_scores, strict=True) if self._asks_remote(block) else ()
+            ):
+                remote[place] = msgspec.msgpack.encode(scores)
+        frames = [(each.places, rationing.surveyed(each, self._policy_of(each), self.job.policy)) for each in parts]
+        survey = in_order(frames, errors).with_columns(
+            subject=_hashed(pl.Series(subjects, dtype=pl.String)), remote=pl.Series(remote, dtype=pl.Binary)
+        )
+        if (column := table.find(REQUEST_ID)) is not None:
+            survey = survey.with_columns(request=_hashed(cells.ids(column, table.decimal_mark).values))
         return _conformed(survey, self.survey_schema)
 
     def rehearse(self, table: Table, numbers: Ints, allotment: Allotment) -> pl.DataFrame:
@@ -116,15 +126,17 @@ class Desk:
         if len(numbers):
             self._rehearsed = self._rehearsed if numbers[0] > self._last_rehearsed else defaultdict(list)
             self._last_rehearsed = numbers[-1]
-        block, places, _ = self._block(table, numbers, allotment)
-        wanted = (allotment.options[places] != BY_PRICE) & ~np.isin(places, list(self._logged_before(block)))
-        block, refused = block[np.flatnonzero(wanted)], np.zeros(len(numbers), bool)
-        if block.entries:
+        refused = np.zeros(len(numbers), bool)
+        for block, places in self._rows(table, numbers, allotment).blocks:
+            wanted = (allotment.options[places] != BY_PRICE) & ~np.isin(places, list(self._logged_before(block)))
+            block = block[np.flatnonzero(wanted)]
+            if not block.entries:
+                continue
             pasts = read_pasts(self._journal, [block])
             pasts.add(
                 event for subject in {each.subject_id for each in block.entries} for event in self._rehearsed[subject]
             )
-            for entry, logged, events in rehearse(block, pasts, self._experiment):
+            for entry, logged, events in rehearse(block, pasts, self._experiment_for(block)):
                 self._rehearsed[entry.subject_id] += events
                 given = logged.decision.layout.options[allotment.options[entry.place]]
                 refused[entry.place] = not logged.decision.numbers[given.allowed]
@@ -133,38 +145,57 @@ class Desk:
     def decide(self, table: Table, numbers: Ints, allotment: Allotment | None = None) -> pl.DataFrame:
         """Row for row: the columns of `schema`, then working ones for the summary."""
         started = now()
-        block, places, errors = self._block(table, numbers, allotment)
-        parts, failures = self._log(self._decider, block) if self._decider else self._evaluate(block, places)
+        rows = self._rows(table, numbers, allotment)
+        parts = Decided.logged(rows.logged)
+        errors = dict(rows.errors)
+        for block, places in rows.blocks:
+            if self._decider and not self.job.dry_run:
+                decided, failures = self._log(self._decider, block)
+            else:
+                decided, failures = self._evaluate(block, places)
+            parts += decided
+            errors |= failures
         frames = []
         for part in parts:
             frame = part.columns(self._scores, self._experiment is not None)
             if isinstance(part.source, list):
                 frame = frame.with_columns(pl.Series(RESUMED, [each.time < started for each in part.source]))
-            frames.append((part.places, frame.hstack(usage.used(part, self._policy_at(part.layout.version)))))
+            frames.append((part.places, frame.hstack(usage.used(part, self._policy_of(part)))))
         working = {RESUMED: pl.Boolean, **usage.used_schema(self.job.policy.definition.limits)}
-        return _conformed(in_order(frames, errors | failures), {**self.schema, **working})
+        return _conformed(in_order(frames, errors), {**self.schema, **working})
 
-    def _block(
-        self, table: Table, numbers: Ints, allotment: Allotment | None = None
-    ) -> tuple[Block, Ints, dict[int, str]]:
-        block, places, errors = self.job.block(table, numbers)
-        if self._is_remote:
-            known = (
-                [None] * len(places)
-                if allotment is None or allotment.remote_scores is None
-                else allotment.remote_scores[places]
-            )
-            block.cases.remote_scores[:] = objects(msgspec.msgpack.decode(each) if each else {} for each in known)
-        return replace(block, allotment=allotment and allotment[places]), places, errors
+    def _rows(self, table: Table, numbers: Ints, allotment: Allotment | None = None) -> Rows:
+        rows = read_rows(self.job, self._decider, table, numbers)
+        blocks = []
+        for block, places in rows.blocks:
+            widest = max(len(choice.options) for choice in block.policy.definition.choices)
+            if self.job.policy.definition.limits and widest > self._most_options:
+                cause = f"the case's version {block.policy.version} has more options than this run's limits allow for"
+                rows.errors |= dict.fromkeys(places.tolist(), cause)
+                continue
+            if self._asks_remote(block):
+                known = allotment.remote_scores if allotment else None
+                packed = [None] * len(places) if known is None else known[places]
+                block.cases.remote_scores[:] = objects(msgspec.msgpack.decode(each) if each else {} for each in packed)
+            blocks.append((replace(block, allotment=allotment and allotment[places]), places))
+        return replace(rows, blocks=blocks)
+
+    def _asks_remote(self, block: Block) -> bool:
+        return self._is_remote or block.policy.is_remote
+
+    def _experiment_for(self, block: Block) -> Experiment | None:
+        return self._experiment if block.policy is self.job.policy else None
 
     def _logged_before(self, block: Block) -> dict[int, Logged | None]:
-        earlier = self._decider.archive.by_request([each.key for each in block.entries]) if self._decider else {}
+        if self._decider is None or self.job.dry_run:
+            return {}
+        earlier = self._decider.archive.by_request([each.key for each in block.entries])
         return {each.place: earlier[each.key] for each in block.entries if each.key in earlier}
 
     def _evaluate(self, block: Block, places: Ints) -> tuple[list[Decided], dict[int, str]]:
         if not len(places):
             return [], {}
-        parts, errors = evaluate(block, read_pasts(self._journal, [block]), self._experiment)
+        parts, errors = evaluate(block, read_pasts(self._journal, [block]), self._experiment_for(block))
         return [Decided.fresh(each, places) for each in parts], {places[row]: str(each) for row, each in errors.items()}
 
     def _log(self, decider: Decider, block: Block) -> tuple[list[Decided], dict[int, str]]:
@@ -181,17 +212,27 @@ class Desk:
         logged = {place: each for place, each in answers.items() if isinstance(each, Logged)}
         return Decided.logged(logged), {place: str(answers[place]) for place in answers.keys() - logged}
 
-    def _policy_at(self, version: str) -> Policy:
-        return self._decider.policy_at(version) if self._decider else self._policies[version]
+    def _policy_of(self, part: Decided) -> Policy:
+        """The version that decided these rows. For follow-ups, it is under this run's limits."""
+        if not isinstance(part.source, list):
+            return part.source.source
+        assert self._decider is not None
+        own = self._decider.policy_at(part.layout.version)
+        is_first = part.layout.decision == own.definition.choices[0].name
+        return own if is_first else under_limits_of(own, self.job.policy)
 
 
 @contextmanager
 def open_desk(job: Job) -> Iterator[Desk]:
-    if job.store is None or (job.dry_run and not job.policy.horizons):
+    if job.store is None or (job.dry_run and not job.policy.horizons and not job.follows_up):
         yield Desk(job)
         return
     with closing(Journal(job.store, create=not job.dry_run)) as journal:
         yield Desk(job, journal)
+
+
+def _hashed(ids: pl.Series) -> pl.Series:
+    return ids.hash().reinterpret(signed=True).set(ids.is_null(), None)
 
 
 def _conformed(frame: pl.DataFrame, schema: Mapping[str, Any]) -> pl.DataFrame:

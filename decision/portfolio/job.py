@@ -1,7 +1,7 @@
 """What a run is asked to do, and how the rows of a user's table become its requests."""
 
 import secrets
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import repeat
 
 import numpy as np
@@ -14,9 +14,11 @@ from decision.runtime.requests import LONGEST_ID, Block, Entry, Request, check_i
 from decision.runtime.table_cases import TableCases
 from decision.tables import cells
 from decision.tables.table import Table
-from decision.times import now, to_datetime
+from decision.times import latest_plausible, now, require_plausible, to_datetime, too_far_ahead
 
-REQUEST_ID, AS_OF = "request_id", "as_of"
+REQUEST_ID = "request_id"
+AS_OF = "as_of"
+PREVIOUS_ID = "previous_decision_id"
 
 
 def run_name(given: str | None) -> str:
@@ -34,29 +36,44 @@ class Job:
     dry_run: bool
     subject: str | None = None  # the columns, if they are not subject_id and account_id
     account: str | None = None
+    follows_up: bool = False  # the table has a column of previous decisions
+
+    def __post_init__(self) -> None:
+        if not self.dry_run:
+            require_plausible(self.as_of, now(), AS_OF)
+
+    def fitted_to(self, table: Table) -> "Job":
+        return replace(self, follows_up=table.find(PREVIOUS_ID) is not None)
 
     @property
     def needs_requests(self) -> bool:
         """Otherwise all the work is on columns."""
-        return not self.dry_run or bool(self.policy.needs_subject)
+        return not self.dry_run or self.follows_up or bool(self.policy.needs_subject)
 
     def subjects(self, table: Table) -> pl.Series | None:
         column = table.column(self.subject) if self.subject else table.find("subject_id")
-        if column is None and self.policy.needs_subject:
+        if column is None and self.policy.needs_subject and not self.follows_up:
             raise DataError(f"{self.policy.needs_subject}, and {table.name} has no such column: name it as the subject")
         return column
 
     def accounts(self, table: Table) -> pl.Series | None:
         return table.column(self.account) if self.account else table.find("account_id")
 
-    def cases(self, table: Table) -> TableCases:
+    def cases(self, table: Table, following: bool = False) -> TableCases:
+        """When `following` earlier decisions, the findings are read too, and any input may be left out."""
         definition = self.policy.definition
         for name in definition.spec.history:
             if (column := table.find(name)) is not None:
                 raise DataError(f"'{name}' is read from the journal: rename or remove the column '{column.name}'")
-        read = TableCases(self.policy.engine, table, definition.choices[0].observes, self.as_of)
+        choices = definition.choices if following else definition.choices[:1]
+        observed = {node for choice in choices for node in choice.observes}
+        read = TableCases(self.policy.engine, table, list(observed), self.as_of, partial=following)
         if AS_OF not in definition.inputs and (column := table.find(AS_OF)) is not None:
             read.date_by(column)
+        if not self.dry_run:
+            read.cases.clock[:] = now()
+            too_late = np.flatnonzero(read.cases.now > latest_plausible(now())).tolist()
+            read.errors = dict.fromkeys(too_late, too_far_ahead(AS_OF)) | read.errors
         return read
 
     def block(self, table: Table, numbers: Ints) -> tuple[Block, Ints, dict[int, str]]:
@@ -75,14 +92,22 @@ class Job:
             read.errors,
         )
 
+    def ids(self, table: Table, errors: dict[int, str]) -> tuple[list[str], list[str], list[str]]:
+        """Each row's subject, account and request. Adds to `errors` the rows whose id the service would refuse."""
+        return (
+            _ids("subject_id", self.subjects(table), table, errors),
+            _ids("account_id", self.accounts(table), table, errors),
+            _ids(REQUEST_ID, table.find(REQUEST_ID), table, errors),
+        )
+
+    def keys(self, numbers: Ints) -> list[bytes]:
+        """What makes each row of the run be logged once only."""
+        prefix = run_prefix(self.run)
+        return [prefix + number.to_bytes(5) for number in numbers.tolist()]
+
     def _entries(self, table: Table, read: TableCases, numbers: Ints) -> list[Entry]:
         definition, count = self.policy.definition, len(numbers)
-        columns = {
-            "subject_id": self.subjects(table),
-            "account_id": self.accounts(table),
-            REQUEST_ID: table.find(REQUEST_ID),
-        }
-        subjects, accounts, request_ids = (_ids(name, column, count, read.errors) for name, column in columns.items())
+        subjects, accounts, request_ids = self.ids(table, read.errors)
         if self.policy.needs_subject and "" in subjects:
             nameless = [place for place, subject in enumerate(subjects) if not subject]
             read.errors = dict.fromkeys(nameless, self.policy.needs_subject) | read.errors
@@ -93,8 +118,7 @@ class Job:
 
         names, nodes = list(definition.spec.inputs), list(read.cases.observed)
         observed = [dict(zip(nodes, row, strict=True)) for row in rows(nodes)] if nodes else repeat({})
-        prefix = run_prefix(self.run)
-        keys = [prefix + number.to_bytes(5) for number in numbers.tolist()]
+        keys = self.keys(numbers)
         entries = list(map(Entry, range(count), keys, subjects, accounts, rows(names), observed, request_ids))
         for entry, as_of in zip(entries, read.cases.now.tolist(), strict=True) if any(request_ids) else ():
             if entry.request_id:  # it is then the request that the service would get
@@ -107,11 +131,10 @@ class Job:
         return entries
 
 
-def _ids(name: str, column: pl.Series | None, count: int, errors: dict[int, str]) -> list[str]:
-    """Adds to `errors` the rows whose id the service would refuse."""
+def _ids(name: str, column: pl.Series | None, table: Table, errors: dict[int, str]) -> list[str]:
     if column is None:
-        return [""] * count
-    read = cells.words(column)
+        return [""] * len(table.frame)
+    read = cells.ids(column, table.decimal_mark)
     text = read.values.fill_null("")
     errors |= read.problems | errors
     for place in (text.str.contains(r"^\s|\s$|\p{Cc}") | (text.str.len_bytes() > LONGEST_ID)).arg_true():

@@ -59,9 +59,9 @@ def surveyed(part: Decided, own: Policy, policy: Policy) -> pl.DataFrame:
     `own` is the version that decided the part.
     """
     layout, numbers = part.layout, part.numbers
-    if layout.decision != policy.definition.choices[0].name:  # no limit binds it
+    if not layout.limits and layout.decision != own.definition.choices[0].name:  # logged outside any limits
         return pl.DataFrame({" 0": np.nan_to_num(numbers[:, EXPECTED_VALUE])})
-    if _measures(own) != _measures(policy):
+    if measures(own) != measures(policy) or not set(layout.limits) <= set(policy.definition.limits):
         raise LimitError(
             f"this run was begun under other limits, by version {layout.version}: finish it with that version and its settings"
         )
@@ -122,7 +122,7 @@ def ration(limits: Limits, surveys: Iterable[pl.DataFrame], rehearse: Callable[[
     return Ration(allotment(best, best.choices), best.value, bound, float(unlimited))
 
 
-def _measures(policy: Policy) -> list[object]:
+def measures(policy: Policy) -> list[object]:
     """What a logged use is relative to. A total's bound may change in mid-run, but a mean's is part of each use."""
     specs = policy.definition.spec.limits
     return [

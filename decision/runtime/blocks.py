@@ -51,7 +51,9 @@ def log_blocks(
     def work_out(pasts: Pasts) -> _Work:
         # A retry may have been logged by another writer while the lock was awaited.
         retries = archive.by_request([each.key for each in follow_ups])
-        work = _Work(pasts, earlier | retries, closed_cases(journal, follow_ups))
+        work = _Work(
+            pasts, earlier | retries, closed_cases(journal, [each.previous_decision_id for each in follow_ups])
+        )
         for wave in _waves(blocks):
             for block in wave:
                 _answer(archive, _without_repeats(block, work), experiments, work, time)
@@ -72,9 +74,8 @@ def log_blocks(
     return work.answers
 
 
-def closed_cases(journal: Journal, follow_ups: Sequence[Entry]) -> dict[str, DecisionError]:
-    """For each previous decision that has been erased or has a successor, the error that a follow-up gets."""
-    ids = [each.previous_decision_id for each in follow_ups]
+def closed_cases(journal: Journal, ids: Sequence[str]) -> dict[str, DecisionError]:
+    """For each of these decisions that has been erased or has a successor, the error that a follow-up gets."""
     errors: dict[str, DecisionError] = {key: has_successor(later) for key, later in journal.successors(ids).items()}
     return errors | {key: no_such_decision(key) for key in set(ids) - journal.versions_of(ids).keys()}
 

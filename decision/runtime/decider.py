@@ -142,7 +142,7 @@ class Decider:
                 if key in earlier:
                     answers[place] = repeat(request.fingerprint(), request.request_id, earlier[key])
                 else:
-                    policy, case, entry = self.prepare(place, key, request, time)
+                    policy, case, entry = self.prepare(place, key, request, time, time)
                     groups[policy, case.observed].append((case, entry))
             except (InputError, NotFoundError, ForbiddenError) as error:
                 answers[place] = error
@@ -153,7 +153,9 @@ class Decider:
         answers |= log_blocks(self.archive, blocks, self.experiments, {}, time)
         return [answers[place] for place in range(len(requests))]
 
-    def prepare(self, place: int, key: bytes | None, sent: Request, time: int) -> tuple[Policy, Case, Entry]:
+    def prepare(
+        self, place: int, key: bytes | None, sent: Request, time: int, usual_as_of: int
+    ) -> tuple[Policy, Case, Entry]:
         """Checks a request, and finds the policy version that decides it."""
         check_id("request_id", sent.request_id)
         fingerprint = sent.fingerprint() if key else b""
@@ -163,7 +165,7 @@ class Decider:
             sent = msgspec.structs.replace(sent, subject_id=subject, account_id=account)
         if not sent.dry_run:
             require_plausible(sent.as_of, time, "as_of")
-        as_of = time if sent.as_of is None else sent.as_of
+        as_of = usual_as_of if sent.as_of is None else sent.as_of
         if sent.previous_decision_id:
             policy, request, amended, trial = self._follow_up(sent, time, as_of)
         elif sent.policy in self.policies:
@@ -189,7 +191,8 @@ class Decider:
             amended=amended,
             trial=trial,
         )
-        return policy, policy.engine.encoder.encode(request.inputs, request.observed, as_of), entry
+        case = policy.engine.encoder.encode(request.inputs, request.observed, as_of, None if sent.dry_run else time)
+        return policy, case, entry
 
     def _follow_up(
         self, request: Request, time: int, as_of: int

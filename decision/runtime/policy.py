@@ -4,6 +4,7 @@ import glob
 import pickle
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime
 from functools import cached_property, lru_cache, partial
 from os import PathLike
@@ -148,8 +149,11 @@ def moment(as_of: datetime | str | None) -> int:
 class Policy:
     """A compiled policy. It is safe to share between threads."""
 
-    def __init__(self, bundle: Bundle) -> None:
+    def __init__(self, bundle: Bundle, version: str | None = None) -> None:
+        """`version` is for a bundle that decides as that version does, and differs only in its limits."""
         self.definition = check_policy(bundle)
+        if version is not None:
+            self.definition = replace(self.definition, version=version)
         self.engine = Engine(self.definition, _call_remote)
         self.reasoner = lru_cache(64)(partial(Reasoner, self.engine))
         self.planner = lru_cache(64)(partial(Planner, self.engine))

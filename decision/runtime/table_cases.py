@@ -22,7 +22,8 @@ from decision.tables.table import Table
 class TableCases:
     """`cases` has every row. Those in `errors` have a cell of the wrong type, and must not be decided."""
 
-    def __init__(self, engine: Engine, table: Table, observed: Sequence[str], now: int) -> None:
+    def __init__(self, engine: Engine, table: Table, observed: Sequence[str], now: int, partial: bool = False) -> None:
+        """If the table is `partial`, any column may be absent."""
         definition, nodes, count = engine.definition, tuple(sorted(observed)), len(table.frame)
         for name in set(nodes) - definition.nodes.keys():
             raise InputError.on("observed", f"unknown node '{name}'{suggest(name, definition.nodes)}")
@@ -33,7 +34,7 @@ class TableCases:
         fields = [*definition.inputs.values(), *(definition.nodes[name] for name in nodes)]
         rows = np.empty((count, len(fields)), order="F")
         for index, field in enumerate(fields):
-            may_be_absent = field.default is not None or field.name in definition.spec.history
+            may_be_absent = partial or field.default is not None or field.name in definition.spec.history
             column = None if field.name in CLOCKS else (table.find if may_be_absent else table.column)(field.name)
             if column is None:
                 rows[:, index] = now if field.name in CLOCKS else np.nan

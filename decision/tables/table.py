@@ -1,8 +1,8 @@
 """A user's table, with its columns as they came."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import polars as pl
@@ -33,6 +33,11 @@ class Table:
             return cls(frame if isinstance(frame, pl.DataFrame) else pl.DataFrame(frame, strict=False))
         except (TypeError, ValueError, pl.exceptions.PolarsError) as error:
             raise DataError(f"cannot read this {type(frame).__name__} as a table: {error}") from None
+
+    def rows_at(self, places: Sequence[int]) -> "Table":
+        new_place = {place: index for index, place in enumerate(places)} if self.problems else {}
+        problems = {new_place[place]: problem for place, problem in self.problems.items() if place in new_place}
+        return replace(self, frame=self.frame[places], problems=problems)
 
     def find(self, name: str) -> pl.Series | None:
         """The column of this name, if need be ignoring case, spaces, hyphens and underscores."""
