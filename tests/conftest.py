@@ -1,7 +1,9 @@
 import subprocess
 import sys
 import textwrap
+from datetime import UTC, datetime
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import polars as pl
@@ -9,6 +11,7 @@ import pytest
 from scipy.special import expit
 
 import decision
+from decision import times
 from tests.postgres import Cluster
 
 
@@ -26,6 +29,14 @@ def policy(tmp_path):
         return decision.load(tmp_path / "policy.yaml", **options)
 
     return load
+
+
+@pytest.fixture
+def real_clock(monkeypatch):
+    """Stops the real clock of this process. Set its `time` to move it."""
+    clock = SimpleNamespace(time=datetime.now(UTC))
+    monkeypatch.setattr(times, "time", SimpleNamespace(time_ns=lambda: 1000 * times.from_datetime(clock.time)))
+    return clock
 
 
 @pytest.fixture(scope="session")

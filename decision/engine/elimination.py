@@ -100,9 +100,9 @@ class _Elimination:
         for name, utility in definition.utilities.items():
             with blaming(name, definition.place / "utilities" / name):
                 self._add(Part("utility", name), self._lowering.factor(utility))
-        for limit in self._lowering.limits:
+        for limit in definition.limits.values():
             with blaming(limit.name, definition.place / "limits" / limit.name):
-                self._add(Part("limit", limit.name), self._lowering.factor(limit.amount))
+                self._add(Part("limit", limit.name), self._lowering.factor(limit.amounts[definition.choices[due].name]))
 
         learnt_at: dict[str, int] = {}
         for index, choice in reversed(list(enumerate(definition.choices))):

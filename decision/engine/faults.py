@@ -72,6 +72,8 @@ def due_faults(
     yield _part_fault(definition, Part("dead end", choice.name), rules.dead_end.ref)
     allowed = [each.ref for each in rules.allowed]
     for part, values in solution.parts.items():
+        if part.kind == "limit" and lowering.due > 0:  # a later option may lack the term, and then uses nothing
+            continue
         counts = [TRUE] * len(values) if part.strict else allowed
         unknown = graph.any(graph.all([a, graph.missing(value)]) for a, value in zip(counts, values, strict=True))
         yield _part_fault(definition, part, unknown)
@@ -108,7 +110,9 @@ def _describe_part(definition: Definition, part: Part, row: Row) -> str:
         case "utility":
             return unknown(f"the utility '{part.name}'", definition.utilities[part.name])
         case "limit":
-            return unknown(f"the amount or segment of the limit '{part.name}'", definition.limits[part.name].amount)
+            return unknown(
+                f"the amount or segment of the limit '{part.name}'", *definition.limits[part.name].amounts.values()
+            )
         case "probability":
             return unknown(f"the probability of '{part.name}'", *definition.chance[part.name].probabilities)
         case "when":

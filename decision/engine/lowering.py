@@ -38,7 +38,6 @@ class Lowering:
         self.known = {name: graph.input(len(definition.inputs) + i) for i, name in enumerate(observed)}
         for choice in definition.choices[:due]:
             self.known.setdefault(choice.name, graph.word(SKIPPED))
-        self.limits = list(definition.limits.values()) if due == 0 else []
         self._factors: dict[Expression, Factor] = {}
 
     def factor(self, expression: Expression) -> Factor:

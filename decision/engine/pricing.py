@@ -19,7 +19,7 @@ class Demand(NamedTuple):
 
 
 def demands(lowering: Lowering, solution: Solution, options: int) -> dict[str, Demand]:
-    return {limit.name: _demand(limit, lowering, solution, options) for limit in lowering.limits}
+    return {limit.name: _demand(limit, lowering, solution, options) for limit in lowering.definition.limits.values()}
 
 
 def best_at_prices(graph: Graph, values: Sequence[Ref], usable: Sequence[Ref], on: dict[str, Demand]) -> list[Ref]:
@@ -40,8 +40,11 @@ def _demand(limit: Limit, lowering: Lowering, solution: Solution, options: int) 
     def own(figures: BySegment, other: float) -> Ref:
         return graph.translate(segment, figures, other) if isinstance(figures, dict) else graph.constant(figures)
 
-    bound, uses = own(limit.bound, math.nan), []
+    bound = own(limit.bound, math.nan)
+    averaged_over = limit.averaged_over and limit.averaged_over[lowering.definition.choices[lowering.due].name]
+    uses = []
     for index, amount in enumerate(solution.parts.get(Part("limit", limit.name), [ZERO] * options)):
-        excess = graph.subtract(amount, bound) if limit.averaged_over and limit.averaged_over[index] else amount
+        excess = graph.subtract(amount, bound) if averaged_over and averaged_over[index] else amount
         uses.append(graph.pick(graph.missing(bound), ZERO, graph.multiply(graph.constant(limit.sign), excess)))
-    return Demand(segment, own(limit.price, 0.0), uses)
+    # A case pays its price at the first decision. Only a run that takes a later one puts a price on that.
+    return Demand(segment, own(limit.price, 0.0) if lowering.due == 0 else ZERO, uses)

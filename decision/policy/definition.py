@@ -98,8 +98,8 @@ class Limit:
     """A bound on a total or a mean over a run."""
 
     name: str
-    amount: Expression  # what one account adds
-    averaged_over: tuple[bool, ...] | None  # for a mean, whether each option counts
+    amounts: dict[str, Expression]  # what one account adds, by the decision that the run takes for it
+    averaged_over: dict[str, tuple[bool, ...]] | None  # for a mean, whether each option of each decision counts
     sign: int  # 1 for a ceiling and -1 for a floor
     segment: Expression | None
     bound: BySegment

@@ -1,6 +1,6 @@
-"""Limits over a whole run, such as a budget. They bind a policy's first decision."""
+"""Limits over a whole run, such as a budget. They bind whichever decision the run takes for a row."""
 
-from decision.circuit.graph import UNKNOWN
+from decision.circuit.graph import UNKNOWN, Graph, Ref
 from decision.errors import suggest
 from decision.policy.definition import BySegment, Limit
 from decision.policy.document import Place
@@ -19,23 +19,16 @@ def bind_limit(name: str, policy: PolicySpec, place: Place, names: Namespace) ->
     if (spec.at_most is None) == (spec.at_least is None):
         raise place.key_error("a limit has either `at_most` or `at_least`")
     (measure,), side = measures, "at_least" if spec.at_most is None else "at_most"
-    if measure in ("count", "share"):
-        if spec.over:
-            raise (place / "over").key_error(f"`{measure}` already names its options")
-        amount, named = literal(1), _named(getattr(spec, measure), first, place / measure, names)
-    else:
-        amount = names.expression(
-            getattr(spec, measure),
-            place / measure,
-            lambda expression: numeric(names.unprotected(expression, f"the limit '{name}'")),
-            names.candidate_lookup(first, [first]),
-        )
-        named = _named(spec.over, first, place / "over", names)
-    skipped = [False] * (policy.decisions[first].when is not None)
-    amount = by_state(NUMBER, first, [amount if each else literal(0) for each in named + skipped])
+    if measure in ("count", "share") and spec.over:
+        raise (place / "over").key_error(f"`{measure}` already names its options")
+    key = measure if measure in ("count", "share") else "over"
+    _check_words(getattr(spec, key), first, place / key, names)
+    named = {each: _named(getattr(spec, key), each, names) for each in policy.decisions}
+    amounts = {each: _amount(name, measure, each, named[each], policy, place, names) for each in policy.decisions}
     segment = _segment(name, spec, place, names)
     if segment:
-        amount = applied(NUMBER, lambda graph, word, x: graph.pick(graph.missing(word), UNKNOWN, x), segment, amount)
+        amounts = {each: applied(NUMBER, _if_known, segment, amount) for each, amount in amounts.items()}
+    everyone = {each: (True,) * len(marks) for each, marks in named.items()}
     bound, price = (_figures(spec, key, place / key, segment, names) for key in (side, "price"))
     if isinstance(bound, dict) and segment and not segment.type.words:
         raise (place / side).error(f"list the `values` of '{spec.per}', or a misspelt segment would have no limit")
@@ -45,8 +38,8 @@ def bind_limit(name: str, policy: PolicySpec, place: Place, names: Namespace) ->
         raise (place / "price").error("a price cannot be negative")
     return Limit(
         name=name,
-        amount=amount,
-        averaged_over={"mean": tuple(named), "share": (True,) * len(named)}.get(measure),
+        amounts=amounts,
+        averaged_over={"mean": named, "share": everyone}.get(measure),
         sign=1 if side == "at_most" else -1,
         segment=segment,
         bound=bound,
@@ -55,13 +48,43 @@ def bind_limit(name: str, policy: PolicySpec, place: Place, names: Namespace) ->
     )
 
 
-def _named(words: list[str], decision: str, place: Place, names: Namespace) -> list[bool]:
-    """For each option, whether it is meant. With no words, all are."""
-    answers = [draft.answers_to() for draft in names.options[decision]]
-    known = sorted(set().union(*answers))
+def _check_words(words: list[str], decision: str, place: Place, names: Namespace) -> None:
+    known = sorted({word for draft in names.options[decision] for word in draft.answers_to()})
     for word in set(words) - set(known):
         raise place.error(f"'{word}' matches no option, action or channel of '{decision}'{suggest(word, known)}")
-    return [not words or not each.isdisjoint(words) for each in answers]
+
+
+def _named(words: list[str], decision: str, names: Namespace) -> tuple[bool, ...]:
+    """For each option, whether it is meant. With no words, all are."""
+    return tuple(not words or not draft.answers_to().isdisjoint(words) for draft in names.options[decision])
+
+
+def _amount(
+    name: str, measure: str, decision: str, named: tuple[bool, ...], policy: PolicySpec, place: Place, names: Namespace
+) -> Expression:
+    """What a row adds when the run takes this decision for it."""
+    spec = policy.limits[name]
+    order = list(policy.decisions)
+    amount = literal(1)
+    if measure in ("sum", "mean"):
+        amount = names.expression(
+            getattr(spec, measure),
+            place / measure,
+            lambda expression: numeric(names.unprotected(expression, f"the limit '{name}'")),
+            names.candidate_lookup(decision, order[:1]),
+        )
+    earlier = order[: order.index(decision)]
+    is_spent = not amount.nodes.isdisjoint(earlier) and amount.nodes.isdisjoint(order[len(earlier) :])
+    if measure == "sum" and is_spent and not spec.over:  # the run that took the earlier decision has counted it
+        amount = literal(0)
+    branches = [amount if each else literal(0) for each in named]
+    if policy.decisions[decision].when is not None:
+        branches.append(literal(0))  # for a decision that is skipped
+    return by_state(NUMBER, decision, branches)
+
+
+def _if_known(graph: Graph, segment: Ref, amount: Ref) -> Ref:
+    return graph.pick(graph.missing(segment), UNKNOWN, amount)
 
 
 def _segment(name: str, spec: LimitSpec, place: Place, names: Namespace) -> Expression | None:

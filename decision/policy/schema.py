@@ -263,7 +263,7 @@ class RiskSpec(Section):
 
 
 class LimitSpec(Section):
-    """One of `count`, `share`, `sum` and `mean` over a run's first decisions, and `at_most` or `at_least`."""
+    """One of `count`, `share`, `sum` and `mean` over a run's decisions, and `at_most` or `at_least`."""
 
     count: Names = []
     """The accounts that get one of these options, actions or channels."""

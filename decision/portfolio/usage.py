@@ -40,7 +40,8 @@ def used(part: Decided, policy: Policy) -> list[pl.Series]:
         return []
     choice, columns = part.numbers[:, CHOICE].astype(np.int64), []
     for name, uses in zip(part.layout.limits, uses_of(part.layout, part.numbers), strict=True):
-        counts = np.array(policy.definition.limits[name].averaged_over or [True] * uses.shape[1])
+        averaged_over = policy.definition.limits[name].averaged_over
+        counts = np.array(averaged_over[part.layout.decision] if averaged_over else [True] * uses.shape[1])
         columns += [
             part.segments(name).alias(f" {name} in"),
             pl.Series(f" {name} use", uses[np.arange(len(choice)), choice]),

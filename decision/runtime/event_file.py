@@ -18,7 +18,7 @@ _ROWS_PER_COMMIT = 5000  # few enough that live calls are not held up
 
 
 @rarely_collected()
-def load_events(decider: Decider, table: Table, kinds: Collection[str], loaded_by: str) -> int:
+def load_events(decider: Decider, table: Table, kinds: Collection[str], loaded_by: str = "") -> int:
     """Returns how many were new. Every row is checked before any is stored, and loading again adds nothing."""
     reports = list(_reports(table, EventKinds.of(decider, kinds)))
     added = 0

@@ -56,8 +56,8 @@ def record_override(decider: Decider, request: OverrideRequest) -> Logged:
         decision = _with_option(_brought_up_to_date(decider, original, as_of, time), request.option)
         if decision.chosen.is_contact:
             option = int(decision.numbers[CHOICE])
-            for rule in broken_by_later_facts(archive, original, decision, decision.case, option):
-                raise _unlawful(decision, request.option, rule.name, "forbids it, by the inputs of a later decision")
+            rules = broken_by_later_facts(archive, original, decision, decision.case, option)
+            _refuse(request.option, [_cause(rule, "forbids it, by a later decision's inputs") for rule in rules])
         if decision.adverse and not request.customer_reason.strip():
             raise InputError.on(
                 "customer_reason", "an adverse override needs customer_reason: what the customer is told"
@@ -115,10 +115,13 @@ def _with_option(original: Decision, name: str) -> Decision:
     if name == original.option:
         raise InputError.on("option", f"'{name}' is the option that was taken, so there is nothing to override")
     option = original.layout.options[options[name]]
-    for rule in original.step.choice.rules:
-        if rule.legal and rule.name in original.rules_against(option) and not _all_are_open(original, rule):
-            how = "could not be checked" if rule.name in original.unchecked else "forbids it"
-            raise _unlawful(original, name, rule.name, how)
+    against = original.rules_against(option)
+    causes = [
+        _cause(rule, "could not be checked" if rule.name in original.unchecked else "forbids it")
+        for rule in original.step.choice.rules
+        if rule.legal and rule.name in against and not _all_are_open(original, rule)
+    ]
+    _refuse(name, causes)
     numbers = original.numbers_with(options[name])
     numbers[FALLBACK] = numbers[DEGRADED] = 0
     return Decision(original.source, original.step, original.case, numbers)
@@ -133,6 +136,10 @@ def _all_are_open(decision: Decision, rule: Rule) -> bool:
     return all(closing.isdisjoint(decision.rules_against(option)) for option in options)
 
 
-def _unlawful(decision: Decision, option: str, rule: str, how: str) -> ForbiddenError:
-    reason = decision.layout.rules[rule].reason
-    return ForbiddenError(f"'{option}' cannot be chosen: the legal rule '{rule}' {how}. {reason}".strip())
+def _cause(rule: Rule, how: str) -> str:
+    return f"the legal rule '{rule.name}' {how}" + (f" ({rule.reason})" if rule.reason else "")
+
+
+def _refuse(option: str, causes: list[str]) -> None:
+    if causes:
+        raise ForbiddenError(f"'{option}' cannot be chosen: {'; '.join(causes)}")

@@ -1,5 +1,7 @@
 import json
 import struct
+from contextlib import closing
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -9,10 +11,13 @@ from decision.audit.erasure import erase, prune
 from decision.audit.retention import Retention, set_hold
 from decision.audit.verify import verify
 from decision.backtest.book import load_book
+from decision.journal.journal import Journal
 from decision.policy.templates import shipped
 from decision.runtime.decider import Decider
 from decision.runtime.events import EventReport, record_events
 from decision.runtime.outcomes import Report, record_outcomes
+from decision.runtime.overrides import OverrideRequest, record_override
+from decision.runtime.requests import Request
 from decision.times import DAY, now
 from tests.postgres import query
 
@@ -78,6 +83,35 @@ def test_a_retention_period_outlasts_erase_and_prune(since, left, decide, journa
     assert query(store, "SELECT count(payload) FROM decisions") == [(left,)]
     assert ("young",) in query(store, "SELECT subject_id FROM events")
     assert verify(journal, {}).faults == []
+
+
+def test_an_as_of_that_cannot_be_right_does_not_put_erasure_off(policy, journal, real_clock, monkeypatch):
+    loaded = policy("retention: {days: 30}\ndecisions: {d: {options: [approve]}}")
+    monkeypatch.setattr("decision.runtime.decider.require_plausible", lambda *_: None)  # as schema 2 let it through
+    Decider([loaded], journal).decide([Request("test", {}, subject_id="a", as_of=now() + 60_000 * DAY)])
+    assert erase(journal, "a", "tester").decisions == 0
+    real_clock.time += timedelta(days=31)
+    assert erase(journal, "a", "tester").decisions == 1
+
+
+@pytest.mark.parametrize("successor", ["override", "follow-up"])
+def test_a_successor_that_loses_a_race_with_erasure_writes_nothing(successor, policy, journal, store, monkeypatch):
+    decider = Decider([policy("decisions: {first: {options: [review, approve]}, then: {options: [approve]}}")], journal)
+    (first,) = decider.decide([Request("test", {}, subject_id="a")])
+    begin = journal.transaction
+
+    def erase_first(locks=()):
+        with closing(Journal(store)) as other:
+            erase(other, "a", "tester")
+        return begin(locks)
+
+    monkeypatch.setattr(journal, "transaction", erase_first)
+    with pytest.raises(decision.NotFoundError, match="erased"):
+        if successor == "override":
+            record_override(decider, OverrideRequest(first.id, "approve", "who", "why"))
+        else:
+            raise decider.decide([Request("test", {}, previous_decision_id=first.id)])[0]
+    assert subjects(store) == []
 
 
 def test_old_events_stay_while_any_decision_of_their_subject_is_retained(decide, journal, store):

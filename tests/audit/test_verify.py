@@ -8,7 +8,9 @@ import decision
 from decision.audit.erasure import erase
 from decision.audit.verify import verify
 from decision.journal.journal import Journal
+from decision.journal.records import salted_digest
 from decision.runtime.decider import Decider
+from decision.runtime.events import EventReport, record_events
 from decision.runtime.overrides import OverrideRequest, record_override
 from decision.runtime.requests import Request
 from decision.service.process import running_server
@@ -32,6 +34,15 @@ TAMPERING = {
     "UPDATE outcomes SET salt = NULL": "outcome 1 of decision",
     "DELETE FROM outcomes": "does not match its hash",
     "INSERT INTO outcomes VALUES ('x', 1, 'paid', 'number', 1, 0, 0, '', NULL, NULL, NULL, NULL)": "does not exist",
+    f"DELETE FROM events {B}": "does not match its hash",
+    f"UPDATE events SET time = time - 1 {B}": "does not match its hash",
+    f"UPDATE events SET state = 'released' {B}": "does not match its hash",
+    f"UPDATE events SET caller = 'someone' {B}": "does not match its hash",
+    f"UPDATE events SET subject_id = 'z' {B}": "does not match its hash",
+    "INSERT INTO events (subject_id, kind, time, id, account_id, amount, state) "
+    "VALUES ('b', 'cease_lifted', 1, 'x', '', 0, 'confirmed')": "does not exist",
+    "DELETE FROM former_events": "does not match its hash",
+    "INSERT INTO successors VALUES ('x', 'y')": "successor of decision x",
     "UPDATE acts SET who = 'nobody'": "does not match its hash",
     "DELETE FROM acts": "does not match its hash",
     "UPDATE files SET content = content || ' '": "files of policy version",
@@ -48,6 +59,17 @@ def test_tampering_is_found(statement, fault, decide, journal, store):
     assert verify(journal, {}).faults == []
     query(store, statement)
     assert fault in "\n".join(verify(journal, {}).faults)
+
+
+def test_an_event_cannot_be_passed_off_as_changed_or_erased(journal, store):
+    record_events(Decider([], journal), [EventReport("cease", "a", caller="crm")])
+    (event,) = journal.events_of_subject("a")
+    [(salt, *link)] = query(store, "SELECT salt, writer, commit_number FROM events")
+    with journal.transaction():
+        journal.delete_events([event])
+        journal.store.insert("former_events", [(salted_digest(event, salt), b"", *link)])
+    assert event.caller == "crm"
+    assert verify(journal, {}).faults == ["an event was removed, and no change or erasure is logged for it"]
 
 
 @pytest.mark.parametrize("column", ["request_key", "previous_id"])
@@ -70,8 +92,9 @@ def test_exported_heads_show_a_chain_that_was_cut_short(decide, store, cli, tmp_
     assert "ok: 2 decisions" in cli("verify", "--store", store, "--export-heads", tmp_path / "heads.json")
     decide("c")
     cli("verify", "--store", store, "--heads", tmp_path / "heads.json")
-    for table, number in (("decisions", "commit_number"), ("outcomes", "commit_number"), ("commits", "number")):
-        query(store, f"DELETE FROM {table} WHERE {number} > 2")
+    for table in ("decisions", "events", "outcomes"):
+        query(store, f"DELETE FROM {table} WHERE commit_number > 3")
+    query(store, "DELETE FROM commits WHERE number > 3")
     cli("verify", "--store", store)
     assert "cut short or rewritten" in cli("verify", "--store", store, "--heads", tmp_path / "heads.json", status=1)
 

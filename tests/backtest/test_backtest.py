@@ -135,11 +135,12 @@ def test_one_payment_counts_once(policy, log, cli, tmp_path):
     book.report(made[:2], [{"profit": 50}] * 2, [15, 5])
     days = [f"{to_datetime(each.as_of):%Y-%m-%d}" for each in made]
     (tmp_path / "paid.csv").write_text(
-        f"Subject ID,Date,Paid\n007,{days[1]},10\n007,{days[2]},5\n007,2100-01-01,7\n7,{days[2]},1\n"
+        f"Subject ID,Date,Paid\n007,{days[1]},10\n007,{days[2]},5\n007,{to_datetime(book.start):%Y-%m-%d},7\n7,{days[2]},1\n"
+        "007,2100-01-01,9\n"
     )
     load = ("outcomes", tmp_path / "paid.csv", "--policy", "test", "--store", book.store)
-    assert "Recorded 3 new values; 1 rows" in cli(*load, status=1)
-    assert "Recorded 0 new values; 1 rows could not be stored\ndata row 4" in cli(*load, status=1)
+    assert "data row 5: observed_at is more than 93 days in the future" in cli(*load, status=1)
+    assert "Recorded 0 new values; 2 rows could not be stored\ndata row 4" in cli(*load, status=1)
     pl.DataFrame({"decision_id": [made[0].id], "defaulted": "Yes"}).write_csv(tmp_path / "by_id.csv")
     cli("outcomes", tmp_path / "by_id.csv", "--store", book.store)
     cli("export", "test", "--store", book.store, "--output", tmp_path / "cases.parquet")

@@ -2,29 +2,48 @@ import gzip
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
 
 import decision
+from decision.audit.erasure import erase
+from decision.audit.verify import read_heads, verify
+from decision.backtest import replay
 from decision.journal import store as stores
 from decision.journal.journal import Journal
+from decision.policy.templates import TEMPLATES
+from decision.runtime.decider import Decider
+from decision.runtime.overrides import OverrideRequest, record_override
+from decision.runtime.requests import Request
 from decision.service.process import running_server
+from decision.times import from_datetime
 from tests.postgres import program, query
 
 STORED = Path(__file__).parent / "stored"
 
 
-@pytest.mark.parametrize("name", sorted(path.name for path in STORED.glob("schema-*.gz")))
-def test_a_stored_journal_opens_whole(name, tmp_path, cli, request):
-    content, store = gzip.decompress((STORED / name).read_bytes()), tmp_path / "j.db"
-    if name.endswith(".sql.gz"):
+@pytest.fixture
+def restored(tmp_path, request):
+    """Gives the address of a store that holds one of the stored journals."""
+
+    def restore(name):
+        content = gzip.decompress((STORED / name).read_bytes())
+        if not name.endswith(".sql.gz"):
+            (tmp_path / "j.db").write_bytes(content)
+            return tmp_path / "j.db"
         store = request.getfixturevalue("postgres").new_database()
-        subprocess.run(
-            [program("psql"), "-q", "-v", "ON_ERROR_STOP=1", store], input=content, check=True, capture_output=True
-        )
-    else:
-        store.write_bytes(content)
+        command = [program("psql"), "-q", "-v", "ON_ERROR_STOP=1", store]
+        subprocess.run(command, input=content, check=True, capture_output=True)
+        return store
+
+    return restore
+
+
+@pytest.mark.parametrize("name", sorted(path.name for path in STORED.glob("schema-*.gz")))
+def test_a_stored_journal_opens_whole(name, restored, cli):
+    store = restored(name)
     with running_server([STORED / "policy.yaml"], store) as server, decision.Client(server.address) as client:
         called, _, approved, blocked, overridden = client.list_decisions()
         assert (called.inputs, called.account_id, called.terms) == (
@@ -45,6 +64,46 @@ def test_a_stored_journal_opens_whole(name, tmp_path, cli, request):
         ]
     assert "ok: 8 decisions (0 erased), 2 outcomes" in cli("verify", "--store", store)
     assert "Replayed 8, reproduced 8" in cli("replay", "stored", "--store", store)
+
+
+@pytest.mark.parametrize("kind", ["db", "sql"])
+def test_a_released_journal_of_all_templates_verifies_and_replays(kind, restored):
+    heads = read_heads(STORED / f"templates-{kind}-heads.json")
+    with closing(Journal(restored(f"templates.{kind}.gz"))) as journal:
+        verdict = verify(journal, heads)
+        assert (verdict.faults, verdict.counts["events"] > 100) == ([], True)
+        counts = [replay.check(journal, name).sections[0].counts for name in (*TEMPLATES, "limited")]
+        assert all(each["reproduced"] == each["replayed"] >= 40 for each in counts)
+        assert sum(each["replayed"] for each in counts) == journal.size() - 1  # one was erased
+        decider = Decider([], journal)
+        for record in journal.decisions_of("limited"):
+            logged = decider.archive.unpack(record)
+            assert decider.revive(logged).alternatives == logged.decision.alternatives
+
+
+@pytest.mark.parametrize("kind", ["db", "sql"])
+def test_what_schema_2_let_through_is_kept_and_does_no_more_harm(kind, restored, policy, cli):
+    store = restored(f"templates.{kind}.gz")
+    history = "history: {ceased: {count: cease, reset_by: cease_lifted, per: account}, calls: {count: call, days: 7}}"
+    with closing(Journal(store)) as journal:
+        decider = Decider([policy(f"{history}\ndecisions: {{d: {{options: [no_action]}}}}")], journal)
+
+        def history_of(subject, year):
+            as_of = from_datetime(datetime(year, 1, 6, tzinfo=UTC))
+            request = Request("test", {}, subject_id=subject, account_id="7", as_of=as_of, dry_run=True)
+            return decider.decide([request])[0].payload.history
+
+        assert [history_of(each, 2150) for each in ("9001", "9002", "lifted ahead")] == [[1, 0]] * 3
+        assert history_of("called ahead", 2150) == [0, 0]
+        review, first, second = sorted(each.envelope.id for each in journal.of_subject("twins", 0))
+        assert journal.successors([review]) == {review: first}
+        with pytest.raises(decision.ForbiddenError, match=first):
+            record_override(decider, OverrideRequest(review, "decline", "who", "why", "because"))
+        assert "Step 3" in cli("explain", second, "--store", store)
+        assert erase(journal, "9001", "tester").decisions == 1
+        assert erase(journal, "9003", "tester").kept == {"under a legal hold": 3}
+        assert erase(journal, "far ahead", "tester").decisions == 1
+        assert verify(journal, {}).faults == []
 
 
 def test_replicas_that_start_together_migrate_once(store, monkeypatch):

@@ -4,6 +4,7 @@ import subprocess
 import sys
 import time
 from contextlib import closing
+from datetime import UTC, datetime
 
 import numpy as np
 import polars as pl
@@ -23,7 +24,8 @@ from tests.postgres import query
 
 
 @pytest.mark.parametrize("name", ["origination", "collections", "fraud"])
-def test_a_file_gets_what_the_service_would_answer_and_log(name, run, store, tmp_path):
+def test_a_file_gets_what_the_service_would_answer_and_log(name, run, store, tmp_path, real_clock):
+    real_clock.time = AS_OF
     policy, inputs = decision.load(shipped(name)), BOOKS[name].draw(400, 1).select(pl.exclude("^.*:.*$"))
     subjects = [f"s{number % 150}" for number in range(len(inputs))]
     results, summary = run(policy, inputs.with_columns(subject_id=pl.Series(subjects)), store=store, as_of=AS_OF)
@@ -169,10 +171,15 @@ def test_a_script_needs_no_main_guard(dial, tmp_path):
     assert done.stdout == "21000\n"
 
 
-def test_each_row_may_have_its_own_time(dial, run, store):
+def test_each_row_may_have_its_own_time(dial, run, store, real_clock):
+    real_clock.time = datetime(2026, 1, 1, tzinfo=UTC)
     times = ["2026-01-01T00:00:00Z", "2026-01-02T00:00:00Z", "2026-01-03T00:00:00Z", "2026-02-01T00:00:00Z", "soon"]
+    times += ["2199-01-01T00:00:00Z", "2025-01-01T00:00:00Z"]
     results, _ = run(dial(), pl.DataFrame({"subject_id": "a", "gain": 1, "as_of": times}), store=store)
-    assert results["option"].to_list() == ["call", "call", "wait", "call", None]
+    assert results["option"].to_list() == ["call", "call", "wait", "call", None, None, "wait"]
+    assert "93 days in the future" in results["error"][5]
+    with pytest.raises(decision.InputError, match="93 days in the future"):
+        run(dial(), pl.DataFrame({"subject_id": ["a"], "gain": 1}), store=store, as_of=times[5])
 
 
 def test_an_experiment_gives_each_subject_the_arm_that_the_service_would(dial, run, store):

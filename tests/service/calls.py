@@ -44,6 +44,12 @@ def metric(server, name, **labels):
     )
 
 
+def zone_where(time, hour):
+    """A time zone whose clocks show this hour at this UTC time."""
+    ahead = (hour - time.hour + 12) % 24 - 12
+    return f"Etc/GMT{-ahead:+}"
+
+
 def eventually(condition, seconds=30):
     deadline = time.monotonic() + seconds
     while not (result := condition()):

@@ -1,11 +1,8 @@
 import json
-from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from datetime import UTC, datetime, timedelta
-from zoneinfo import ZoneInfo
 
-import numpy as np
 import pytest
 
 import decision
@@ -14,6 +11,7 @@ from decision.policy.templates import shipped
 from decision.runtime.decider import Decider
 from decision.runtime.requests import Request
 from decision.service.process import running_server
+from tests.service.calls import zone_where
 
 POLICY = """
 policy: dial
@@ -27,15 +25,17 @@ decisions:
       text: {action: contact, channel: text}
 utilities: {u: step == prefer}
 """
+HOUR = timedelta(hours=1)
+# The servers go by the real clock, so the debtor lives where it is now between nine and ten in the morning.
+TEN = datetime.now(UTC).replace(minute=0, second=0, microsecond=0) + HOUR
+ZONE = zone_where(TEN, hour=10)
 DEBT = {
-    "time_zones": ["America/New_York"],
+    "time_zones": [ZONE],
     "state": "NY",
     "bankrupt": False,
     "has_attorney": False,
     "dispute_open": False,
 }
-TEN = datetime(2027, 1, 4, 10, tzinfo=ZoneInfo("America/New_York"))
-HOUR = timedelta(hours=1)
 
 
 @pytest.fixture(scope="module")
@@ -82,7 +82,7 @@ def test_fifty_in_one_batch_yield_seven_and_retries_and_dry_runs_reserve_nothing
     results = client.decide_batch([debt] * 50)
     assert [each.option for each in results] == ["call"] * 6 + ["wait"] * 44
     assert client.get_decision(results[-1].id).history["calls_in_7_days"] == 7
-    assert results[-1].alternatives[1].opens_at == TEN + timedelta(days=7)
+    assert TEN <= results[-1].alternatives[1].opens_at - timedelta(days=7) <= max(TEN, datetime.now(UTC))
     assert calls(client.decide_batch([debt | {"as_of": TEN - timedelta(days=30)}, debt | {"account_id": ""}])) == 0
     assert client.decide(**debt | {"account_id": "b"}).valid_until == TEN + 11 * HOUR
 
@@ -104,7 +104,7 @@ def test_a_list_made_at_two_does_not_call_someone_who_said_stop_at_nine(client, 
     assert (early.allowed, early.reasons[0].code, early.opens_at) == (False, "collection-hours", TEN - 2 * HOUR)
     assert client.check_contact(listed.id, TEN).valid_until == TEN + 11 * HOUR
     assert [each.code for each in client.check_contact(listed.id, TEN + 24 * HOUR).reasons] == ["expired"]
-    client.record_event("cease", subject_id=debt["subject_id"], time=TEN - HOUR)
+    client.record_event("cease", subject_id=debt["subject_id"], time=TEN - 2 * HOUR)
     refused = client.check_contact(listed.id, TEN)
     assert (refused.allowed, [each.code for each in refused.reasons], refused.opens_at) == (
         False,
@@ -180,7 +180,7 @@ def test_a_policys_own_decisions_are_its_history(client):
 
 
 def test_history_is_loaded_in_bulk_whole_and_once(client, cli, journal, debt, tmp_path):
-    rows = ["Subject ID;Kind;Time", *[f"{debt['subject_id']};Call;2027-01-03 12:00:00-05:00"] * 6]
+    rows = ["Subject ID;Kind;Time", *[f"{debt['subject_id']};Call;{TEN - 20 * HOUR}"] * 6]
     (tmp_path / "bad.csv").write_text("\n".join([*rows, "someone;call;2027-01-03 12:00"]))
     assert "data row 7: time must be a time with its offset" in cli(
         "events", tmp_path / "bad.csv", "--store", journal, status=1
@@ -190,86 +190,94 @@ def test_history_is_loaded_in_bulk_whole_and_once(client, cli, journal, debt, tm
     assert calls(client.decide_batch([debt] * 3)) == 1
 
 
-def breaches(made, told):
-    """A plain reading of the rules, on what the dialer really did and was told. It shares no code with the product."""
-    for (subject, account), contacts in made.items():
-        facts = [(kind, time) for kind, time, scope in told[subject] if scope in ("", account)]
-        for channel, time, inputs in contacts:
-            clocks = [time.astimezone(ZoneInfo(zone)) for zone in inputs["time_zones"]]
-            week = [
-                kind
-                for kind, when in [*facts, *(each[:2] for each in contacts)]
-                if time - timedelta(days=7) < when <= time
-            ]
-            before = [(kind, when) for kind, when in facts if when <= time]
-            stops = [kind for kind, _ in sorted(before, key=lambda fact: fact[1]) if kind in ("cease", "cease_lifted")]
-            talks = [
-                (clock.date() - when.astimezone(clock.tzinfo).date()).days
-                for clock in clocks
-                for kind, when in before
-                if kind == "conversation"
-            ]
-            found = {
-                "hours": not all(8 <= clock.hour < 21 for clock in clocks),
-                "eighth call": channel == "call" and week.count("call") > 7,
-                "massachusetts": inputs["state"] == "MA" and week.count("call") + week.count("text") > 2,
-                "conversation": channel == "call" and min(talks, default=7) < 7,
-                "cease": stops[-1:] == ["cease"],
-                "medium": any(kind == f"stop_{channel}" for kind, _ in before),
-            }
-            yield from ((rule, subject, time) for rule, broken in found.items() if broken)
+def test_neither_an_old_as_of_nor_an_old_confirmation_moves_a_call_out_of_the_week(client, debt):
+    made = []
+    for days in (60, 50, 40, 30, 20, 10, 9, 8, 0):
+        result = client.decide(**debt | {"as_of": TEN - timedelta(days=days)})
+        made.append(result.option)
+        if result.option == "call":
+            client.record_event("confirm", decision_id=result.id, time=TEN - timedelta(days=100))
+    assert made == ["call"] * 7 + ["wait"] * 2
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_random_requests_events_and_clocks_breach_no_rule(clients, seed):
-    rng, clock = np.random.default_rng(seed), datetime(2027, 3, 4, tzinfo=UTC)  # the clocks change on the 14th
-    homes = [
-        ("NY", ["America/New_York"]),
-        ("MA", ["America/New_York"]),
-        ("AZ", ["America/Phoenix", "America/Denver", "Pacific/Honolulu"]),
-    ]
-    made, told, waiting, refused = defaultdict(list), defaultdict(list), [], set()
-    for _ in range(700):
-        clock += timedelta(minutes=int(rng.integers(1, 90)))
-        client, person, account, draw = (
-            clients[rng.integers(3)],
-            int(rng.integers(3)),
-            str(rng.choice(["a", "b"])),
-            rng.random(),
-        )
-        subject = f"random-{seed}-{person}"
-        if draw < 0.4:
-            inputs = DEBT | {
-                "state": homes[person][0],
-                "time_zones": homes[person][1],
-                "prefer": str(rng.choice(["call", "call", "text"])),
-            }
-            skew = timedelta(hours=float(rng.choice([0, 0, 0, 0, -3, 8, -200, 30])))
-            request = {
-                "policy": "dial",
-                "inputs": inputs,
-                "subject_id": subject,
-                "account_id": account,
-                "as_of": clock + skew,
-            }
-            for result in client.decide_batch([request] * int(rng.integers(1, 4))):
-                waiting += [(result, subject, account, inputs)] * bool(result.channel)
-                refused.update(rule for each in result.alternatives for rule in each.rules)
-        elif draw < 0.94 and waiting:
-            result, subject, account, inputs = waiting.pop(rng.integers(len(waiting)))
-            dialled = client.check_contact(result.id, clock).allowed
-            made[subject, account] += [(result.channel, clock, inputs)] * dialled
-            if not dialled or rng.random() < 0.7:  # a dialer may forget to confirm
-                client.record_event("confirm" if dialled else "release", decision_id=result.id, time=clock)
-        elif draw >= 0.94:
-            kind = str(
-                rng.choice(
-                    ["call", "conversation", "cease", "cease_lifted", "stop_text"], p=[0.45, 0.1, 0.1, 0.3, 0.05]
-                )
-            )
-            scope = str(rng.choice([account, ""]))
-            client.record_event(kind, subject_id=subject, account_id=scope, time=clock)
-            told[subject].append((kind, clock, scope))
-    assert list(breaches(made, told)) == []
-    assert sum(map(len, made.values())) > 30
-    assert refused >= {"seven-calls", "collection-hours", "massachusetts-two-a-week"}
+def test_the_law_binds_whatever_as_of_says(client, debt):
+    long_ago = TEN.replace(year=1972)
+    waiting = client.decide(**debt | {"inputs": DEBT | {"bankrupt": True}, "as_of": long_ago})
+    assert waiting.option == "wait"
+    with pytest.raises(decision.ForbiddenError, match="bankruptcy-stay"):
+        client.record_override(waiting.id, "call", "who", "why", as_of=long_ago)
+
+
+def test_a_contact_is_checked_on_the_real_clock(client, debt):
+    at_night = DEBT | {"time_zones": [zone_where(TEN, hour=2)]}
+    planned = client.decide(**debt | {"inputs": at_night, "as_of": TEN + 10 * HOUR})
+    assert planned.option == "call"
+    assert [each.code for each in client.check_contact(planned.id, planned.as_of).reasons] == ["collection-hours"]
+
+
+def test_times_that_cannot_be_right_are_refused(client, debt):
+    subject = {"subject_id": debt["subject_id"]}
+    with pytest.raises(decision.InputError, match="as_of is more than 93 days in the future"):
+        client.decide(**debt | {"as_of": TEN.replace(year=2196)})
+    with pytest.raises(decision.InputError, match="time is more than 93 days in the future"):
+        client.record_event("call", **subject, time=TEN + timedelta(days=3650))
+    with pytest.raises(decision.InputError, match="cannot be dated in the future"):
+        client.record_event("cease_lifted", **subject, time=TEN + HOUR)
+    assert client.decide(**debt | {"as_of": TEN + timedelta(days=31)}).option == "call"
+    assert client.record_event("call", **subject, time=TEN - timedelta(days=3650))
+    # A clock that is a little fast is let through, but its lifting is not left waiting for the next request.
+    lifted = {"kind": "cease_lifted", **subject, "time": datetime.now(UTC) + HOUR / 20, "event_id": "fast"}
+    assert client.record_events([lifted, lifted]) == [True, False]
+    client.record_event("cease", **subject)
+    assert client.decide(**debt | {"as_of": TEN + HOUR}).option == "wait"
+
+
+def test_the_pack_says_which_results_of_a_call_count(client, debt):
+    made = client.decide_batch([debt] * 7)
+    for each, result in zip(made, ("unanswered", "voicemail", "busy", "out_of_service"), strict=False):
+        assert [client.record_event("confirm", decision_id=each.id, result=result) for _ in range(2)] == [True, False]
+    assert calls(client.decide_batch([debt | {"dry_run": True}, *[debt] * 3])[1:]) == 2
+    with pytest.raises(decision.ForbiddenError, match="was 'unanswered'"):
+        client.record_event("confirm", decision_id=made[0].id, result="busy")
+    with pytest.raises(decision.InputError, match="did you mean 'voicemail'"):
+        client.record_event("confirm", decision_id=made[4].id, result="voice mail")
+    client.record_event("confirm", decision_id=made[4].id, result="talked")
+    assert "week-after-conversation" in [each.code for each in client.check_contact(made[5].id).reasons]
+
+
+@pytest.mark.parametrize(
+    ("fact", "kind", "rule", "whole_subject"),
+    [
+        ("bankrupt", "bankruptcy", "bankruptcy-stay", True),
+        ("has_attorney", "attorney", "attorney", False),
+        ("dispute_open", "dispute", "dispute", False),
+    ],
+)
+@pytest.mark.parametrize("shown_by", ["decision", "event"])
+def test_what_is_learnt_later_stops_a_call(client, debt, fact, kind, rule, whole_subject, shown_by):
+    same, other = client.decide_batch([debt, debt | {"account_id": "b"}])
+    waiting = client.decide(**debt | {"inputs": DEBT | {"prefer": "wait"}})
+    if shown_by == "decision":
+        client.decide(**debt | {"inputs": DEBT | {fact: True}})
+    else:
+        client.record_event(kind, subject_id=debt["subject_id"], account_id="a")
+    refused = client.check_contact(same.id)
+    assert ([each.code for each in refused.reasons], refused.opens_at) == ([rule], None)
+    assert client.check_contact(other.id).allowed != whole_subject
+    with pytest.raises(decision.ForbiddenError, match=rule):
+        client.record_override(waiting.id, "call", "who", "why")
+
+
+def test_lifting_a_cease_on_one_debt_lifts_it_on_no_other(client, debt):
+    client.record_event("cease", subject_id=debt["subject_id"], account_id="a", time=TEN - 3 * HOUR)
+    client.record_event("cease_lifted", subject_id=debt["subject_id"], account_id="b")
+    assert [client.decide(**debt | {"account_id": each}).option for each in ("a", "", "b")] == ["wait", "wait", "call"]
+
+
+def test_a_call_that_may_be_under_way_keeps_its_slot_when_it_is_overridden(client, debt):
+    first, *_ = client.decide_batch([debt] * 7)
+    assert client.check_contact(first.id).allowed
+    client.record_override(first.id, "wait", "who", "why")
+    assert client.decide(**debt).option == "wait"
+    client.record_event("release", decision_id=first.id)
+    assert client.decide(**debt).option == "call"

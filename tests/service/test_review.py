@@ -26,7 +26,7 @@ def client(store):
 
 def test_a_follow_up_may_amend_inputs_and_the_difference_is_logged(client):
     first = client.decide("origination", DOUBTFUL)
-    assert client.decide("origination", previous_decision_id=first.id, observed=CLEAR).action == "approve"
+    assert client.decide("origination", previous_decision_id=first.id, observed=CLEAR, dry_run=True).action == "approve"
     amended = client.decide(
         "origination", {"income": 12_000, "months": 36}, previous_decision_id=first.id, observed=CLEAR
     )
@@ -62,7 +62,7 @@ def test_a_person_may_override_a_house_rule_once(client):
         "decline",
         override.id,
     )
-    with pytest.raises(decision.ConflictError):
+    with pytest.raises(decision.ForbiddenError, match=override.id):
         client.record_override(first.id, "review", "underwriter-8", "unsure")
     review = client.record_override(override.id, "review", "underwriter-8", "unsure")
     assert client.decide("origination", previous_decision_id=review.id, observed=CLEAR).stage == "final"
@@ -101,3 +101,35 @@ def test_explain_over_grpc_and_from_the_journal(client, store, cli):
     assert [each["inputs"] for each in printed["changes"]] == [each.inputs for each in explained.changes]
     assert "simulated data" in cli("explain", first.id, "--store", store)
     assert client.explain(client.decide("origination", DOUBTFUL).id).information[0].value > 45
+
+
+def test_explain_tells_the_whole_case(client, store, cli):
+    first = client.decide("origination", DOUBTFUL, subject_id="complainant")
+    then = client.decide("origination", {"income": 12_000}, previous_decision_id=first.id, observed=CLEAR)
+    counteroffers = [each for each in then.alternatives if each.terms.get("share") == 0.6]
+    option = next(each.option for each in counteroffers if "price-by-grade" not in each.rules)
+    last = client.record_override(then.id, option, "underwriter-7", "a guarantor signed", "We can lend less")
+    client.record_outcome(last.id, {"accepted": True})
+    for asked in (first, then, last):
+        assert [each.id for each in client.explain(asked.id).steps] == [first.id, then.id, last.id]
+    text = cli("explain", first.id, "--store", store)
+    for fact in (
+        f"version {first.policy_version}",
+        f"{client.get_decision(first.id).decided_at:%Y-%m-%d %H:%M:%S} UTC",
+        "identity_match",
+        "concern = false",
+        "income was amended from 80000 to 12000",
+        "underwriter-7 overrode step 2, and gave this reason: a guarantor signed",
+        "Reason 1: We can lend less",
+        "accepted = true",
+        f"The decision that stands is '{option}'",
+    ):
+        assert fact in text
+
+
+def test_a_minor_is_refused_whatever_as_of_says(client):
+    long_ago = datetime(1970, 1, 1, tzinfo=UTC)
+    first = client.decide("origination", SOUND | {"age": 17}, as_of=long_ago)
+    assert (first.option, first.reasons[0].code) == ("decline", "capacity-to-contract")
+    with pytest.raises(decision.ForbiddenError, match="capacity-to-contract"):
+        client.record_override(first.id, "loan_0.13_1", "who", "why", as_of=long_ago)
