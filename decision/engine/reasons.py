@@ -1,15 +1,9 @@
 """Why a decision went against the account, measured against the option that was asked for.
 
-First come the rules that removed that option, then the inputs that cost it most. An input's cost is how much it
-narrows that option's lead over the one chosen. Through a model, that is its contribution to the model's margin times
-the lead's slope between the usual margin and this one. Elsewhere, it is what a typical value would gain.
+First come the rules that removed that option, then a review's findings, and then the inputs that cost it most.
 """
 
-import math
-import os
-import sys
-from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache, partial
+from functools import lru_cache
 from itertools import compress
 from typing import Literal
 
@@ -18,17 +12,18 @@ import numpy as np
 
 from decision.circuit.kernel import Ints, Reals
 from decision.engine.allotment import limit_names, limiting
+from decision.engine.asked import AskedOptions, is_cutoff
 from decision.engine.cases import Cases
 from decision.engine.engine import Engine
 from decision.engine.layout import CHOICE
+from decision.engine.reason_catalog import ReasonCatalog
+from decision.engine.reason_costs import Coster, Flags, Refusals
+from decision.engine.reason_factor import FORMS, MISSING, NOT_NAMED
+from decision.engine.reason_trials import Claims, Trials
 from decision.engine.stage import Stage
 from decision.engine.what_if import WhatIf
-from decision.policy.definition import CLOCKS, Definition
-from decision.policy.expression import NUMERIC, Value
+from decision.policy.expression import Expression
 
-_LEAST_STEP = 0.05  # of a margin, to take a slope over
-_WORTH_THREADS = 32  # cases times models
-_FAR = 1e9
 _NEGLIGIBLE = 1e-4  # of the largest cost or help
 _CASES_AT_ONCE = 1024  # each takes a row for every variant
 
@@ -36,232 +31,166 @@ _CASES_AT_ONCE = 1024  # each takes a row for every variant
 class Reason(msgspec.Struct, frozen=True, array_like=True):
     code: str
     text: str
-    kind: Literal["rule", "input", "missing", "limit", "other"]
+    kind: Literal["rule", "input", "missing", "finding", "limit", "other"]
     source: str = ""
 
 
 _UNCHECKED = Reason("unchecked", "A requirement could not be checked with the information given", "other")
 _ECONOMICS = Reason("expected_value", "The expected cost of the request outweighs its expected return", "other")
+_UNAVAILABLE = Reason("unavailable", "What was requested cannot be offered at present", "other")
 
 
 class Reasoner:
     def __init__(self, engine: Engine, stage: Stage) -> None:
-        self._engine, self._stage, self._definition = engine, stage, stage.definition
-        self.what_if = what_if = WhatIf(stage)
-        definition, scores = stage.definition, stage.definition.scores
-        # A feature made of several inputs is a reason in its own right: blaming them all might blame one that helped.
-        factors = {name: index for index, name in enumerate(definition.inputs)}
-        targets = [
-            {
-                name: [
-                    factors.setdefault(min(inputs) if len(inputs) == 1 else label, len(factors)) if inputs else -1
-                    for inputs, label in zip(seen.inputs, scores[name].labels, strict=True)
-                ]
-                for name, seen in models.items()
-            }
-            for models in what_if.seen
-        ]
-        spread = np.eye(len(factors) + 1, len(factors))  # its last row, for a feature without inputs, is empty
-        self._blame = [{name: spread[columns] for name, columns in models.items()} for models in targets]
-        self._wordings = [_wordings(definition, name) for name in factors]
-        self._index_rules()
+        self._stage = stage
+        self._most = stage.definition.spec.ranked_reasons
+        self.asked = AskedOptions(stage)
+        self.what_if = WhatIf(stage, self.asked)
+        self.factors = ReasonCatalog(engine, stage, self.asked, self.what_if)
+        self._coster = Coster(engine, self.what_if, self.factors)
+        self._trials = Trials(engine, stage, self.asked, self.factors)
         self._listed = lru_cache(10_000)(self._list)
-        self._in_rules = [
-            index
-            for index, name in enumerate(what_if.models)
-            if any(name in rule.removes.models for rule in stage.choice.rules)
-        ]
-        free = [
-            (index, name)
-            for index, name in enumerate(what_if.replaceable)
-            if not definition.inputs[name].protected and name not in CLOCKS
-        ]
-        typical = {name: engine.encoder.number(_typical(definition, name), []) for _, name in free}
-        self._typical = [(index, factors[name], typical[name]) for index, name in free if not math.isnan(typical[name])]
-        self._untypical = [
-            (index, factors[name])
-            for index, name in free
-            if math.isnan(typical[name]) and definition.inputs[name].kind in NUMERIC
-        ]
-        self._may_be_missing = np.array([field.default is None for field in definition.inputs.values()], bool)
+        self._value_slots = np.array([option.value for option in stage.layout.options])
 
-    def _index_rules(self) -> None:
-        rules, options = self._stage.choice.rules, self._stage.layout.options
+        rules = self.asked.rules
         self._rules = [Reason(rule.name, rule.reason or rule.name, "rule", rule.source) for rule in rules]
-        self._reads_a_model = [bool(rule.removes.models) for rule in rules]
-        self._values = np.array([option.value for option in options])
-        self._rule_slots = np.array([[option.rules.get(rule.name, -1) for rule in rules] for option in options], int)
-        self._rule_counts = np.column_stack(
-            [np.bincount(slots[slots >= 0], minlength=self._stage.program.width) for slots in self._rule_slots]
-        ).astype(np.float32)
-        groups = self._stage.choice.asked
-        self._groups = np.array([min(n for n, group in enumerate(groups) if i in group) for i in range(len(options))])
-        nameable = {
-            index: [name in rule.removes.direct_inputs for rule in rules]
-            for index, (name, spec) in enumerate(self._definition.inputs.items())
-            if spec.default is None and not spec.protected and not spec.required
-        }
-        self._nameable = list(nameable)  # the inputs whose absence can be a reason
-        self._read_by_rule = np.array(list(nameable.values()), bool).reshape(len(nameable), len(rules)).T
+        self._is_cutoff = np.array(list(map(is_cutoff, rules)), bool)
+        self._scores_of_rule = self._scores_read([rule.removes for rule in rules])
+        self._is_threshold = ~self._scores_of_rule.any(1)
+        self._read_by_rule = self._read_directly([rule.removes for rule in rules])
+        caps = [option.adverse for option in stage.choice.options]
+        self._scores_of_cap = self._scores_read(caps)
+        self._read_by_cap = self._read_directly(caps)
+
+        fields = stage.definition.inputs.values()
+        self._optional = [
+            index
+            for index, field in enumerate(fields)
+            if not field.required and field.default is None and self.factors.texts[index][MISSING]
+        ]
+        texts = [text for own in self.factors.texts for text in own]
+        self._has_a_text = np.array([any(own) for own in self.factors.texts], bool)
+        # By factor and form, a number that is the same for the same words. The last entry serves for NOT_NAMED.
+        numbers = {text: number for number, text in enumerate(texts)}
+        self._text_numbers = np.array([*(numbers[text] for text in texts), NOT_NAMED])
 
     def reasons(self, cases: Cases, outputs: Reals) -> list[list[Reason]]:
         """For adverse decisions. Those with the same causes share one list."""
-        rows, chosen, asked = np.arange(len(cases)), outputs[:, CHOICE].astype(np.int64), self.asked(outputs)
-        removals = np.where(self._rule_slots[asked] < 0, 0, outputs[rows[:, None], self._rule_slots[asked]])
+        rows = np.arange(len(cases))
+        chosen = outputs[:, CHOICE].astype(np.int64)
+        asked = self.asked.of(outputs)
+        is_offer = self.asked.is_approval[chosen]
+        removals = self.asked.removals(outputs, asked)
+        # A rule that is just as much against the refusal, which a person has overridden, does not explain it.
+        removals[(self.asked.removals(outputs, chosen) != 0) & ~is_offer[:, None]] = 0
+        removed = removals == 1
         unchecked = np.isnan(removals)
-        absent = np.isnan(cases.rows[:, self._nameable]) & (unchecked @ self._read_by_rule)
-        worth_less = outputs[rows, self._values[asked]] < outputs[rows, self._values[chosen]]
+        absent = np.isnan(cases.rows[:, self._optional]) & (unchecked @ self._read_by_rule[:, self._optional])
+        unnamed = removed & ~self.asked.is_named
         limits = limiting(self._stage.layout, outputs)
-        causes = [worth_less, unchecked.any(1), limits, removals == 1, absent, self._ranked(cases, asked, chosen)]
+        is_capped = is_offer & (outputs[rows, self._stage.adverse_slots[asked]] != 0)
+        worth_less = outputs[rows, self._value_slots[asked]] < outputs[rows, self._value_slots[chosen]]
+
+        # Where the option was worth more and only named rules removed it, those rules are the whole cause.
+        is_unobstructed = ~(removals != 0).any(1) & ~is_capped
+        by_value = worth_less | is_unobstructed | (limits != 0) | (unnamed @ ~self._is_cutoff)
+        by_cutoff = removed @ self._is_cutoff
+        by_score = (removed & (self._is_cutoff | ~by_cutoff[:, None])) @ self._scores_of_rule
+        by_score |= is_capped[:, None] & self._scores_of_cap[asked]
+        refusals = Refusals(cases, asked, chosen, by_value, by_cutoff, by_score)
+        ranked = np.full((len(cases), min(self._most, len(self.factors.all))), NOT_NAMED)
+        to_rank = np.flatnonzero(by_value | by_score.any(1) | is_capped) if ranked.size else rows[:0]
+        for first in range(0, len(to_rank), _CASES_AT_ONCE):
+            some = to_rank[first : first + _CASES_AT_ONCE]
+            by_cap = self._read_by_cap[asked[some]] & is_capped[some, None]
+            suspected = (unnamed[some] @ self._read_by_rule) | by_cap
+            has_threshold = ((unnamed[some] & self._is_threshold) @ self._read_by_rule) | by_cap
+            ranked[some] = self._ranked(refusals.only(some), suspected, has_threshold, ranked.shape[1])
+
+        is_uneconomic = worth_less | ((asked == chosen) & ~is_capped)
+        causes = [is_uneconomic, unchecked.any(1), limits, removed, absent, ranked]
         patterns = np.column_stack(causes).astype(np.int32, order="C")
         return list(map(self._listed, patterns.view(f"V{4 * patterns.shape[1]}").ravel().tolist()))
 
-    def asked(self, outputs: Reals) -> Ints:
-        """Of the options asked for, the one with the fewest rules against it, and then the most valuable."""
-        options = self._stage.layout.options
-        kinder = outputs[:, [option.adverse for option in options]] == 0
-        against = np.where(
-            outputs[:, [option.allowed for option in options]] == 0, (outputs != 0) @ self._rule_counts, 0
-        )
-        values = np.fmax(outputs[:, self._values], -sys.float_info.max)
-        # The first group of options that has a kinder one counts.
-        distance = np.where(kinder, self._groups * (len(self._rules) + 1) + against, math.inf)
-        nearest = distance.min(1, keepdims=True)
-        best = np.where(distance == nearest, values, -math.inf).argmax(1)
-        return np.where(np.isfinite(nearest[:, 0]), best, outputs[:, CHOICE].astype(np.int64))
+    def _read_directly(self, expressions: list[Expression]) -> Flags:
+        """By expression and factor."""
+        reads = [[factor.name in each.direct_inputs for factor in self.factors.all] for each in expressions]
+        return np.array(reads, bool).reshape(len(expressions), len(self.factors.all))
 
-    def _ranked(self, cases: Cases, asked: Ints, chosen: Ints) -> Ints:
-        """For each case, the costliest factors: twice the index, plus one if it is missing; or -1."""
-        count = min(self._definition.spec.ranked_reasons, len(self._wordings))
-        ranked = np.full((len(cases), count), -1)
-        for first in range(0, len(cases) if count else 0, _CASES_AT_ONCE):
-            some = slice(first, first + _CASES_AT_ONCE)
-            costs, missing = self._costs(cases[some], asked[some], chosen[some])
-            ranks = np.argsort(-costs, axis=1, kind="stable")[:, :count]
-            counts = np.take_along_axis(costs, ranks, 1) > _NEGLIGIBLE * np.abs(costs).max(
-                1, keepdims=True, initial=1e-3
-            )
-            ranked[some] = np.where(counts, 2 * ranks + np.take_along_axis(missing, ranks, 1), -1)
-        return ranked
+    def _scores_read(self, expressions: list[Expression]) -> Flags:
+        """By expression and cutoff model."""
+        models = self.what_if.standing.cutoff_models
+        reads = [[name in each.models for name in models] for each in expressions]
+        return np.array(reads, bool).reshape(len(expressions), len(models))
+
+    def _ranked(self, refusals: Refusals, suspected: Flags, has_threshold: Flags, count: int) -> Ints:
+        """For each case, its costliest true reasons, each as FORMS times the factor plus the form; then NOT_NAMED."""
+        costs = self._coster.costs(refusals)
+        negligible = _NEGLIGIBLE * np.abs(costs.costs).max(1, keepdims=True, initial=1e-3)
+        is_costly = costs.costs > negligible
+        # What an unnamed rule reads may have cost nothing otherwise. It then comes last, if its trial bears it out.
+        suspected = (suspected & ~np.isnan(costs.values)) | has_threshold
+        priority = np.where(is_costly, costs.costs, np.where(suspected, negligible, 0))
+        priority[:, self.factors.findings] = np.inf
+        priority[:, ~self._has_a_text] = 0
+        order = np.argsort(-priority, axis=1, kind="stable")
+        rows = np.arange(len(order))[:, None]
+        untried = priority[rows, order] > 0
+
+        # A trial scores the account again, so each case tries only as many factors as it still lacks.
+        found = np.full(order.shape, NOT_NAMED)
+        lacking = np.full((len(order), 1), count + len(self.factors.findings))
+        while (due := untried & (untried.cumsum(1) <= lacking)).any():
+            untried &= ~due
+            case, rank = np.nonzero(due)
+            factor = order[case, rank]
+            claims = Claims(case, factor, suspected[case, factor], has_threshold[case, factor])
+            forms = self._trials.forms(refusals, costs, claims)
+            found[case, rank] = np.where(forms == NOT_NAMED, NOT_NAMED, FORMS * factor + forms)
+            self._drop_repeats(found)
+            lacking = count - (found != NOT_NAMED).sum(1, keepdims=True)
+        return found[rows, np.argsort(found == NOT_NAMED, axis=1, kind="stable")[:, :count]]
+
+    def _drop_repeats(self, found: Ints) -> None:
+        """In place. Two factors may have the same words, and only the first of them is kept."""
+        texts = self._text_numbers[found]
+        rows = np.arange(len(found))[:, None]
+        order = np.argsort(texts, axis=1, kind="stable")
+        in_order = texts[rows, order]
+        case, place = np.nonzero(in_order[:, 1:] == in_order[:, :-1])
+        found[case, order[case, place + 1]] = NOT_NAMED
 
     def _list(self, pattern: bytes) -> list[Reason]:
-        worth_less, unchecked, limits, *flags = np.frombuffer(pattern, np.int32).tolist()
-        removed, flags = flags[: len(self._rules)], flags[len(self._rules) :]
-        absent, ranked = flags[: len(self._nameable)], flags[len(self._nameable) :]
-        firm, layout = list(compress(self._rules, removed)), self._stage.layout
-        if unchecked and not firm:
-            firm = [self._wordings[index][True] for index in compress(self._nameable, absent)] or [_UNCHECKED]
-            if not worth_less:
-                return firm  # it would have been chosen otherwise, so no input is a cause
-        elif firm and not (worth_less or limits or unchecked or any(compress(self._reads_a_model, removed))):
-            return firm  # likewise
-        firm += [Reason(name, layout.limits[name].reason, "limit") for name in limit_names(layout, limits)]
-        inputs = [self._wordings[code // 2][code % 2] for code in ranked if code >= 0]
-        return [*firm, *(reason for reason in inputs if reason not in firm)] or [_ECONOMICS]
+        is_uneconomic, is_unchecked, limits, *flags = np.frombuffer(pattern, np.int32).tolist()
+        removed = np.array(flags[: len(self._rules)], bool)
+        absent = flags[len(self._rules) : len(self._rules) + len(self._optional)]
+        ranked = flags[len(self._rules) + len(self._optional) :]
 
-    def _costs(self, cases: Cases, asked: Ints, chosen: Ints) -> tuple[Reals, Reals]:
-        """By case and factor: its cost, and whether it is missing."""
-        rows = cases.rows
-        what_if, models, everyone = self.what_if, len(self.what_if.models), np.arange(len(rows))
-        held = what_if.held.run(rows, ask=partial(self._engine.ask, known=cases.remote_scores))
-        explain = partial(self._contributions, held, asked)
-        if len(rows) * models >= _WORTH_THREADS:  # Shapley values are most of the work, and need no GIL
-            with ThreadPoolExecutor(os.cpu_count()) as pool:
-                found = list(pool.map(explain, what_if.models))
-        else:
-            found = list(map(explain, what_if.models))
-        shares = np.zeros((len(rows), models, len(self._wordings)))
-        missing, excess = np.zeros((len(rows), len(self._wordings)), bool), np.zeros((len(rows), models))
-        for index, groups in enumerate(found):
-            for group, blame, values, parts in groups:
-                shares[group, index], excess[group, index] = parts @ blame, parts.sum(1)
-                missing[group] |= np.isnan(values) @ blame > 0
-        inputs = len(self._may_be_missing)
-        missing[:, :inputs] = np.isnan(rows[:, :inputs]) & self._may_be_missing
+        reasons = list(compress(self._rules, removed & self.asked.is_named))
+        reasons += [self._reason(index, MISSING) for index in compress(self._optional, absent)]
+        if is_unchecked and not reasons:
+            reasons.append(_UNCHECKED)
+        layout = self._stage.layout
+        for name in limit_names(layout, limits):
+            if layout.limits[name].reason:
+                reasons.append(Reason(name, layout.limits[name].reason, "limit"))
+        for code in ranked:
+            if code == NOT_NAMED or len(reasons) >= self._most:
+                break
+            reason = self._reason(*divmod(code, FORMS))
+            if all(reason.text != each.text for each in reasons):
+                reasons.append(reason)
+        return reasons or self._last_resort(removed, is_uneconomic)
 
-        # Variants: as it is; each margin at its usual value; those in rules far down and far up; each input replaced.
-        first_rule, first_input = 1 + models, 1 + models + 2 * len(self._in_rules)
-        first_guess = first_input + len(self._typical)
-        variants, shifts, replacements = what_if.rows(rows, held, first_guess + 2 * len(self._untypical))
-        step = np.copysign(np.maximum(np.abs(excess), _LEAST_STEP), excess)
-        shifts[:, range(1, first_rule), range(models)] = -step
-        for place, model in enumerate(self._in_rules):
-            shifts[:, first_rule + 2 * place : first_rule + 2 * place + 2, model] = self._far(model)
-        for place, (handle, _, typical) in enumerate(self._typical):
-            replacements[:, first_input + place, handle] = typical
-        for place, (handle, column) in enumerate(self._untypical):
-            replacements[:, first_guess + 2 * place : first_guess + 2 * place + 2, handle] = self._guesses(
-                column, rows[:, column]
-            )
-        ask = partial(self._engine.ask, known=cases.remote_scores.repeat(variants.shape[1]))
-        outputs = what_if.varied.run(variants.reshape(len(rows) * variants.shape[1], -1), ask=ask)
-        _, values, removals, _ = what_if.split(outputs.reshape(*variants.shape[:2], -1))
-        lead = values[everyone, :, asked] - np.where((asked == chosen)[:, None], 0, values[everyone, :, chosen])
-        gain, removed = np.nan_to_num(lead - lead[:, :1]), removals[everyone, :, asked]
+    def _last_resort(self, removed: Flags, is_uneconomic: bool) -> list[Reason]:
+        """Where nothing can be named behind a cutoff, as with `ranked_reasons: 0`, it is the most that can be said."""
+        specs = self._stage.definition.spec.rules
+        cutoffs = [each for each in compress(self._rules, removed & self._is_cutoff) if not specs[each.code].internal]
+        return cutoffs or [_ECONOMICS if is_uneconomic else _UNAVAILABLE]
 
-        slopes = gain[:, 1:first_rule] / step
-        # A score that broke a rule counts at least as much as all the economics, in the direction that broke it.
-        weight = np.maximum(np.abs(slopes).sum(1), np.abs(gain[:, first_input:first_guess]).sum(1)) + 1e-6
-        for place, model in enumerate(self._in_rules):
-            down, up = (removed[:, first_rule + 2 * place + side] < removed[:, 0] for side in (0, 1))
-            slopes[:, model] += weight * (down.astype(float) - up)
-        costs = np.einsum("cm,cmf->cf", slopes, shares)
-        costs[:, [column for _, column, _ in self._typical]] += gain[:, first_input:first_guess]
-        # With no typical value there is no telling whether an input helped, so it is named only as a last resort.
-        unexplained = (costs.max(1, initial=0) <= 0) & (removed[:, 0] == 0)
-        guessed = gain[:, first_guess:].reshape(len(rows), len(self._untypical), 2).max(2) * unexplained[:, None]
-        costs[:, [column for _, column in self._untypical]] += guessed
-        return costs, missing
-
-    def _contributions(self, held: Reals, asked: Ints, model: str) -> list[tuple[Ints, Reals, Reals, Reals]]:
-        """For each option asked for: its cases, the factor behind each feature, the features, and what each adds."""
-        seen, attribute = self.what_if.seen, self._definition.scores[model].attribution
-        options = [option for option in set(asked.tolist()) if model in seen[option]]
-        if not options or attribute is None:
-            return []
-        groups = [np.flatnonzero(asked == option) for option in options]
-        features = [held[group][:, seen[option][model].features] for group, option in zip(groups, options, strict=True)]
-        parts = np.split(np.nan_to_num(attribute(np.vstack(features))), np.cumsum(list(map(len, groups)))[:-1])
-        return list(zip(groups, (self._blame[option][model] for option in options), features, parts, strict=True))
-
-    def _far(self, model: int) -> tuple[float, float]:
-        fitted = self._definition.scores[self.what_if.models[model]].model
-        reach = 30.0 if fitted and fitted.link != "identity" else _FAR
-        return -reach, reach
-
-    def _guesses(self, column: int, values: Reals) -> Reals:
-        """Half and twice the value, or its opposite."""
-        field = list(self._definition.inputs.values())[column]
-        guesses = np.outer(1 - values, [1, 1]) if field.kind == "boolean" else np.outer(values, [0.5, 2])
-        return np.asarray(np.clip(guesses, field.minimum, field.maximum))
-
-
-def _typical(definition: Definition, name: str) -> Value | None:
-    """As declared, or as in the training data of a model that reads the input as it is, or else its default."""
-    field = definition.inputs[name]
-    if field.typical is not None:
-        return field.typical
-    for score in definition.scores.values():
-        for feature, label in zip(score.model.features if score.model else (), score.labels, strict=False):
-            if label == name and (seen := feature.reference):
-                if feature.levels:
-                    return feature.levels[int(np.argmax(seen.shares[: len(feature.levels)]))]
-                if seen.mean is not None and field.kind != "category":
-                    return (
-                        seen.mean >= 0.5
-                        if field.kind == "boolean"
-                        else seen.edges[len(seen.edges) // 2]
-                        if seen.edges
-                        else seen.mean
-                    )
-    return field.default
-
-
-def _wordings(definition: Definition, name: str) -> tuple[Reason, Reason]:
-    """For a value that counted against the account, and for one that was missing."""
-    spec, plain = definition.inputs.get(name) or definition.spec.values.get(name), name.replace("_", " ")
-    plain = plain[:1].upper() + plain[1:]
-    return (
-        Reason(name, (spec and spec.reason) or plain, "input"),
-        Reason(f"{name}_missing", (spec and spec.reason_if_missing) or f"{plain} was not provided", "missing"),
-    )
+    def _reason(self, index: int, form: int) -> Reason:
+        factor = self.factors.all[index]
+        text = self.factors.texts[index][form]
+        if form == MISSING:
+            return Reason(f"{factor.name}_missing", text, "missing")
+        return Reason(factor.name, text, "finding" if factor.section == "chance" else "input")

@@ -12,7 +12,6 @@ import numpy as np
 from decision.circuit.kernel import Reals
 from decision.engine.cases import Case, Cases
 from decision.engine.engine import Engine
-from decision.engine.layout import CHOICE
 from decision.engine.plan import Planner
 from decision.engine.recommendation import Recommendation, known
 from decision.engine.stage import Stage
@@ -67,29 +66,33 @@ def first_where(holds: Callable[[Reals], Reals]) -> float | None:
 def break_evens(
     engine: Engine, what_if: WhatIf, case: Case, decision: Recommendation, asked: int
 ) -> Iterator[BreakEven]:
-    """For each model, the nearest score on each side at which another option is taken, all else held."""
+    """For each model, the nearest score on each side at which the policy takes another option, all else held.
+
+    The logged option may be a person's or a run's, so the comparison is with what the policy itself takes.
+    """
     row, options = np.array([case.row], np.float64), decision.layout.options
     held = what_if.held.run(row, ask=partial(engine.ask, known=[case.remote_scores]))
 
     def run(model: int, shifts: Reals) -> tuple[Reals, Reals]:
         rows, handles, _ = what_if.rows(row, held, len(shifts))
         handles[0, :, model] = shifts
-        choices, _, _, scores = what_if.split(
-            what_if.varied.run(rows[0], ask=partial(engine.ask, known=[case.remote_scores] * len(shifts)))
+        choices, scores = what_if.split(
+            what_if.choices.run(rows[0], ask=partial(engine.ask, known=[case.remote_scores] * len(shifts)))
         )
         return choices, scores[:, :, model]
 
-    def differs(model: int, reach: float, shares: Reals) -> Reals:
+    def differs(model: int, reach: float, own: float, shares: Reals) -> Reals:
         choices = run(model, shares * reach)[0]
-        return np.asarray(~np.isnan(choices) & (choices != decision.numbers[CHOICE]))
+        return np.asarray(~np.isnan(choices) & (choices != own))
 
     for model, name in enumerate(what_if.models):
-        now, fitted = run(model, np.zeros(1))[1][0], engine.definition.scores[name].model
+        (own,), (now,) = run(model, np.zeros(1))
+        fitted = engine.definition.scores[name].model
         # A score that depends on the option is given for the one asked for, or else the first that has one.
         for option in [each for each in (asked, *range(len(options))) if not np.isnan(now[each])][:1]:
             reach = 25.0 if fitted and fitted.link != "identity" else max(1.0, 10 * abs(now[option]))
             for side in (-reach, reach):
-                if (share := first_where(partial(differs, model, side))) is not None:
+                if (share := first_where(partial(differs, model, side, own))) is not None:
                     choices, scores = run(model, np.array([share * side]))
                     yield BreakEven(name, float(now[option]), float(scores[0, option]), options[int(choices[0])].name)
 
@@ -135,7 +138,8 @@ class _Search:
         """The least move of these numbers, all by the same share of the way to their limits."""
 
         def at(share: float, digits: int = 12) -> dict[str, Value]:
-            return {name: self._moved(name, limit, share, digits) for name, limit in limits.items()}
+            moved = {name: self._moved(name, limit, share, digits) for name, limit in limits.items()}
+            return {name: value for name, value in moved.items() if value != self._now[name]}
 
         share = first_where(
             lambda shares: np.array([bool(each) for each in self.tipped(list(map(at, shares.tolist())))])
@@ -168,21 +172,24 @@ class _Search:
 
 
 def smallest_changes(engine: Engine, stage: Stage, case: Case, decision: Recommendation) -> list[Change]:
-    """For each changeable input, the least change that tips the outcome, smallest first. Pairs, if none does alone."""
+    """For each changeable input, the least change that tips the outcome, smallest first. Pairs, if none does alone.
+
+    There are none if the policy itself already gives another outcome than the logged one, as after an override.
+    """
     definition = engine.definition
     given = engine.values(stage, case.row, case.new_words)
     now = {name: field.default if given[name] is None else given[name] for name, field in definition.inputs.items()}
-    search, found = _Search(engine, case, decision, now), []
+    search = _Search(engine, case, decision, now)
+    if any(search.tipped([{}])):
+        return []
+    found = []
     limits: list[tuple[str, float]] = []
     for name, field in definition.inputs.items():
         if not (direction := field.changeable):
             continue
         if field.kind in ("boolean", "category"):
-            found.append(
-                search.first(
-                    [{name: state} for state in (field.values or (field.states if field.kind == "boolean" else ()))]
-                )
-            )
+            states = field.values or (field.states if field.kind == "boolean" else ())
+            found.append(search.first([{name: state} for state in states if state != now[name]]))
             continue
         start = float(now[name] or 0)
         reach = 4 * max(abs(start), abs(float(field.typical or 0)), 1)

@@ -10,15 +10,14 @@ from functools import partial
 
 import numpy as np
 
-from decision.circuit.graph import UNKNOWN, ZERO, Graph, Ref
+from decision.circuit.graph import UNKNOWN, Graph, Ref
 from decision.circuit.kernel import Op, Reals
 from decision.circuit.program import assemble
-from decision.engine.elimination import Part, solve
+from decision.engine.asked import AskedOptions
 from decision.engine.factor import Factor
 from decision.engine.lowering import Lowering
-from decision.engine.permissions import permissions
-from decision.engine.pricing import best_at_prices, demands
 from decision.engine.stage import Stage
+from decision.engine.standing import Standing
 from decision.policy.definition import CLOCKS, Score
 
 
@@ -32,12 +31,13 @@ class Seen:
 
 
 class WhatIf:
-    """`held` runs on a case's row. `varied` runs on that row, then `held`'s outputs, shifts and replacements.
+    """`held` runs on a case's row. The other programs run on that row, then `held`'s outputs, shifts and replacements.
 
-    It gives the index of the option chosen; then for each option its value, how many rules remove it, and its scores.
+    `choices` gives the index of the option chosen, and then each option's scores. `standings` gives what `standing`
+    lays out, which takes much less work, because it values no review.
     """
 
-    def __init__(self, stage: Stage) -> None:
+    def __init__(self, stage: Stage, asked: AskedOptions) -> None:
         definition, self._choice = stage.definition, stage.choice
         self.graph = graph = Graph(stage.words)
         self._names, self._width = list(definition.inputs), len(definition.inputs) + len(stage.observed)
@@ -64,37 +64,37 @@ class WhatIf:
             varied.define(
                 score.expression, varied.map(partial(self._shifted, score, shifts[self.models.index(name)]), margin)
             )
-        outputs = self._outputs(varied, stage)
+        self.standing = Standing(varied, stage, asked)
+        choices = [self.standing.choice, *self._scores(varied, stage)]
 
-        handles, held = {*shifts, *replacements}, {int(ref) for factor in margins.values() for ref in factor.cells.flat}
-        used = set(graph.needed_for(outputs, held))
+        handles = {*shifts, *replacements}
+        held = {int(ref) for factor in margins.values() for ref in factor.cells.flat}
+        used = set(graph.needed_for([*choices, *self.standing.outputs], held))
         for ref in sorted(used & held):
             self._column(ref)
-        self.replaceable = [name for name, ref in zip(self._names, replacements, strict=True) if ref in used]
-        order = [*self._columns, *shifts, *(ref for ref in replacements if ref in used & handles)]
+        weighed = set(graph.needed_for(self.standing.measures, held))
+        self.replaceable = [name for name, ref in zip(self._names, replacements, strict=True) if ref in weighed]
+        # The kernel reads every handle that is used, so those that no caller needs come last.
+        order = [*self._columns, *shifts, *(ref for ref in replacements if ref in weighed)]
+        order += [ref for ref in replacements if ref in used - weighed]
+        given = {ref: self._width + i for i, ref in enumerate(order) if ref in used & (held | handles)}
+        self._handles = len(order) - len(self._columns)
         self.held = assemble(graph, list(self._columns), self._width)
-        self.varied = assemble(
-            graph,
-            outputs,
-            self._width + len(order),
-            given={
-                ref: self._width + i for i, ref in enumerate(order) if ref in used and (ref in held or ref in handles)
-            },
-        )
+        self.choices = assemble(graph, choices, self._width + len(order), given=given)
+        self.standings = assemble(graph, self.standing.outputs, self._width + len(order), given=given)
 
     def rows(self, cases: Reals, held: Reals, variants: int) -> tuple[Reals, Reals, Reals]:
-        """Rows for `varied` by case and variant, with nothing changed yet; and views of their shifts and replacements."""
+        """Rows by case and variant, with nothing changed yet; and views of their shifts and replacements."""
         fixed, count = np.hstack([cases, held]), len(self.models)
-        rows = np.full((len(cases), variants, fixed.shape[1] + count + len(self.replaceable)), np.nan)
+        rows = np.full((len(cases), variants, fixed.shape[1] + self._handles), np.nan)
         rows[:, :, : fixed.shape[1]] = fixed[:, None]
         handles = rows[:, :, fixed.shape[1] :]
         handles[:, :, :count] = 0.0
         return rows, handles[:, :, :count], handles[:, :, count:]
 
-    def split(self, outputs: Reals) -> tuple[Reals, Reals, Reals, Reals]:
-        """The choice; values and removals by option; and scores by option and model."""
-        by_option = outputs[..., 1:].reshape(*outputs.shape[:-1], len(self._choice.options), -1)
-        return outputs[..., 0], by_option[..., 0], by_option[..., 1], by_option[..., 2:]
+    def split(self, outputs: Reals) -> tuple[Reals, Reals]:
+        """From the outputs of `choices`: the choice, and the scores by option and model."""
+        return outputs[:, 0], outputs[:, 1:].reshape(len(outputs), len(self._choice.options), len(self.models))
 
     def _margins(self, lowering: Lowering, score: Score) -> Factor:
         if (model := score.model) is None:
@@ -122,17 +122,8 @@ class WhatIf:
     def _column(self, ref: Ref) -> int:
         return self._columns.setdefault(ref, len(self._columns))
 
-    def _outputs(self, lowering: Lowering, stage: Stage) -> list[Ref]:
-        graph, count = self.graph, len(self._choice.options)
-        solution = solve(lowering, itemised=False)
-        rules = permissions(lowering, self._choice, solution.best_if_open)
-        values = solution.parts.get(Part("utility", ""), [ZERO] * count)
-        best = best_at_prices(graph, values, [each.ref for each in rules.usable], demands(lowering, solution, count))
-        outputs = [graph.first(best, [*map(graph.constant, range(count)), UNKNOWN])]
-        for index, value in enumerate(values):
-            outputs += [value, graph.add(*(graph.coalesce(removal.ref, ZERO) for _, removal in rules.removals[index]))]
-            scores = (
-                lowering.known_at(self._choice, score.expression, None) for score in stage.definition.scores.values()
-            )
-            outputs += [factor.at(self._choice.name, index).ref for factor in scores]
-        return outputs
+    def _scores(self, lowering: Lowering, stage: Stage) -> list[Ref]:
+        scores = [lowering.known_at(self._choice, each.expression, None) for each in stage.definition.scores.values()]
+        return [
+            score.at(self._choice.name, index).ref for index in range(len(self._choice.options)) for score in scores
+        ]

@@ -26,6 +26,7 @@ from decision.policy.limits import bind_limit
 from decision.policy.names import Namespace
 from decision.policy.rules import bind_rules
 from decision.policy.schema import PolicySpec
+from decision.policy.wording import wording_of
 
 SUM_TOLERANCE = 1e-9
 _RESULT_COLUMNS = (
@@ -49,6 +50,7 @@ def check_policy(bundle: Bundle) -> Definition:
     _check_history(spec, root, names)
     return Definition(
         spec=spec,
+        packs=dict(zip(merged.included_as, merged.packs, strict=True)),
         bundle=bundle,
         version=bundle.version(),
         place=root,
@@ -62,6 +64,10 @@ def check_policy(bundle: Bundle) -> Definition:
         choices=choices,
         utilities={name: names.single(name) for name in spec.utilities},
         limits=limits,
+        value_wordings={
+            name: wording_of(each, names.single(name).type.kind, root / "values" / name)
+            for name, each in spec.values.items()
+        },
     )
 
 

@@ -11,6 +11,7 @@ from decision.policy.document import Place
 from decision.policy.expression import Value, common_type, constant, literal
 from decision.policy.fields import Field
 from decision.policy.schema import ChanceSpec, InputSpec, OptionSpec, PolicySpec, as_text
+from decision.policy.wording import wording_of
 
 MOST_OPTIONS = 500
 BUILT_IN_ATTRIBUTES = ("action", "channel", "adverse")
@@ -28,18 +29,15 @@ def input_field(name: str, spec: InputSpec, place: Place) -> Field:
     if spec.changeable and (spec.protected or spec.type in ("date", "timestamp", "time_zones")):
         raise (place / "changeable").key_error("a protected input or a time cannot be suggested as something to change")
     field = Field(
-        name,
-        spec.type,
-        values,
-        spec.min,
-        spec.max,
-        required,
-        None,
-        None,
-        spec.protected,
-        spec.changeable,
-        spec.reason,
-        spec.reason_if_missing,
+        name=name,
+        kind=spec.type,
+        values=values,
+        minimum=spec.min,
+        maximum=spec.max,
+        required=required,
+        protected=spec.protected,
+        changeable=spec.changeable,
+        wording=wording_of(spec, spec.type, place, spec.changeable),
     )
     return replace(
         field,
@@ -61,6 +59,11 @@ def _stated(field: Field, key: str, given: object, place: Place) -> Value | None
 
 
 def chance_field(name: str, spec: ChanceSpec, place: Place) -> Field:
+    field = _with_states(name, spec, place)
+    return replace(field, wording=wording_of(spec, "boolean" if field.kind == "boolean" else "category", place))
+
+
+def _with_states(name: str, spec: ChanceSpec, place: Place) -> Field:
     has_table = spec.states is not None and spec.table is not None
     if (spec.probability is None) != has_table or (not has_table and (spec.states or spec.table or spec.given)):
         raise place.key_error("a chance node has either `probability`, or `states` and `table`")

@@ -10,7 +10,8 @@ from decision.policy.document import Place
 from decision.policy.expression import Expression
 from decision.policy.fields import Field
 from decision.policy.history import Lookback
-from decision.policy.schema import PolicySpec
+from decision.policy.schema import PackSpec, PolicySpec
+from decision.policy.wording import Wording
 
 SKIPPED = "skipped"
 NOW = "now"  # the time that a decision is for
@@ -47,6 +48,7 @@ class Rule:
     name: str
     removes: Expression  # by the state of the decision. Unknown removes the option too
     requires: bool
+    names: tuple[bool, ...]  # for each option, whether the rule lists it
     reason: str
     source: str
     legal: bool
@@ -121,6 +123,7 @@ class Limit:
 @dataclass(frozen=True)
 class Definition:
     spec: PolicySpec
+    packs: dict[str, PackSpec]  # by the name under which each was included
     bundle: Bundle
     version: str
     place: Place
@@ -134,3 +137,4 @@ class Definition:
     choices: tuple[Choice, ...]
     utilities: dict[str, Expression]
     limits: dict[str, Limit]
+    value_wordings: dict[str, Wording]

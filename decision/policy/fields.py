@@ -12,6 +12,7 @@ from decision.circuit.kernel import Op
 from decision.errors import shown, suggest
 from decision.policy import zones
 from decision.policy.expression import Kind, Type, Value, constant
+from decision.policy.wording import NO_WORDING, Wording
 from decision.times import parse_date, parse_timestamp
 
 LARGEST_INTEGER = 2**53 - 1  # beyond it, a float64 skips integers
@@ -32,8 +33,7 @@ class Field:
     typical: Value | None = None
     protected: bool = False
     changeable: bool | str = False
-    reason: str = ""
-    reason_if_missing: str = ""
+    wording: Wording = NO_WORDING
 
     @property
     def type(self) -> Type:

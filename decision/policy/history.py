@@ -8,8 +8,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 from decision.policy.document import Place
+from decision.policy.expression import Kind
 from decision.policy.fields import Field
 from decision.policy.schema import CHANNELS, EventSpec, HistorySpec
+from decision.policy.wording import wording_of
 from decision.times import DAY, EARLIEST, HOUR, parse_timestamp
 
 NEVER_DAYS = 36_500  # the time since what never happened
@@ -66,10 +68,10 @@ class Lookback:
             except_results=tuple(spec.except_results),
         )
 
-    def field(self, spec: HistorySpec) -> Field:
-        if self.measure == "last":
-            return Field(self.name, "timestamp", required=False)
-        return Field(self.name, "integer" if self.measure == "count" else "number", required=False, reason=spec.reason)
+    def field(self, spec: HistorySpec, place: Place) -> Field:
+        kinds: dict[str, Kind] = {"last": "timestamp", "count": "integer"}
+        kind = kinds.get(self.measure, "number")
+        return Field(self.name, kind, required=False, wording=wording_of(spec, kind, place))
 
     @cached_property
     def if_never(self) -> float:

@@ -18,6 +18,7 @@ class Merged:
     spec: PolicySpec
     root: Place
     packs: list[PackSpec] = field(default_factory=list)
+    included_as: list[str] = field(default_factory=list)  # for each pack, a shipped name or a file
 
 
 def shipped_packs() -> dict[str, Any]:
@@ -38,7 +39,9 @@ def read_policy(bundle: Bundle) -> Merged:
             if len(seen) > _MOST_PACKS:
                 raise place.error(f"a policy may include {_MOST_PACKS} packs at most")
             pack = Document(_text(name, place, bundle), name if name.endswith((".yaml", ".yml")) else f"<pack {name}>")
-            merged.packs.append(spec := pack.validate(PackSpec))
+            spec = pack.validate(PackSpec)
+            merged.packs.append(spec)
+            merged.included_as.append(name)
             _merge(merged, spec, Place(pack))
             pending += [(inner, Place(pack) / "include") for inner in spec.include]
     protected = {name for pack in merged.packs for name in pack.protects}
@@ -87,6 +90,7 @@ def _share_input(merged: Merged, pack: PackSpec, name: str, home: str) -> None:
             raise place.key_error(f"the pack {pack.pack} does not know '{word}'{suggest(word, theirs.values or ())}")
         stricter = {name: getattr(ours, name) or getattr(theirs, name) for name in ("protected", "values")}
         stricter["holds_for"] = theirs.holds_for or ours.holds_for
+        stricter["reason_if_missing"] = ours.reason_if_missing or theirs.reason_if_missing
         merged.spec.inputs[name] = ours.model_copy(update=stricter)
     elif home not in ("parameters", "values"):
         raise (merged.root / home / name).key_error(f"'{name}' is an input of the pack {pack.pack}: rename this")

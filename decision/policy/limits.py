@@ -44,7 +44,7 @@ def bind_limit(name: str, policy: PolicySpec, place: Place, names: Namespace) ->
         segment=segment,
         bound=bound,
         price=price,
-        reason=spec.reason or "Not available within current capacity",
+        reason="" if spec.internal else spec.reason,
     )
 
 

@@ -43,7 +43,8 @@ class Namespace:
         self.options = {name: expand_options(spec, name, root) for name in spec.decisions}
         self.inputs = {name: input_field(name, each, root / "inputs" / name) for name, each in spec.inputs.items()}
         self.history = tuple(Lookback.of(name, each, root / "history" / name) for name, each in spec.history.items())
-        self.inputs |= {each.name: each.field(spec.history[each.name]) for each in self.history}
+        for each in self.history:
+            self.inputs[each.name] = each.field(spec.history[each.name], root / "history" / each.name)
         self.nodes = {name: chance_field(name, each, root / "chance" / name) for name, each in spec.chance.items()}
         for name, drafts in self.options.items():
             skippable = [] if spec.decisions[name].when is None else [SKIPPED]

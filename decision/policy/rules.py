@@ -35,6 +35,7 @@ def bind_rules(merged: Merged, names: Namespace) -> dict[str, list[Rule]]:
                 name=name,
                 removes=by_state(BOOLEAN, decision, removals),
                 requires=bool(spec.require),
+                names=tuple(marks),
                 reason=spec.reason,
                 source=spec.source,
                 legal=spec.legal,

@@ -54,7 +54,23 @@ class Section(BaseModel):
         return {key: value for key, value in data.items() if value is not None or key not in empty}
 
 
-class InputSpec(Section):
+class WordedSpec(Section):
+    """Something that can count against an account, with the words that the customer is then given."""
+
+    reason: str = ""
+    """What a customer is told when it counts against them, where none of the keys below applies."""
+    reason_if_high: str = ""
+    """For a number that is above its typical value, when a lower one would help."""
+    reason_if_low: str = ""
+    """For a number that is below its typical value, when a higher one would help."""
+    reason_if_true: str = ""
+    reason_if_false: str = ""
+    reason_if_missing: str = ""
+    internal: bool = False
+    """It is the company's own business, and is never given to a customer as a reason."""
+
+
+class InputSpec(WordedSpec):
     type: Literal["number", "integer", "boolean", "category", "date", "timestamp", "time_zones"]
     description: str = ""
     min: Number | None = None
@@ -65,9 +81,6 @@ class InputSpec(Section):
     default: Any = None
     protected: bool = False
     """Rules may read it. Models, probabilities, terms and utilities may not."""
-    reason: str = ""
-    """What a customer is told when this input counts against them."""
-    reason_if_missing: str = ""
     typical: Any = None
     """What reasons measure it against, where no model's training data say."""
     changeable: bool | Literal["up", "down"] = False
@@ -76,11 +89,8 @@ class InputSpec(Section):
     """A later decision of any policy on the same account, or subject, brings this fact up to date for CheckContact."""
 
 
-class ValueSpec(Section):
+class ValueSpec(WordedSpec):
     value: Text
-    reason: str = ""
-    """What a customer is told when this, as a model's feature, counts against them."""
-    reason_if_missing: str = ""
 
 
 class RemoteSpec(Section):
@@ -108,7 +118,7 @@ class ModelSpec(Section):
     """Expressions for features that have no input or value of the same name."""
 
 
-class ChanceSpec(Section):
+class ChanceSpec(WordedSpec):
     description: str = ""
     probability: Text | None = None
     states: list[Any] | None = Field(None, min_length=1)
@@ -175,6 +185,8 @@ class RuleSpec(Section):
     """Forbids each adverse option that would not be chosen if these options, actions or channels were all open."""
     decision: Names = []
     reason: str = ""
+    internal: bool | None = None
+    """True keeps it out of a customer's reasons. By default, that holds for score cutoffs and routing rules."""
     source: Text = ""
     legal: bool = True
     """False marks a house rule, which a person may override."""
@@ -184,7 +196,7 @@ class RuleSpec(Section):
     """The last."""
 
 
-class HistorySpec(Section):
+class HistorySpec(WordedSpec):
     """One of `count`, `sum`, `last`, `days_since` and `hours_since`, with the kinds of event that it reads."""
 
     count: Names = []
@@ -199,7 +211,6 @@ class HistorySpec(Section):
     """Events before the latest of these kinds no longer count."""
     except_results: list[CallResult] = []
     """Calls with one of these results do not count."""
-    reason: str = ""
 
 
 class EmissionSpec(Section):
@@ -281,7 +292,9 @@ class LimitSpec(Section):
     price: Text | dict[str, Text] | None = None
     """The shadow price that a batch reported. Decisions made one at a time pay it."""
     reason: str = ""
-    """What a customer is told when this limit makes a decision adverse."""
+    """What a customer is told when this limit makes a decision adverse. Without it, the limit is not named."""
+    internal: bool = False
+    """It is never given to a customer as a reason."""
 
 
 class VariantSpec(Section):
@@ -367,13 +380,16 @@ class PackSpec(_Shared):
     """Any input with one of these names is protected."""
     needs_terms: dict[Action | Channel, Names] = {}
     needs_reasons: bool = False
+    """`decision check` fails if a reason could reach a customer without words of the policy's own."""
+    prohibited_bases: bool = False
+    """`decision check` fails if a rule of the policy's own reads what this pack protects."""
 
 
 class PolicySpec(_Shared):
     policy: Text = Field(min_length=1, max_length=200)
     currency: str = ""
     ranked_reasons: int = Field(4, ge=0)
-    """How many inputs an adverse decision names. Regulation B's commentary finds more than four unhelpful."""
+    """Inputs are named until an adverse decision has this many reasons. Regulation B finds more than four unhelpful."""
     events: dict[str, EmissionSpec] = {}
     """Events that this policy's own decisions add to the subject's history."""
     reported_events: Names = []

@@ -67,7 +67,9 @@ class Decision(Recommendation):
         engine, reasoner = self.source.engine, self.source.reasoner(self.step)
         return Explanation(
             list(
-                break_evens(engine, reasoner.what_if, self.case, self, int(reasoner.asked(np.array([self.numbers]))[0]))
+                break_evens(
+                    engine, reasoner.what_if, self.case, self, int(reasoner.asked.of(np.array([self.numbers]))[0])
+                )
             ),
             list(information(engine, self.step, self.case, list(self.numbers))),
             smallest_changes(engine, self.step, self.case, self),

@@ -11,7 +11,7 @@ inputs:
   savings_account_and_bonds: {type: category, reason: Level of savings}
   present_employment_since: {type: category, reason: Length of employment}
   installment_rate_in_percentage_of_disposable_income: {type: integer, min: 1, max: 4, reason: Payments in relation to income}
-  other_debtors_or_guarantors: {type: category, reason: No guarantor}
+  other_debtors_or_guarantors: {type: category, reason: Guarantor or co-applicant}
   present_residence_since: {type: integer, min: 1, max: 4, reason: Length of residence}
   property: {type: category, reason: Assets held}
   other_installment_plans: {type: category, reason: Other instalment plans}
@@ -19,7 +19,7 @@ inputs:
   number_of_existing_credits_at_this_bank: {type: integer, min: 0, reason: Number of existing loans}
   job: {type: category, reason: Type of employment}
   number_of_people_being_liable_to_provide_maintenance_for: {type: integer, min: 0, reason: Maintenance obligations}
-  telephone: {type: category, reason: No registered telephone}
+  telephone: {type: category, reason: Telephone registration}
   age_in_years: {type: integer, min: 0, protected: true}
 
 parameters:                # all assumed

@@ -6,15 +6,15 @@ currency: USD
 include: [us-collections]  # adds time_zones, state, bankrupt, has_attorney and dispute_open, and the legal rules
 
 inputs:
-  balance: {type: number, min: 0, changeable: down, typical: 2500, reason: The balance owed is too high}
-  limit: {type: number, min: 0, typical: 5000, reason: Too much of the line is still undrawn for its risk}
-  days_past_due: {type: integer, min: 1, reason: The account is too far past due}
-  times_late: {type: integer, min: 0, description: In 24 months, reason: Payments were often late before}
-  promises_broken: {type: integer, min: 0, reason: Earlier promises to pay were not kept}
+  balance: {type: number, min: 0, changeable: down, typical: 2500, reason_if_high: The balance owed is too high}
+  limit: {type: number, min: 0, typical: 5000, reason_if_high: The credit limit is too high for the account's risk}
+  days_past_due: {type: integer, min: 1, reason_if_high: The account is too far past due}
+  times_late: {type: integer, min: 0, description: In 24 months, reason_if_high: Payments were often late before}
+  promises_broken: {type: integer, min: 0, reason_if_high: Earlier promises to pay were not kept}
   deposits_change: {type: number, description: "This quarter against the last: -0.3 is a fall of 30%",
-                    reason: Deposits have fallen}
-  months_on_book: {type: integer, min: 0, reason: The account has been open only a short time}
-  yearly_margin: {type: number, typical: 250, reason: The account is little used}
+                    reason_if_low: Deposits have fallen}
+  months_on_book: {type: integer, min: 0, reason_if_low: The account has been open only a short time}
+  yearly_margin: {type: number, typical: 250, reason_if_low: The account is little used}
 
 parameters:
   message_cost: 0.2
@@ -41,7 +41,9 @@ values:
 
 chance:
   hardship: {probability: hardship_risk}
-  found_hardship: {probability: (0.9 if hardship else 0.05) if treatment == "specialist" else 0}
+  found_hardship:
+    probability: (0.9 if hardship else 0.05) if treatment == "specialist" else 0
+    reason: What we learned of your circumstances when we spoke
   cures:
     probability: clip(cure + plan_in_hardship * (hardship - hardship_risk), 0, 1) if approach == "plan" else cure
   leaves:

@@ -5,21 +5,22 @@ description: >
 currency: USD
 
 inputs:
-  amount: {type: number, min: 0, changeable: down, typical: 60, reason: The amount is large}
+  amount: {type: number, min: 0, changeable: down, typical: 60, reason_if_high: The amount is large}
   usual_amount: {type: number, min: 1, description: This customer's median transaction}
   merchant: {type: category, values: [groceries, fuel, dining, travel, electronics, gift_cards],
              reason: This kind of merchant is often used for fraud}
-  card_present: {type: boolean, reason: The card was not present}
-  abroad: {type: boolean, reason: The transaction was made abroad}
-  new_device: {type: boolean, reason: The device has not been used with this card before}
-  customer_value: {type: number, min: 0, description: What is lost if the customer leaves}
+  card_present: {type: boolean, reason_if_false: The card was not present}
+  abroad: {type: boolean, reason_if_true: The transaction was made abroad}
+  new_device: {type: boolean, reason_if_true: The device has not been used with this card before}
+  customer_value: {type: number, min: 0, description: What is lost if the customer leaves, internal: true}
   reachable: {type: boolean, description: A confirmed phone is on file}
   reported_stolen: {type: boolean}
 
 events:
   transaction: {amount: amount}
 history:
-  in_last_hour: {count: transaction, hours: 1, per: account, reason: There were many transactions in a short time}
+  in_last_hour: {count: transaction, hours: 1, per: account,
+                 reason_if_high: There were many transactions in a short time}
   texts_stopped: {count: stop_text, reset_by: allow_text}
   consent_withdrawals: {count: consent_withdrawn, reset_by: consent_given}
 
@@ -36,7 +37,7 @@ models:
   fraud: {file: models/fraud.json}
 
 values:
-  times_usual: {value: amount / usual_amount, reason: The amount is unusual for this card}
+  times_usual: {value: amount / usual_amount, reason_if_high: The amount is unusually large for this card}
   opted_out: texts_stopped + consent_withdrawals > 0
   goes_through: screen == "approve" or verdict == "approve"
   bothered: screen in ["step_up", "review"]
@@ -45,6 +46,7 @@ chance:
   fraudulent: {probability: fraud}
   cleared:
     description: The customer confirmed it, or the analyst found nothing
+    reason_if_false: The transaction could not be confirmed
     probability: >
       (0.15 if fraudulent else 0.93) if screen == "step_up" else
       (0.05 if fraudulent else 0.98) if screen == "review" else 0

@@ -6,22 +6,26 @@ currency: USD
 include: [us-credit]       # adds the inputs age, military_covered and fraud_alert, and the legal rules
 
 inputs:
-  amount: {type: number, min: 500, max: 50000, changeable: down, typical: 9000,
-           reason: Amount requested is too high}
-  months: {type: integer, min: 12, max: 60, changeable: true, reason: Repayment term requested}
+  amount: {type: number, min: 500, max: 50000, changeable: true, typical: 9000,
+           reason_if_high: Amount requested is too high,
+           reason_if_low: Amount requested is too low to cover the cost of the loan}
+  months: {type: integer, min: 12, max: 60, changeable: true,
+           reason_if_high: Repayment term requested is too long, reason_if_low: Repayment term requested is too short}
   income: {type: number, min: 0, optional: true, description: A year,
-           reason: Income is insufficient for the amount requested, reason_if_missing: Income was not stated}
-  monthly_debt: {type: number, min: 0, changeable: down, reason: Existing monthly obligations are too high}
+           reason_if_low: Income is insufficient for the amount requested, reason_if_missing: Income was not stated}
+  monthly_debt: {type: number, min: 0, changeable: down, reason_if_high: Existing monthly obligations are too high}
   utilisation: {type: number, min: 0, changeable: down, description: Card balances over card limits,
-                reason: Card balances are too high in relation to limits}
-  late_payments: {type: integer, min: 0, description: In 24 months, reason: Late payments on past or present credit}
-  inquiries: {type: integer, min: 0, description: In 6 months, reason: Too many recent applications for credit}
-  history_years: {type: number, min: 0, optional: true, reason: Length of credit history,
+                reason_if_high: Card balances are too high in relation to limits}
+  late_payments: {type: integer, min: 0, description: In 24 months,
+                  reason_if_high: Late payments on past or present credit}
+  inquiries: {type: integer, min: 0, description: In 6 months, reason_if_high: Too many recent applications for credit}
+  history_years: {type: number, min: 0, optional: true, reason_if_low: Credit history is too short,
                   reason_if_missing: No credit history was found}
   homeowner: {type: boolean, reason: Type of residence}
-  identity_match: {type: number, min: 0, max: 1, reason: Identity could not be fully verified}
-  device_applications: {type: integer, min: 0, reason: Several applications came from the same device}
-  documents_complete: {type: boolean}
+  identity_match: {type: number, min: 0, max: 1, reason_if_low: Identity could not be fully verified}
+  device_applications: {type: integer, min: 0, reason_if_high: Other applications came from the same device}
+  documents_complete: {type: boolean, reason_if_false: The application is incomplete}
+  fraud_alert: {type: boolean, internal: true}   # the pack's rule gives the customer the reason
 
 parameters:
   funding_rate: 0.045
@@ -58,11 +62,11 @@ values:
   payment_asked: amount / annuity(0.13 / 12, months)
   debt_ratio_asked:
     value: 12 * (monthly_debt + payment_asked) / max(income, 1)
-    reason: Obligations are too high in relation to income
+    reason_if_high: Obligations are too high in relation to income
     reason_if_missing: Income was not stated
   debt_ratio:
     value: 12 * (monthly_debt + payment_asked * share) / max(income, 1)
-    reason: Obligations are too high in relation to income
+    reason_if_high: Obligations are too high in relation to income
     reason_if_missing: Income was not stated
 
   # The price is the lowest in the grid that covers the costs and the target margin. It does not read this applicant's
@@ -113,8 +117,10 @@ chance:
   accepts: {probability: 1 if fraudulent else take_up}
   concern:
     description: A review finds that the application is not genuine
+    reason_if_true: Information in the application could not be verified
     probability: review_catches if fraudulent and offer == "review" else 0
   documents_arrive:
+    reason_if_false: The application is incomplete
     probability: (fraud_sends_documents if fraudulent else 0.8) if documents_asked else 0
 
 decisions:
@@ -160,10 +166,12 @@ rules:
     when: option.apr > (full_price if option.share == 1 else counter_price)
     forbid: [approve]
     reason: The price is above the one for this risk and amount
+    internal: true           # a customer is told what lies behind it
   price-floor:
     when: option.apr < (full_price if option.share == 1 else counter_price)
     forbid: [approve]
     reason: The price would not cover the risk and cost of this loan
+    internal: true
     legal: false
   full-loan-first:
     when: option.share < 1 and affords_full
@@ -218,10 +226,11 @@ rules:
     forbid: [approve]
     reason: The application could not be verified
     legal: false
-  no-price-covers-cost:      # unless one of the two cutoffs above already declines
-    when: (full_rate if option.share == 1 else counter_rate) > 0.25 and pd_asked <= highest_pd and fraud <= highest_fraud
+  no-price-covers-cost:
+    when: (full_rate if option.share == 1 else counter_rate) > 0.25
     forbid: [approve]
     reason: Our highest price would not cover the risk and cost of this loan
+    internal: true
     legal: false
 
 risk: {pd: pd, lgd: lgd, ead: [lent, ead_share], pd_months: months}
@@ -262,7 +271,7 @@ tests:
   - name: a concern found in that review declines it
     inputs: {<<: *sound, identity_match: 0.6, device_applications: 1}
     observed: {offer: review, concern: true, documents_arrive: false}
-    expect: {option: decline}
+    expect: {option: decline, reasons: [concern]}
   - name: a fraud alert is checked before any loan
     inputs: {<<: *sound, fraud_alert: true}
     expect: {option: review}
@@ -281,7 +290,10 @@ tests:
     expect: {option: ask_documents}
   - name: a poor record is declined, with what counted most
     inputs: {<<: *sound, late_payments: 5, utilisation: 0.95, inquiries: 5, history_years: 2}
-    expect: {option: decline, reasons: [default-cutoff, late_payments]}
+    expect: {option: decline, reasons: [late_payments, utilisation]}
+  - name: a loan too small to cover its costs is declined for its amount
+    inputs: {<<: *sound, amount: 500, months: 12}
+    expect: {option: decline, reasons: [amount, months]}
   - name: a review is no way round the age limit
     inputs: {<<: *sound, age: 17}
     observed: {offer: review, concern: false, documents_arrive: false}

@@ -10,9 +10,18 @@ needs_terms: {approve: [apr, yearly_fee_share, minimum_payment]}
 
 inputs:
   income: {type: number, min: 0, description: "A year, with any that the applicant can reasonably reach"}
-  own_income: {type: number, min: 0, optional: true, description: "A year, the applicant's own. Needed under 21"}
+  own_income:
+    type: number
+    min: 0
+    optional: true
+    description: A year, the applicant's own. Needed under 21
+    reason_if_missing: Independent income was not stated
   monthly_debt: {type: number, min: 0}
-  able_cosigner: {type: boolean, optional: true, description: "Aged 21 or more, able to pay, and has signed"}
+  able_cosigner:
+    type: boolean
+    optional: true
+    description: Aged 21 or more, able to pay, and has signed
+    reason_if_missing: No cosigner was named
   card_debt_ratio_limit:
     type: number
     min: 0
