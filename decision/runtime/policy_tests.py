@@ -1,4 +1,4 @@
-"""Runs the tests that stand in a policy's own file."""
+"""Runs the tests that stand in a policy's own file, and the checks that its packs require."""
 
 import math
 from collections.abc import Iterator
@@ -7,9 +7,11 @@ from pathlib import Path
 
 from decision.errors import InputError, PolicyError, Position, ServiceError, shown, suggest
 from decision.policy.definition import NOW
+from decision.policy.prohibited_bases import prohibited_uses
 from decision.policy.schema import TestSpec
 from decision.runtime.experiment import experiment_of
 from decision.runtime.policy import Policy, load
+from decision.runtime.unworded_reasons import unworded_reasons
 from decision.times import parse_timestamp, to_datetime
 
 TOLERANCE = 1e-6
@@ -17,28 +19,38 @@ TOLERANCE = 1e-6
 
 @dataclass(frozen=True)
 class Failure:
-    position: Position
-    test: str
+    position: Position | None
+    test: str | None  # None for what a pack requires
     cause: str
 
     def __str__(self) -> str:
+        if self.test is None:
+            return f"{self.position}: {self.cause}"
         return f"{self.position}: test '{self.test}': {self.cause}"
 
 
 def run_tests(policy: Policy) -> list[Failure]:
-    experiment_of(policy)  # so that its faults show here, and not first in a server
     document = policy.definition.place.document
-    return [
+    return unmet_requirements(policy) + [
         Failure(document.position(("tests", index)), test.name, cause)
         for index, test in enumerate(policy.definition.spec.tests)
         for cause in _differences(policy, test)
     ]
 
 
+def unmet_requirements(policy: Policy) -> list[Failure]:
+    """What the packs require of a policy and its variants before they go live. A stored version is not held to it."""
+    experiment = experiment_of(policy)  # its faults also show here, and not first in a server
+    policies = [policy, *(experiment.variants.values() if experiment else ())]
+    faults = [fault for each in policies for fault in (*prohibited_uses(each.definition), *unworded_reasons(each))]
+    return list(dict.fromkeys(Failure(fault.position, None, fault.cause) for fault in faults))
+
+
 def load_tested(path: Path) -> Policy:
     policy = load(path)
     if failures := run_tests(policy):
-        raise PolicyError("\n".join([f"{path} fails its own tests", *map(str, failures)]))
+        heading = "fails its own tests" if all(each.test is not None for each in failures) else "fails its checks"
+        raise PolicyError("\n".join([f"{path} {heading}", *map(str, failures)]))
     return policy
 
 

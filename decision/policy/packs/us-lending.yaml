@@ -1,9 +1,11 @@
 pack: us-lending
 description: What us-credit and us-card share. Include one of those. Not legal advice.
 
-# Regulation B: prohibited bases (12 CFR 1002.2(z)) stay out of models, and reasons are specific (1002.9(b)(2)).
+# Regulation B: prohibited bases (12 CFR 1002.2(z)) stay out of models and house rules, and reasons are specific
+# (1002.9(b)(2)).
 protects: [race, color, ethnicity, religion, national_origin, sex, gender, marital_status, age, date_of_birth,
            birth_date, public_assistance]
+prohibited_bases: true
 needs_reasons: true
 
 # 25 months from the notice, which may follow a counteroffer by 90 days.
