@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+PROTOC := PATH=".venv/protoc/bin:$$PATH" python -m grpc_tools.protoc -Iproto
 PROTO_OUT ?= .
 
 .PHONY: demo test lint bench bench-survey bench-faults bench-batch bench-models bench-policies bench-backtests starter-models proto
@@ -16,6 +17,7 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+	$(BIN)/deptry decision
 
 bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks.speed
@@ -49,13 +51,19 @@ starter-models: .venv/installed
 	.venv/optbinning/bin/pip install --quiet optbinning==1.0.0 'ortools<10' pyarrow
 	touch $@
 
-proto: .venv/installed-dev
-	PATH="$(BIN):$$PATH" python -m grpc_tools.protoc -Iproto --python_out=$(PROTO_OUT) --grpc_python_out=$(PROTO_OUT) \
+proto: .venv/installed-dev .venv/protoc/installed
+	$(PROTOC) --python_out=$(PROTO_OUT) --grpc_python_out=$(PROTO_OUT) \
 		--mypy_out=quiet:$(PROTO_OUT) --mypy_grpc_out=quiet:$(PROTO_OUT) proto/decision/v1/decision.proto
-	PATH="$(BIN):$$PATH" python -m grpc_tools.protoc -Iproto --python_out=$(PROTO_OUT) --mypy_out=quiet:$(PROTO_OUT) \
-		proto/decision/inference/v1/inference.proto
-	$(BIN)/python -m grpc_tools.protoc -Iproto --include_source_info -o.venv/api.pb proto/decision/v1/decision.proto
+	$(PROTOC) --python_out=$(PROTO_OUT) --mypy_out=quiet:$(PROTO_OUT) proto/decision/inference/v1/inference.proto
+	$(PROTOC) --include_source_info -o.venv/api.pb proto/decision/v1/decision.proto
 	$(BIN)/python -P proto/openapi.py .venv/api.pb $(PROTO_OUT)/decision/v1/openapi.json
+
+# Generated code refuses a protobuf or a grpcio that is older than its generator. So the generator has an environment
+# of its own, where it is as old as pyproject.toml allows.
+.venv/protoc/installed: proto/requirements.txt
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet --disable-pip-version-check --requirement $<
+	touch $@
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=...")'

@@ -5,7 +5,7 @@ import warnings
 
 from decision.v1 import decision_pb2 as decision_dot_v1_dot_decision__pb2
 
-GRPC_GENERATED_VERSION = '1.86.1'
+GRPC_GENERATED_VERSION = '1.75.1'
 GRPC_VERSION = grpc.__version__
 _version_not_supported = False
 
@@ -18,14 +18,14 @@ except ImportError:
 if _version_not_supported:
     raise RuntimeError(
         f'The grpc package installed is at version {GRPC_VERSION},'
-        + ' but the generated code in decision/v1/decision_pb2_grpc.py depends on'
+        + f' but the generated code in decision/v1/decision_pb2_grpc.py depends on'
         + f' grpcio>={GRPC_GENERATED_VERSION}.'
         + f' Please upgrade your grpc module to grpcio>={GRPC_GENERATED_VERSION}'
         + f' or downgrade your generated code using grpcio-tools<={GRPC_VERSION}.'
     )
 
 
-class DecisionServiceStub:
+class DecisionServiceStub(object):
     """Recommends what to do with an account, and logs the decision and its outcomes.
     """
 
@@ -87,7 +87,7 @@ class DecisionServiceStub:
                 _registered_method=True)
 
 
-class DecisionServiceServicer:
+class DecisionServiceServicer(object):
     """Recommends what to do with an account, and logs the decision and its outcomes.
     """
 
@@ -222,7 +222,7 @@ def add_DecisionServiceServicer_to_server(servicer, server):
 
 
  # This class is part of an EXPERIMENTAL API.
-class DecisionService:
+class DecisionService(object):
     """Recommends what to do with an account, and logs the decision and its outcomes.
     """
 
