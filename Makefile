@@ -3,32 +3,41 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 PROTOC := PATH=".venv/protoc/bin:$$PATH" python -m grpc_tools.protoc -Iproto
 PROTO_OUT ?= .
+WORKERS ?= 2
+PYTEST := $(BIN)/pytest -q -n $(WORKERS) --dist loadfile
 
-.PHONY: demo test lint bench bench-survey bench-faults bench-batch bench-models bench-policies bench-backtests starter-models proto
+.PHONY: demo test test-quick programs lint bench bench-survey bench-faults bench-batch bench-models bench-policies bench-backtests starter-models proto
 
 demo: .venv/installed
 	$(BIN)/decision demo
 
-test: .venv/installed-dev .venv/clients/installed
-	$(BIN)/pytest -q -n 2 --dist loadfile
+test: .venv/installed-dev programs
+	$(PYTEST)
+
+# With one thread a process, because OpenMP's threads stall when they share a core.
+test-quick: .venv/installed-dev
+	OMP_NUM_THREADS=1 $(PYTEST) -m 'not external and not slow'
+
+# PostgreSQL, Java, Node, Firefox and the other external programs that the tests run.
+programs: .venv/programs/installed
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
-	$(BIN)/deptry decision
+	$(BIN)/python -m deptry decision
 
-bench: .venv/installed-dev
+bench: .venv/installed-dev programs
 	$(BIN)/python -m benchmarks.speed
 
-bench-survey: .venv/installed-dev
+bench-survey: .venv/installed-dev programs
 	$(BIN)/python -m benchmarks.survey
 
-bench-faults: .venv/installed-dev
+bench-faults: .venv/installed-dev programs
 	$(BIN)/python -m benchmarks.faults
 
-bench-batch: .venv/installed-dev
+bench-batch: .venv/installed-dev programs
 	$(BIN)/python -m benchmarks.portfolio
 	$(BIN)/python -m benchmarks.assignment
 
@@ -75,7 +84,6 @@ proto: .venv/installed-dev .venv/protoc/installed
 	$(INSTALL) --editable '.[dev]'
 	touch $@
 
-# kubectl, grpcurl and Node's gRPC, for tests/deployment.
-.venv/clients/installed: tests/deployment/install_clients.sh
-	sh $< $(@D)
+.venv/programs/installed: tests/install_programs.py | .venv/installed-dev
+	$(BIN)/python -m tests.install_programs
 	touch $@

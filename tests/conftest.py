@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 import textwrap
@@ -9,10 +10,23 @@ import numpy as np
 import polars as pl
 import pytest
 from scipy.special import expit
+from selenium import webdriver
 
 import decision
 from decision import times
 from tests.postgres import Cluster
+from tests.programs import BIN, FOLDER, program
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m selects by these markers
+def pytest_collection_modifyitems(items):
+    """Marks the tests that `make test-quick` leaves out, whichever folder they are in."""
+    slow_names = Path(__file__).with_name("slow.txt").read_text().splitlines()
+    for item in items:
+        if "programs" in item.fixturenames:
+            item.add_marker("external")
+        if "cli" in item.fixturenames or item.path.name in slow_names or item.name.partition("[")[0] in slow_names:
+            item.add_marker("slow")
 
 
 @pytest.fixture(scope="session")
@@ -40,12 +54,37 @@ def real_clock(monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def postgres():
+def programs():
+    """Puts the external programs on PATH. A fixture that runs one asks for this, which marks its tests `external`."""
+    assert BIN.is_dir(), "the external programs are not installed: run `make programs`"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PATH", str(BIN), prepend=os.pathsep)
+        patch.delenv("JAVA_HOME", raising=False)  # Spark would prefer it to the Java on PATH
+        yield
+
+
+@pytest.fixture(scope="session")
+def browser(programs):
+    """A headless Firefox, driven by Selenium. It looks up no host names, so give it files or 127.0.0.1."""
+    options = webdriver.FirefoxOptions()
+    options.add_argument("--headless")
+    options.set_preference("network.dns.disabled", True)
+    options.binary_location = str(next((FOLDER / "firefox" / "bin" / "FirefoxApp").rglob("firefox")))
+    environment = os.environ | {
+        "LD_LIBRARY_PATH": str(FOLDER / "firefox" / "lib"),
+        "FONTCONFIG_PATH": str(FOLDER / "firefox" / "etc" / "fonts"),
+    }
+    with webdriver.Firefox(options, webdriver.FirefoxService(str(program("geckodriver")), env=environment)) as driver:
+        yield driver
+
+
+@pytest.fixture(scope="session")
+def postgres(programs):
     with Cluster() as cluster:
         yield cluster
 
 
-@pytest.fixture(scope="module", params=["sqlite", "postgres"])
+@pytest.fixture(scope="module", params=["sqlite", pytest.param("postgres", marks=pytest.mark.external)])
 def new_store(request, tmp_path_factory):
     """Gives the address of an empty store. A test that uses it runs on both kinds."""
     if request.param == "postgres":

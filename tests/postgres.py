@@ -15,14 +15,21 @@ from pathlib import Path
 import psutil
 import psycopg
 
+from tests.install_programs import install_again
+from tests.programs import FOLDER, program
+
 _USER = "nobody" if os.geteuid() == 0 else None  # PostgreSQL refuses to run as root
 
 
-def program(name):
-    debian = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
-    found = shutil.which(name, path=os.pathsep.join([*map(str, debian), os.environ["PATH"]]))
-    assert found, f"{name} is needed: install PostgreSQL's server, such as Debian's or Homebrew's postgresql"
-    return found
+def _server_folder(scratch):
+    """A folder with the server's programs that its user can read, even if the checkout is private, as /root is."""
+    folder = program("postgres").parent
+    if subprocess.run(["test", "-x", folder / "postgres"], user=_USER, check=False).returncode == 0:
+        return folder
+    assert folder.is_relative_to(FOLDER), f"the user {_USER} cannot run the PostgreSQL in {folder}"
+    installed = install_again("postgresql", scratch / "postgresql")
+    subprocess.run(["chmod", "-R", "a+rX", installed.parent], check=True)  # whatever the umask is
+    return installed
 
 
 def free_port():
@@ -42,12 +49,15 @@ def query(store, sql):
 
 class Cluster:
     def __init__(self, parent=None):
-        self.folder, self.port = Path(tempfile.mkdtemp(prefix="decision-postgres-", dir=parent)).resolve(), free_port()
+        self.folder = Path(tempfile.mkdtemp(prefix="decision-postgres-", dir=parent)).resolve()
+        self.data = self.folder / "data"
+        self.port = free_port()
 
     def __enter__(self):
         if _USER:
             shutil.chown(self.folder, _USER)
-        command = [program("initdb"), "-U", "decision", "-A", "trust", "-E", "UTF8", "--no-sync", self.folder]
+        self.programs = _server_folder(self.folder)
+        command = [self.programs / "initdb", "-U", "decision", "-A", "trust", "-E", "UTF8", "--no-sync", self.data]
         subprocess.run(command, user=_USER, cwd=self.folder, check=True, capture_output=True)
         self.start()
         return self
@@ -65,7 +75,7 @@ class Cluster:
         return self.url(name)
 
     def start(self):
-        command = [program("postgres"), "-D", self.folder, "-p", str(self.port), "-h", "127.0.0.1", "-k", ""]
+        command = [self.programs / "postgres", "-D", self.data, "-p", str(self.port), "-h", "127.0.0.1", "-k", ""]
         deadline, self.process = time.monotonic() + 60, None
         while time.monotonic() < deadline:
             if self.process is None or self.process.poll() is not None:  # the last one's memory may still be held

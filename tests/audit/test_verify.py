@@ -14,7 +14,8 @@ from decision.runtime.events import EventReport, record_events
 from decision.runtime.overrides import OverrideRequest, record_override
 from decision.runtime.requests import Request
 from decision.service.process import running_server
-from tests.postgres import program, query
+from tests.postgres import query
+from tests.programs import program
 
 B = "WHERE subject_id = 'b'"
 COLUMNS = "time, as_of, caller, version, layout, option, arm, propensity, run, digest, writer"

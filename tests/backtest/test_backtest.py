@@ -1,8 +1,5 @@
 import json
-import os
 import re
-import shutil
-import subprocess
 
 import numpy as np
 import polars as pl
@@ -151,7 +148,7 @@ def test_one_payment_counts_once(policy, log, cli, tmp_path):
     ]
 
 
-def test_the_page_in_a_real_browser_shows_adverse_impact_and_text_stays_text(policy, log, cli, tmp_path):
+def test_the_page_in_a_real_browser_shows_adverse_impact_and_text_stays_text(policy, log, cli, browser, tmp_path):
     rng, book, odd = np.random.default_rng(2), log(policy(POLICY)), "<img src=x onerror=\"document.title='ran'\">$^$"
     p = np.concatenate([rng.random(600) * 0.33, rng.random(600) * 0.66])
     made = book.decide(
@@ -168,25 +165,8 @@ def test_the_page_in_a_real_browser_shows_adverse_impact_and_text_stays_text(pol
         and ratio["high"] < 0.8
     )
 
-    browser = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("google-chrome")
-    if not browser and not os.environ.get("CI"):
-        pytest.skip("no Chromium")
-    flags = [
-        "--headless",
-        "--disable-gpu",
-        "--disable-background-networking",
-        "--disable-component-update",
-        "--no-first-run",
-        f"--user-data-dir={tmp_path / 'profile'}",
-    ]
-    flags += ["--no-sandbox"] * (os.geteuid() == 0)
-    page = subprocess.run(
-        [browser, *flags, "--dump-dom", (tmp_path / "r.html").as_uri()],
-        capture_output=True,
-        text=True,
-        timeout=120,
-        check=True,
-    ).stdout
+    browser.get((tmp_path / "r.html").as_uri())
+    page = browser.page_source
     assert "<title>Backtest of test</title>" in page
     assert "<script" not in page
     assert "Adverse impact on group &lt;img" in page.split('id="attention"')[1].split("</ul>")[0]

@@ -39,7 +39,7 @@ def replace_sections(policy, block):
 
 
 @pytest.fixture
-def shell(tmp_path):
+def shell(programs, tmp_path):
     """Runs commands in what looks like a fresh checkout, whose environment is that of the tests."""
     (tmp_path / "policies").symlink_to(ROOT / "policies")
     (tmp_path / ".venv/bin").mkdir(parents=True)

@@ -5,11 +5,11 @@ import trustme
 from ruamel.yaml import YAML
 
 from tests.deployment.pods import Image, Pod
-from tests.deployment.programs import ROOT, output, run
+from tests.programs import ROOT, output, run
 
 
 @pytest.fixture(scope="session")
-def manifests():
+def manifests(programs):
     built = YAML(typ="safe").load_all(output(run("kubectl", "kustomize", ROOT / "k8s")))
     return {(each["kind"], each["metadata"]["name"]): each for each in built}
 

@@ -16,8 +16,8 @@ from pathlib import Path
 import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from tests.deployment.programs import ROOT, output
 from tests.postgres import free_port
+from tests.programs import ROOT, output
 
 
 def pod_template(workload):

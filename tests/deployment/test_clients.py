@@ -8,7 +8,7 @@ import grpc
 import pytest
 
 import decision
-from tests.deployment.programs import CLIENTS, ROOT, output, run
+from tests.programs import FOLDER, ROOT, output, run
 
 SERVICE, POLICY = "decision.v1.DecisionService", "german-credit"
 
@@ -34,8 +34,7 @@ def grpcurl(server, ca, token, inputs):
 
 def node(server, ca, token, inputs):
     arguments = ROOT / "proto", server.address("grpc"), ca, token, POLICY, json.dumps(inputs)
-    env = os.environ | {"NODE_PATH": str(CLIENTS / "node_modules")}
-    assert (CLIENTS / "node_modules").is_dir(), "@grpc/grpc-js is needed: run `make .venv/clients/installed`"
+    env = os.environ | {"NODE_PATH": str(FOLDER / "node_modules")}
     return json.loads(output(run("node", Path(__file__).with_name("decide.cjs"), *arguments, env=env)))
 
 

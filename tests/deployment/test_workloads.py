@@ -12,8 +12,8 @@ import pytest
 import decision
 from decision.policy.templates import TEMPLATES, shipped
 from tests.deployment.pods import contents, eventually, pod_template, project
-from tests.deployment.programs import ROOT, output
 from tests.postgres import query
+from tests.programs import ROOT, output
 
 SERVER, MIGRATION, BACKTEST = ("Deployment", "decision"), ("Job", "decision-migrate"), ("CronJob", "decision-backtest")
 

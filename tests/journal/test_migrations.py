@@ -19,7 +19,8 @@ from decision.runtime.overrides import OverrideRequest, record_override
 from decision.runtime.requests import Request
 from decision.service.process import running_server
 from decision.times import from_datetime
-from tests.postgres import program, query
+from tests.postgres import query
+from tests.programs import program
 
 STORED = Path(__file__).parent / "stored"
 

@@ -18,7 +18,7 @@ from tests.postgres import query
 
 
 @pytest.fixture(scope="module")
-def spark(tmp_path_factory):
+def spark(programs, tmp_path_factory):
     folder = tmp_path_factory.mktemp("spark")
     with pytest.MonkeyPatch.context() as patch:
         environment = {

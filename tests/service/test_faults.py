@@ -26,7 +26,7 @@ UNAVAILABLE = grpc.StatusCode.UNAVAILABLE
 
 
 @pytest.fixture(scope="module")
-def cluster():
+def cluster(programs):
     """Not the shared one, as these tests kill it."""
     with Cluster() as own:
         yield own
