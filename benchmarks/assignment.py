@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from scipy.optimize import linprog
 
-from decision.portfolio.assignment import Problem, assign
+from decision.batches.allocation.assignment import Problem, assign
 
 ACCOUNTS = 1_000_000
 PEER_ACCOUNTS = 50_000

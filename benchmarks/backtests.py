@@ -16,17 +16,17 @@ import numpy as np
 import polars as pl
 
 import decision
-from decision.backtest import replay, valuation
-from decision.backtest.analysis import backtest
-from decision.backtest.book import load_book
-from decision.backtest.findings import Findings
+from decision.analysis import replay, valuation
+from decision.analysis.backtest.run import backtest
+from decision.analysis.book import load_book
+from decision.analysis.findings import Findings
+from decision.authoring.templates import shipped
+from decision.cases.outcomes import Report, record_outcomes
 from decision.demo.books import BOOKS
 from decision.demo.starter_models import true_values
 from decision.journal.journal import Journal
-from decision.policy.templates import shipped
-from decision.runtime.decider import Decider
-from decision.runtime.outcomes import Report, record_outcomes
-from decision.runtime.requests import Request
+from decision.pipeline.decider import Decider
+from decision.pipeline.requests import Request
 from decision.times import DAY, now
 
 # The retention book's customers and its fitted PD model, offered a loan.
@@ -72,9 +72,7 @@ def _fill(folder: Path, text: str, rows: pl.DataFrame, truth: np.ndarray, seed: 
             made, bad, rows["amount"], rng.integers(1, 365, len(rows)).tolist(), strict=True
         ):
             lent = {"defaulted": defaulted, "profit": (-0.6 if defaulted else 0.12) * amount}
-            reports.append(
-                Report(each.id, lent if each.decision.action == "approve" else {"profit": 0}, each.as_of + day * DAY)
-            )
+            reports.append(Report(each.id, lent if each.action == "approve" else {"profit": 0}, each.as_of + day * DAY))
         record_outcomes(decider, reports)
 
 

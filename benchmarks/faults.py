@@ -20,8 +20,8 @@ from typing import NamedTuple
 import grpc
 
 from decision.journal.journal import Journal
-from decision.runtime.archive import Archive
-from decision.service.process import running_server
+from decision.pipeline.archive import Archive
+from decision.server.lifecycle.child import running_server
 from decision.v1 import decision_pb2 as pb
 from decision.v1.decision_pb2_grpc import DecisionServiceStub
 from tests.postgres import Cluster, query

@@ -15,7 +15,7 @@ from pyarrow import parquet
 import decision
 from benchmarks import workload
 from benchmarks.timing import report
-from decision.service.process import running_server
+from decision.server.lifecycle.child import running_server
 from tests.postgres import Cluster, query
 
 MILLION = 1_000_000

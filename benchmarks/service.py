@@ -16,10 +16,10 @@ from benchmarks import load, workload
 from benchmarks.mlserver_process import running_mlserver
 from benchmarks.timing import ROUNDS, in_turn, report
 from decision.inference.v1 import inference_pb2
-from decision.service.process import running_server
+from decision.server.lifecycle.child import running_server
 from decision.v1 import decision_pb2 as pb
 from tests.postgres import Cluster, query
-from tests.service.calls import collector, metric
+from tests.server.calls import collector, metric
 
 DECIDE, BATCH, INFER = (
     f"{load.DECISION}Decide",

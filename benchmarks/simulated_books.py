@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 import decision
+from decision.authoring.templates import shipped
 from decision.demo.books import BOOKS
-from decision.engine.layout import EVIDENCE
-from decision.policy.bundle import MAIN, Bundle
-from decision.policy.templates import shipped
+from decision.engine.compile.layout import EVIDENCE
+from decision.policy.text.bundle import MAIN, Bundle
 from decision.stats.estimate import Estimate, mean
 
 

@@ -16,8 +16,8 @@ import polars as pl
 
 import decision
 from benchmarks import load, rulebook, service, workload
+from decision.authoring.templates import shipped
 from decision.demo.books import BOOKS
-from decision.policy.templates import shipped
 from decision.v1 import decision_pb2 as pb
 from tests.postgres import Cluster
 

@@ -19,25 +19,26 @@ from decision.errors import (
 )
 
 if TYPE_CHECKING:
+    from decision.batches.files import batch
+    from decision.client.client import Client
     from decision.models.model import load_model
-    from decision.portfolio.batch import batch
-    from decision.runtime.policy import Decision, Policy, load
-    from decision.runtime.scoring import score
-    from decision.service.client import Client
+    from decision.pipeline.decision import Decision
+    from decision.pipeline.policy import Policy, load
     from decision.training.compare import compare
     from decision.training.importers.dispatch import import_model
+    from decision.training.scoring import score
     from decision.training.to_pgmpy import query, to_pgmpy
     from decision.training.train import train
 
 # Imported on first use, so that a client loads no compiler and a server no scikit-learn.
 _HOMES = {
-    "Client": "service.client",
-    "Decision": "runtime.policy",
-    "Policy": "runtime.policy",
-    "batch": "portfolio.batch",
-    "load": "runtime.policy",
+    "Client": "client.client",
+    "Decision": "pipeline.decision",
+    "Policy": "pipeline.policy",
+    "batch": "batches.files",
+    "load": "pipeline.policy",
     "load_model": "models.model",
-    "score": "runtime.scoring",
+    "score": "training.scoring",
     "compare": "training.compare",
     "import_model": "training.importers.dispatch",
     "query": "training.to_pgmpy",

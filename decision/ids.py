@@ -1,13 +1,17 @@
 """The ids of subjects and accounts. One that is a whole number is the same id however it is spelt."""
 
 import re
+from contextlib import suppress
 from decimal import Decimal
 
-from decision.errors import shown
+from decision.errors import InputError, shown
 
 # Most ids fail this at once. It is also valid in Polars.
 MAY_BE_A_NUMBER = r"^-?[0-9][0-9.,]*(?:[.,][0-9]*|[eE]\+?[0-9]{1,3})$"
 _may_be_a_number = re.compile(MAY_BE_A_NUMBER).match
+LONGEST_ID = 256
+# It finds all that `checked_id` would refuse or respell, in a fraction of the time.
+needs_checking = re.compile(rf"\s|.*\s$|.*\0|.{{{LONGEST_ID + 1}}}|{MAY_BE_A_NUMBER}", re.DOTALL).match
 _GROUPED = {".": r"[1-9]\d{0,2}(,\d{3})+(\.0+)?", ",": r"[1-9]\d{0,2}(\.\d{3}){1,2}(,0+)?"}
 # With neither a point nor a plus sign, as in 12e34, it is more likely a code.
 _SCIENTIFIC = r"-?\d([.,]\d+[eE]\+?|[eE]\+)\d+"
@@ -35,3 +39,32 @@ def canonical_id(text: str, decimal_mark: str = ".") -> str:
     if is_rounded or abs(number) >= _LARGEST_EXACT_FLOAT:
         raise ValueError(f"{shown(text)} is a rounded number that has lost digits: save the ids as text")
     return str(int(number))
+
+
+def stored_id(text: str) -> str:
+    """An id from a journal, where one that has lost digits stays as it is."""
+    with suppress(ValueError):
+        return canonical_id(text)
+    return text
+
+
+def checked_id(name: str, text: str) -> str:
+    """A subject's or an account's id in its one spelling."""
+    check_id(name, text)
+    try:
+        return canonical_id(text)
+    except ValueError as error:
+        raise InputError.on(name, f"{name} {error}") from None
+
+
+def check_id(name: str, text: str) -> None:
+    check_text(name, text, LONGEST_ID)
+    if text != text.strip():  # or "c-17 " would be another person, with a clean history
+        raise InputError.on(name, f"{name} cannot start or end with white space")
+
+
+def check_text(name: str, text: str, longest: int) -> None:
+    if len(text) > longest:
+        raise InputError.on(name, f"{name} may hold {longest:,} characters at most")
+    if "\0" in text:
+        raise InputError.on(name, f"{name} cannot hold a NUL character")

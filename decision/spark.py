@@ -1,4 +1,4 @@
-"""Decides a Spark DataFrame, with the same desk as a local batch."""
+"""Decides a Spark DataFrame, with the same decider as a local batch."""
 
 import hashlib
 import json
@@ -12,17 +12,18 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from decision.batches.allocation import survey
+from decision.batches.chunks import ChunkDecider, Task, open_chunk_decider
+from decision.batches.job import PREVIOUS_ID, REQUEST_ID, Job, run_name
 from decision.circuit.kernel import Ints
-from decision.engine.allotment import Allotment
+from decision.engine.run.allocation import Allocation
 from decision.errors import ConflictError, DataError, JournalError, shown
 from decision.extras import need
 from decision.journal.journal import Journal, is_url
-from decision.portfolio import rationing
-from decision.portfolio.desk import Desk, Task, open_desk
-from decision.portfolio.job import PREVIOUS_ID, REQUEST_ID, Job, run_name
-from decision.runtime.policy import Policy, moment
+from decision.pipeline.policy import Policy
 from decision.tables import cells
 from decision.tables.table import Table
+from decision.times import as_of_or_now
 
 _ROW = " row"
 _SOURCE = "spark"
@@ -40,7 +41,7 @@ def decide(
     subject: str | None = None,
     account: str | None = None,
     with_inputs: bool = False,
-    on_ration: Callable[[rationing.Ration], None] = lambda ration: None,
+    on_ration: Callable[[survey.AllocationResult], None] = lambda allocated: None,
 ) -> Any:
     """A DataFrame with the columns that `decision batch` writes. Without a store it is a dry run, and lazy.
 
@@ -49,11 +50,11 @@ def decide(
     functions, types = need("pyspark.sql.functions", "spark"), need("pyspark.sql.pandas.types", "spark")
     if store is not None and not is_url(store):
         raise JournalError("executors cannot share a SQLite file: give the URL of a PostgreSQL database")
-    job = Job(policy, moment(as_of), run_name(run), store, dry_run or not store, subject, account)
+    job = Job(policy, as_of_or_now(as_of), run_name(run), store, dry_run or not store, subject, account)
     given = types.to_arrow_schema(frame.schema)
     head = Table(pl.DataFrame(given.empty_table()), "the DataFrame")
     job = job.fitted_to(head)
-    planner = Desk(replace(job, dry_run=True))
+    planner = ChunkDecider(replace(job, dry_run=True))
     carried, subjects = planner.carried(head, with_inputs), job.subjects(head)
     if store and not job.dry_run:
         _begin(job, store, head, frame)
@@ -67,26 +68,28 @@ def decide(
     broadcast = frame.sparkSession.sparkContext.broadcast
     shared_job, numbers = broadcast(job), np.empty(0, np.int64)
 
-    def mapped(task: Task, kept: Mapping[str, str], columns: Mapping[str, Any], allotment: Allotment | None) -> Any:
+    def mapped(task: Task, kept: Mapping[str, str], columns: Mapping[str, Any], allocation: Allocation | None) -> Any:
         schema = pa.schema([*(given.field(old).with_name(new) for old, new in kept.items()), *_arrow(columns)])
-        job_of, shared = shared_job, broadcast(allotment and (numbers, allotment))
+        job_of, shared = shared_job, broadcast(allocation and (numbers, allocation))
         return frame.mapInArrow(
             lambda batches: _work(job_of.value, task, batches, list(kept), schema, shared.value),
             types.from_arrow_schema(schema),
         )
 
-    def collected(task: Task, columns: Mapping[str, Any], allotment: Allotment | None = None) -> pl.DataFrame:
-        return pl.DataFrame(mapped(task, {_ROW: _ROW}, columns, allotment).toArrow()).sort(_ROW)
+    def collected(task: Task, columns: Mapping[str, Any], allocation: Allocation | None = None) -> pl.DataFrame:
+        return pl.DataFrame(mapped(task, {_ROW: _ROW}, columns, allocation).toArrow()).sort(_ROW)
 
-    ration = None
+    allocated = None
     if limits:
-        survey = collected(Desk.survey, planner.survey_schema)
-        numbers = survey.drop_in_place(_ROW).to_numpy()
-        ration = rationing.ration(
-            limits, [survey], lambda tried: collected(Desk.rehearse, {"refused": pl.Boolean}, tried)["refused"]
+        surveyed = collected(ChunkDecider.survey, planner.survey_schema)
+        numbers = surveyed.drop_in_place(_ROW).to_numpy()
+        allocated = survey.allocate_run(
+            limits,
+            [surveyed],
+            lambda tried: collected(ChunkDecider.simulate_contacts, {"refused": pl.Boolean}, tried)["refused"],
         )
-        on_ration(ration)
-    results = mapped(Desk.decide, carried, planner.schema, ration.allotment if ration else None)
+        on_ration(allocated)
+    results = mapped(ChunkDecider.decide, carried, planner.schema, allocated.allocation if allocated else None)
     if not job.dry_run:
         results.persist().count()
     return results.orderBy(_ROW).drop(_ROW) if takes_turns else results
@@ -140,13 +143,13 @@ def _row_name(run: str, *ids: str | None) -> str | None:
 
 
 def _work(
-    job: Job, task: Task, batches: Batches, kept: list[str], schema: pa.Schema, assigned: tuple[Ints, Allotment] | None
+    job: Job, task: Task, batches: Batches, kept: list[str], schema: pa.Schema, assigned: tuple[Ints, Allocation] | None
 ) -> Batches:
     """Each batch gets the columns that are `kept`, then the task's."""
-    with open_desk(job) as desk:
+    with open_chunk_decider(job) as decider:
         for batch in batches:
             numbers = assigned[0].searchsorted(batch[_ROW].to_numpy()) if assigned else np.arange(len(batch))
-            results = task(desk, _table(job, batch), numbers, *([assigned[1][numbers]] if assigned else []))
+            results = task(decider, _table(job, batch), numbers, *([assigned[1][numbers]] if assigned else []))
             added = results[schema.names[len(kept) :]].rechunk()
             columns = [
                 *map(batch.column, kept),

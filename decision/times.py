@@ -68,3 +68,10 @@ def parse_date(value: object, name: str) -> int:
     if not isinstance(day, date) or (isinstance(day, datetime) and (day.tzinfo or day.time() != datetime.min.time())):
         raise ValueError(f"{name} must be a date such as 2026-01-31, not {shown(value)}")
     return in_range(from_datetime(datetime(day.year, day.month, day.day, tzinfo=UTC)), name)
+
+
+def as_of_or_now(as_of: datetime | str | None) -> int:
+    try:
+        return now() if as_of is None else parse_timestamp(as_of, "as_of")
+    except ValueError as error:
+        raise InputError.on("as_of", str(error)) from None

@@ -3,9 +3,9 @@
 import numpy as np
 
 import decision
-from decision.policy.templates import shipped
-from decision.portfolio.assignment import Problem, assign
-from decision.training.bayesnet import _count
+from decision.authoring.templates import shipped
+from decision.batches.allocation.assignment import Problem, assign
+from decision.training.kinds.bayesnet import _count
 
 
 def explain_trees() -> None:

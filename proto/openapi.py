@@ -7,7 +7,7 @@ from pathlib import Path
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto as Field
 from google.protobuf.descriptor_pb2 import FileDescriptorSet
 
-from decision.service.http_server import PATHS, STATUSES
+from decision.server.http import PATHS, STATUSES
 
 SCALARS = {
     Field.TYPE_STRING: {"type": "string"},

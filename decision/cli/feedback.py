@@ -12,7 +12,7 @@ from decision.cli.models import Positive, Weight
 from decision.cli.options import DEFAULT_STORE, AsJson, Settings, Store, opened, parameters
 
 if TYPE_CHECKING:
-    from decision.backtest.findings import Findings
+    from decision.analysis.findings import Findings
     from decision.journal.journal import Journal
 
 PolicyName = Annotated[str, Argument(metavar="POLICY_NAME", help="Or the policy's file or folder.")]
@@ -25,8 +25,8 @@ def _is_policy(path: Path) -> bool:
 
 def _logged_name(journal: "Journal", policy: str) -> str:
     """Other commands take a policy's path, so these do too. A name in the journal comes first."""
-    from decision.policy.bundle import Bundle
-    from decision.policy.includes import read_policy
+    from decision.policy.text.bundle import Bundle
+    from decision.policy.text.includes import read_policy
 
     if any(name == policy for name, _ in journal.versions()) or not _is_policy(Path(policy)):
         return policy
@@ -34,7 +34,7 @@ def _logged_name(journal: "Journal", policy: str) -> str:
 
 
 def _present(findings: "Findings", output: Path | None, as_json: bool) -> None:
-    from decision.backtest import report
+    from decision.analysis import report
     from decision.cli.terminal import show, show_json
 
     if output:
@@ -53,8 +53,8 @@ def outcomes(
     store: Store = DEFAULT_STORE,
 ) -> None:
     """Load outcomes in bulk. Exits with 1 if some rows could not be stored."""
-    from decision.runtime.decider import Decider
-    from decision.runtime.outcome_file import load_outcomes
+    from decision.cases.outcome_file import load_outcomes
+    from decision.pipeline.decider import Decider
     from decision.tables.read import read_table
 
     with opened(store) as journal:
@@ -75,8 +75,8 @@ def export(
     store: Store = DEFAULT_STORE,
 ) -> None:
     """Write decisions joined to their mature outcomes."""
-    from decision.backtest.book import load_book
-    from decision.backtest.export import export
+    from decision.analysis.book import load_book
+    from decision.analysis.export import export
     from decision.tables.write import write_table
     from decision.times import now
 
@@ -109,9 +109,9 @@ def backtest(
     model: Annotated[Path | None, Option(help="The model that scored the file, to compare with its training.")] = None,
 ) -> None:
     """Test whether the models and the policy still work."""
-    from decision.backtest import analysis
-    from decision.backtest.book import load_book
-    from decision.backtest.findings import SEVERITY
+    from decision.analysis.backtest import run as analysis
+    from decision.analysis.book import load_book
+    from decision.analysis.findings import SEVERITY
     from decision.models.model import load_model
     from decision.tables.read import read_table
     from decision.times import now
@@ -154,10 +154,10 @@ def replay(
     as_json: AsJson = False,
 ) -> None:
     """Run logged decisions again. Exits with 1 if, under their own versions, any differs."""
-    from decision.backtest import replay, valuation
-    from decision.backtest.book import load_book
-    from decision.policy.bundle import Bundle
-    from decision.runtime.policy import Policy
+    from decision.analysis import replay, valuation
+    from decision.analysis.book import load_book
+    from decision.pipeline.policy import Policy
+    from decision.policy.text.bundle import Bundle
     from decision.times import now
 
     changes = parameters(settings)
@@ -204,8 +204,8 @@ def recalibrate(
     store: Store = DEFAULT_STORE,
 ) -> None:
     """Write a new version of a model, with its level set by logged outcomes."""
-    from decision.backtest.book import load_book
-    from decision.backtest.recalibration import recalibrate
+    from decision.analysis.book import load_book
+    from decision.analysis.recalibration import recalibrate
     from decision.times import now
 
     with opened(store) as journal:

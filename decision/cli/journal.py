@@ -13,7 +13,7 @@ from typer import Argument, Option
 from decision.cli.options import DEFAULT_STORE, AsJson, Store, listed, opened
 
 if TYPE_CHECKING:
-    from decision.audit.erasure import Erasure
+    from decision.cases.audit.erasure import Erasure
 
 Subject = Annotated[str, Argument(help="The person's subject_id.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Only say what would be erased.")]
@@ -27,8 +27,8 @@ def events(
     kinds: Annotated[str, Option(metavar="A,B", help="Kinds of your own that the file holds.")] = "",
 ) -> None:
     """Load existing history. Loading a file again adds nothing."""
-    from decision.runtime.decider import Decider
-    from decision.runtime.event_file import load_events
+    from decision.cases.event_file import load_events
+    from decision.pipeline.decider import Decider
     from decision.tables.read import read_table
 
     table = read_table(file)
@@ -41,16 +41,15 @@ def explain(
     decision_id: Annotated[str, Argument(metavar="ID")], store: Store = DEFAULT_STORE, as_json: AsJson = False
 ) -> None:
     """Tell the whole case of a logged decision, and say how close the decision was."""
+    from decision.cases import case_record, explanation
     from decision.cli.terminal import show, show_json
-    from decision.runtime import case_record, explanation
-    from decision.runtime.decider import Decider
+    from decision.pipeline.decider import Decider
 
     with opened(store) as journal:
         decider = Decider([], journal)
         logged = decider.archive.get(decision_id)
-        decision = decider.revive(logged)
-        record = case_record.read_case(decider.archive, logged, decision.source)
-    decision.reasons = logged.payload.reasons  # as the customer was given them
+        decision = decider.archive.rebuild_decision(logged)
+        record = case_record.read_case(decider.archive, logged, decision.source.policy)
     if as_json:
         own = case_record.step_as_data(logged, record) | explanation.as_data(decision)
         show_json(own | vars(decision.explain()) | case_record.as_data(record))
@@ -78,7 +77,7 @@ def verify(
     export_heads: Annotated[Path | None, Option(help="A JSON file to write, if all is well.")] = None,
 ) -> None:
     """Check every record against the hash chains. Exits with 1 if any was altered, inserted or removed."""
-    from decision.audit.verify import read_heads, verify, write_heads
+    from decision.cases.audit.verify import read_heads, verify, write_heads
 
     with opened(store) as journal:
         verdict = verify(journal, read_heads(heads) if heads else {})
@@ -117,7 +116,7 @@ def hold(
     store: Store = DEFAULT_STORE,
 ) -> None:
     """Place a legal hold: nothing of this subject is erased or pruned until it is released."""
-    from decision.audit.retention import set_hold
+    from decision.cases.audit.retention import set_hold
 
     with opened(store) as journal:
         changed = set_hold(journal, subject, _operator(), why, release)
@@ -128,7 +127,7 @@ def hold(
 
 def erase(subject: Subject, store: Store = DEFAULT_STORE, dry_run: DryRun = False, as_json: AsJson = False) -> None:
     """Erase a person's data. Exits with 1 if a retention period or a legal hold keeps some."""
-    from decision.audit.erasure import erase
+    from decision.cases.audit.erasure import erase
 
     with opened(store) as journal:
         _report(result := erase(journal, subject, _operator(), dry_run), dry_run, as_json)
@@ -142,7 +141,7 @@ def prune(
     as_json: AsJson = False,
 ) -> None:
     """Erase the personal data of old decisions, but for what a policy's retention period or a legal hold keeps."""
-    from decision.audit.erasure import prune
+    from decision.cases.audit.erasure import prune
 
     with opened(store) as journal:
         _report(prune(journal, older_than, _operator(), dry_run), dry_run, as_json)

@@ -4,7 +4,9 @@ import sys
 
 import typer
 
-from decision.cli import feedback, journal, models, policies, portfolio, service
+from decision.cli import batch as portfolio
+from decision.cli import feedback, journal, models, policies
+from decision.cli import server as service
 from decision.errors import DecisionError
 
 app = typer.Typer(

@@ -208,9 +208,9 @@ def score(
 ) -> None:
     """Copy a table and add the column `score`."""
     from decision.models.model import load_model
-    from decision.runtime.scoring import score_columns
     from decision.tables.read import read_table
     from decision.tables.write import write_table
+    from decision.training.scoring import score_columns
 
     table = read_table(data)
     added, notes = score_columns(load_model(model), table, grades)

@@ -14,9 +14,10 @@ from decision.errors import PolicyError
 
 def check(paths: PolicyPaths) -> None:
     """Load policies and run their tests, and print their versions. Exits with 1 if any fails."""
-    from decision.runtime.decider import Lineup
-    from decision.runtime.policy import find_policies, load
-    from decision.runtime.policy_tests import run_tests
+    from decision.authoring.policy_files import find_policies
+    from decision.authoring.policy_tests import run_tests
+    from decision.pipeline.active import ActivePolicies
+    from decision.pipeline.policy import load
 
     failed = 0
     for path in find_policies(paths):
@@ -29,7 +30,7 @@ def check(paths: PolicyPaths) -> None:
         print(
             "\n".join([f"FAILED {path}", *faults])
             if faults
-            else f"ok     {path} (tests: {len(policy.definition.spec.tests)}) {' '.join(Lineup.of([policy]).by_version)}"
+            else f"ok     {path} (tests: {len(policy.definition.spec.tests)}) {' '.join(ActivePolicies.of([policy]).by_version)}"
         )
     raise typer.Exit(1 if failed else 0)
 
@@ -43,10 +44,10 @@ def decide(
 
     The JSON holds the inputs, or {"inputs": {...}} with any of "observed", "as_of" and "events".
     """
+    from decision.authoring.account_file import parse_account
+    from decision.cases import explanation
     from decision.cli.terminal import show, show_json
-    from decision.runtime import explanation
-    from decision.runtime.account_file import parse_account
-    from decision.runtime.policy import load
+    from decision.pipeline.policy import load
 
     try:
         content = sys.stdin.buffer.read() if source == "-" else Path(source).read_bytes()
@@ -65,7 +66,7 @@ def init(
     model: Annotated[Path | None, Option(help="Your own model file, to draft the policy around.")] = None,
 ) -> None:
     """Start a policy from a template or from your own model, with an account to try."""
-    from decision.policy.templates import copy_template, start_from_model
+    from decision.authoring.templates import copy_template, start_from_model
 
     if model is None:
         copy_template("origination" if template is None else template, name)
@@ -84,10 +85,10 @@ def diagram(
     output: Annotated[Path | None, Option(help="A file to write: .svg, or .mmd for Mermaid.")] = None,
 ) -> None:
     """Draw the influence diagram. Without --output, print it as Mermaid."""
+    from decision.authoring import drawing
     from decision.files import replacing
-    from decision.policy import drawing
-    from decision.policy.bundle import Bundle
     from decision.policy.checker import check_policy
+    from decision.policy.text.bundle import Bundle
 
     if output and output.suffix not in (".svg", ".mmd"):
         raise typer.BadParameter("its name must end in .svg or .mmd", param_hint="--output")
@@ -102,6 +103,6 @@ def diagram(
 
 def schema() -> None:
     """Print the JSON Schema of policy files, for an editor's completion."""
-    from decision.policy.templates import json_schema
+    from decision.authoring.templates import json_schema
 
     print(json_schema())

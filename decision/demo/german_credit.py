@@ -8,19 +8,19 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from decision.backtest import report
-from decision.backtest.analysis import backtest
-from decision.backtest.book import load_book
+from decision.analysis import report
+from decision.analysis.backtest.run import backtest
+from decision.analysis.book import load_book
 from decision.circuit.kernel import Reals
+from decision.client.client import Client
 from decision.errors import DecisionError
 from decision.journal.journal import Journal
-from decision.runtime.policy import Policy, load
-from decision.runtime.scoring import score
-from decision.service.client import Client
+from decision.pipeline.policy import Policy, load
 from decision.sheets import Sheet
 from decision.stats.estimate import mean
 from decision.times import now
 from decision.training.calibrate import population_weights
+from decision.training.scoring import score
 from decision.training.train import train
 
 POPULATION_RATE = 0.05
@@ -32,9 +32,9 @@ class GermanCredit:
         """Trains the policy's model on three loans in four."""
         self._loans = pl.read_csv(folder / "loans.csv")
         self._held_out = np.arange(len(self._loans)) % 4 == 3
-        past = self._loans.filter(~self._held_out)
+        history = self._loans.filter(~self._held_out)
         self._model = train(
-            past, "creditability", "scorecard", positive="bad", exclude=PROTECTED, population_rate=POPULATION_RATE
+            history, "creditability", "scorecard", positive="bad", exclude=PROTECTED, population_rate=POPULATION_RATE
         )
         self._model.save(folder / "models" / "pd.json")
         self._policy = load(folder)

@@ -10,13 +10,13 @@ from collections.abc import Iterator
 from datetime import timedelta
 from pathlib import Path
 
+from decision.authoring.templates import shipped
+from decision.client.client import Client
 from decision.demo.books import AS_OF, BOOKS
 from decision.demo.german_credit import GermanCredit, without_errors
 from decision.errors import DataError
-from decision.policy.schema import ACTIONS
-from decision.policy.templates import shipped
-from decision.service.client import Client
-from decision.service.process import running_server
+from decision.policy.text.schema import ACTIONS
+from decision.server.lifecycle.child import running_server
 from decision.sheets import Sheet
 
 _SIMULATED_ACCOUNTS = 500

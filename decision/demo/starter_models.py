@@ -11,8 +11,8 @@ import polars as pl
 
 from decision.demo.books import BOOKS, Book, Truth
 from decision.models.model import Model
-from decision.policy.bundle import MAIN, Bundle
-from decision.runtime.policy import Policy
+from decision.pipeline.policy import Policy
+from decision.policy.text.bundle import MAIN, Bundle
 from decision.training.train import train
 
 ROWS = 60_000

@@ -7,21 +7,24 @@ import secrets
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import lru_cache, partial
 from itertools import chain
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
+from decision.engine.compile.layout import Layout
 from decision.errors import JournalError
 from decision.extras import need
 from decision.journal.records import (
+    ENVELOPE,
     RELEASED,
-    Act,
-    Envelope,
+    AuditEvent,
     Event,
     Outcome,
-    Record,
+    StoredDecision,
     new_ids,
     new_salts,
     next_link,
@@ -31,25 +34,21 @@ from decision.journal.records import (
 from decision.journal.sqlite import SQLite
 from decision.journal.store import Store, migrate
 from decision.journal.upgrades import finish_migration
-from decision.policy.bundle import Bundle
+from decision.policy.text.bundle import Bundle
 from decision.times import now
 
-_ENVELOPE_WIDTH = len(Envelope._fields)
-_ALL = f"SELECT {', '.join([*Envelope._fields, *Record._fields[1:]])} FROM decisions"
+_LAYOUTS_KEPT = 1024
+_ALL = f"SELECT {', '.join(StoredDecision._fields)} FROM decisions"
 _RECORDS = f"{_ALL} WHERE payload IS NOT NULL"
 _OUTCOMES = f"SELECT {', '.join(Outcome._fields)} FROM outcomes"
 EVENT_COLUMNS = ", ".join(f"events.{name}" for name in Event._fields)
 _OF_POLICY = "version IN (SELECT version FROM versions WHERE policy = ?)"
-PULSE_SECONDS = 5
+HEARTBEAT_SECONDS = 5
 Address = str | PathLike[str]
 
 
 def _digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
-
-
-def _record(row: Sequence[Any]) -> Record:
-    return Record(Envelope(*row[:_ENVELOPE_WIDTH]), *row[_ENVELOPE_WIDTH:])
 
 
 def is_url(address: Address) -> bool:
@@ -79,6 +78,8 @@ class Journal:
         """A SQLite file or a PostgreSQL URL. An older schema is migrated."""
         self.store = _open(address, create)
         self.name, self.close = self.store.name, self.store.close
+        self.layout = lru_cache(_LAYOUTS_KEPT)(self._read_layout)
+        self._layout_keys: dict[Layout, str] = {}
         self._start_chain()
         try:
             migrate(self.store, create, partial(finish_migration, self))
@@ -94,6 +95,7 @@ class Journal:
             with self.store.transaction(locks):
                 yield
         except BaseException:
+            self._layout_keys.clear()  # a layout that was stored within it is gone again
             if (self._writer, self._commits) != before:
                 self._start_chain()  # a commit that reports failure may still have reached the disk
             raise
@@ -141,36 +143,52 @@ class Journal:
         """Each policy's name and version, oldest first."""
         return self.store.execute("SELECT policy, version FROM versions ORDER BY time")
 
-    def add_layout(self, version: str, content: str) -> str:
-        key = _digest(content)[:16]
-        self._ensure("layouts", key, version, content)
-        return key
+    def layout_key(self, layout: Layout) -> str:
+        """Stores the layout if it is new."""
+        if layout not in self._layout_keys:
+            content = msgspec.json.encode(layout).decode()
+            key = _digest(content)[:16]
+            self._ensure("layouts", key, layout.version, content)
+            if len(self._layout_keys) >= _LAYOUTS_KEPT:
+                self._layout_keys.clear()
+            self._layout_keys[layout] = key
+        return self._layout_keys[layout]
 
-    def layouts(self) -> list[str]:
-        return [key for (key,) in self.store.execute("SELECT layout FROM layouts")]
+    def layouts(self) -> dict[str, Layout]:
+        return {key: self.layout(key) for (key,) in self.store.execute("SELECT layout FROM layouts")}
 
-    def layout(self, key: str) -> str:
+    def _read_layout(self, key: str) -> Layout:
         [(content,)] = self.store.execute("SELECT content FROM layouts WHERE layout = ?", [key])
-        return str(content)
+        return msgspec.json.decode(content, type=Layout)
 
-    def add_decisions(self, records: Sequence[Record]) -> None:
-        """One link of the chain, within a transaction.
+    def add_decisions(self, decisions: Sequence[tuple[Any, ...]], events: Sequence[Event]) -> None:
+        """Within a transaction, adds rows with the fields of `StoredDecision`, and the events that they bring.
 
         Raises DuplicateError if a request key is taken, or if a decision would get a second successor.
         """
-        link = self._link([each.envelope for each in records], len(records))
-        self.store.insert("decisions", [(*each[0], *link, *each[1:], None) for each in records])
-        self.store.insert("successors", [(each.previous_id, each.envelope.id) for each in records if each.previous_id])
+        if not decisions:
+            return
+        width = len(ENVELOPE)
+        envelopes = [each[:width] for each in decisions]
+        link = self._link(envelopes, len(decisions))
+        rows = [(*envelope, *link, *each[width:], None) for envelope, each in zip(envelopes, decisions, strict=True)]
+        self.store.insert("decisions", rows)
+        self.store.insert("successors", [(each[-1], each[0]) for each in decisions if each[-1]])
+        self.add_events(events)
 
-    def by_id(self, ids: Sequence[str]) -> dict[str, Record]:
-        return {record.envelope.id: record for record in map(_record, self.select(f"{_RECORDS} AND id", ids))}
+    def by_id(self, ids: Sequence[str]) -> dict[str, StoredDecision]:
+        return {record.id: record for record in map(StoredDecision._make, self.select(f"{_RECORDS} AND id", ids))}
 
-    def by_request(self, keys: Sequence[bytes]) -> dict[bytes | None, Record]:
+    def by_request(self, keys: Sequence[bytes | None]) -> dict[bytes | None, StoredDecision]:
         """An erased record too, whose payload is None."""
-        return {record.request_key: record for record in map(_record, self.select(f"{_ALL} WHERE request_key", keys))}
+        keys = list(filter(None, keys))
+        return {
+            record.request_key: record
+            for record in map(StoredDecision._make, self.select(f"{_ALL} WHERE request_key", keys))
+        }
 
-    def decisions_of(self, policy: str) -> Iterator[Record]:
-        return map(_record, self.store.stream(f"{_RECORDS} AND {_OF_POLICY}", [policy]))
+    def decisions_of(self, policy: str) -> Iterator[StoredDecision]:
+        return map(StoredDecision._make, self.store.stream(f"{_RECORDS} AND {_OF_POLICY}", [policy]))
 
     def versions_of(self, ids: Sequence[str]) -> dict[str, str]:
         return dict(self.select("SELECT id, version FROM decisions WHERE payload IS NOT NULL AND id", ids))
@@ -179,12 +197,17 @@ class Journal:
         """The id of the follow-up or override of each of these decisions that has one."""
         return dict(self.select("SELECT previous_id, id FROM successors WHERE previous_id", ids))
 
-    def following(self, ids: Sequence[str]) -> list[Record]:
+    def following(self, ids: Sequence[str]) -> list[StoredDecision]:
         """The follow-ups and overrides of these decisions. A journal from schema 2 may hold several of one."""
-        return list(map(_record, self.select(f"{_RECORDS} AND previous_id", ids)))
+        return list(map(StoredDecision._make, self.select(f"{_RECORDS} AND previous_id", ids)))
 
-    def of_subject(self, subject: str, since: int) -> list[Record]:
-        return list(map(_record, self.store.execute(f"{_RECORDS} AND subject_id = ? AND time >= ?", [subject, since])))
+    def of_subject(self, subject: str, since: int) -> list[StoredDecision]:
+        return list(
+            map(
+                StoredDecision._make,
+                self.store.execute(f"{_RECORDS} AND subject_id = ? AND time >= ?", [subject, since]),
+            )
+        )
 
     def policies_of(self, ids: Sequence[str]) -> dict[str, str]:
         return dict(self.select("SELECT id, policy FROM decisions JOIN versions USING (version) WHERE id", ids))
@@ -220,17 +243,19 @@ class Journal:
             link = self._link([(row[0], row[1], row[-1]) for row in rows])
             self.store.insert("outcomes", [(*row, *link) for row in rows])
 
-    def add_act(self, kind: str, who: str, **detail: object) -> str:
+    def add_audit_event(self, kind: str, who: str, **detail: object) -> str:
         time = now()
-        act = Act(new_ids(1, time)[0], time, kind, who, json.dumps(detail))
+        act = AuditEvent(new_ids(1, time)[0], time, kind, who, json.dumps(detail))
         with self.transaction():
             self.store.insert("acts", [(*act, *self._link([act]))])
         return act.id
 
-    def acts(self, *kinds: str) -> list[Act]:
+    def acts(self, *kinds: str) -> list[AuditEvent]:
         """Oldest first. With no kinds, all of them."""
-        query = f"SELECT {', '.join(Act._fields)} FROM acts"
-        return sorted(map(Act._make, self.select(f"{query} WHERE kind", kinds) if kinds else self.store.execute(query)))
+        query = f"SELECT {', '.join(AuditEvent._fields)} FROM acts"
+        return sorted(
+            map(AuditEvent._make, self.select(f"{query} WHERE kind", kinds) if kinds else self.store.execute(query))
+        )
 
     def outcomes(self, decision_ids: Sequence[str]) -> dict[str, list[Outcome]]:
         """All that was ever reported of each decision, in the order it arrived."""
@@ -312,14 +337,14 @@ class Journal:
     def finish_run(self, run: str) -> None:
         self.store.execute("UPDATE runs SET finished = ? WHERE run = ? AND finished IS NULL", [now(), run])
 
-    def beat(self) -> None:
-        """A server's proof that it can commit, and its notice to batches."""
+    def write_heartbeat(self) -> None:
+        """Shows that a server can commit. Batches that see a recent heartbeat use small commits."""
         self.store.execute(
             "INSERT INTO pulse VALUES (1, ?) ON CONFLICT (id) DO UPDATE SET time = excluded.time", [now()]
         )
 
-    def is_served(self) -> bool:
-        return bool(self.store.execute("SELECT 1 FROM pulse WHERE time > ?", [now() - 3_000_000 * PULSE_SECONDS]))
+    def has_recent_heartbeat(self) -> bool:
+        return bool(self.store.execute("SELECT 1 FROM pulse WHERE time > ?", [now() - 3_000_000 * HEARTBEAT_SECONDS]))
 
     def _link(self, entries: Sequence[Sequence[Any]], decisions: int = 0) -> tuple[str, int]:
         """Adds a commit to this writer's chain, within a transaction, and returns its key."""

@@ -14,9 +14,8 @@ CONFIRMED = "confirmed"
 RELEASED = "released"
 
 
-class Envelope(NamedTuple):
-    """What never changes, and holds nothing personal."""
-
+class StoredDecision(NamedTuple):
+    # The envelope never changes, holds nothing personal, and is what the chain covers.
     id: str
     time: int
     as_of: int
@@ -28,15 +27,15 @@ class Envelope(NamedTuple):
     propensity: float
     run: str
     digest: bytes
-
-
-class Record(NamedTuple):
-    envelope: Envelope
+    # The rest can be erased.
     request_key: bytes | None
     subject_id: str | None
     account_id: str | None
     payload: bytes
     previous_id: str | None
+
+
+ENVELOPE = StoredDecision._fields[: StoredDecision._fields.index("digest") + 1]
 
 
 class Outcome(NamedTuple):
@@ -55,7 +54,7 @@ class Outcome(NamedTuple):
         return bool(self.value) if self.kind == "boolean" and self.value is not None else self.value
 
 
-class Act(NamedTuple):
+class AuditEvent(NamedTuple):
     id: str
     time: int
     kind: str
@@ -88,6 +87,11 @@ def next_link(chain: bytes, entries: Iterable[Sequence[Any]]) -> bytes:
 
 def salted_digest(row: Sequence[Any], salt: bytes) -> bytes:
     return sha256(salt + msgspec.msgpack.encode(row)).digest()[:16]
+
+
+def override_key(decision_id: str) -> bytes:
+    """An override's request key. No hash has this length."""
+    return b"override " + decision_id.encode()
 
 
 def pseudonym(name: str) -> str:

@@ -2,15 +2,16 @@
 
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from importlib.resources import files
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from decision.errors import JournalError
 
 WAIT_SECONDS = 10  # for a lock or a connection
 Row = Sequence[Any]
+_Result = TypeVar("_Result")
 
 
 class DuplicateError(JournalError):
@@ -82,3 +83,11 @@ def migrate(store: Store, create: bool, then: Callable[[int], None]) -> None:
             for done in range(first, len(steps)):
                 store.apply(done + 1, steps[done])
             then(first)
+
+
+def retry_on_duplicate(work: Callable[[], _Result], items: int) -> _Result:
+    """Another writer may store one of the items meanwhile. The next try finds that one as a repeat."""
+    for _ in range(items + 1):
+        with suppress(DuplicateError):
+            return work()
+    return work()

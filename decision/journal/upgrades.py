@@ -1,11 +1,10 @@
 """The parts of the migrations that SQL cannot do. They run in the migration's own transaction."""
 
-from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import msgspec
 
-from decision.ids import canonical_id
+from decision.ids import stored_id
 from decision.journal.records import RELEASED, Event, Outcome
 from decision.policy.history import LIFTING_KINDS
 from decision.times import CLOCK_SKEW, latest_plausible, now
@@ -23,13 +22,6 @@ def finish_migration(journal: "Journal", old_version: int) -> None:
     if old_version in (1, 2):
         _respell_decisions(journal)
         _chain_events(journal)
-
-
-def respelt(stored_id: str) -> str:
-    """An id that has lost digits stays as it was stored."""
-    with suppress(ValueError):
-        return canonical_id(stored_id)
-    return stored_id
 
 
 def _chain_outcomes(journal: "Journal") -> None:
@@ -52,9 +44,9 @@ def _respell_decisions(journal: "Journal") -> None:
     """Only the column that is searched changes. The payload keeps the id as it was sent."""
     may_be_a_number = " OR ".join(f"replace(subject_id, '{sign}', '') != subject_id" for sign in ".,+")
     for (subject,) in journal.store.execute(f"SELECT DISTINCT subject_id FROM decisions WHERE {may_be_a_number}"):
-        if respelt(subject) != subject:
+        if stored_id(subject) != subject:
             journal.store.execute(
-                "UPDATE decisions SET subject_id = ? WHERE subject_id = ?", [respelt(subject), subject]
+                "UPDATE decisions SET subject_id = ? WHERE subject_id = ?", [stored_id(subject), subject]
             )
 
 
@@ -67,7 +59,7 @@ def _chain_events(journal: "Journal") -> None:
 
 def _mended(event: Event, time: int) -> Event:
     """Schema 2 took any spelling of an id and any time. Whatever cannot be right is set on the safe side."""
-    event = event._replace(subject_id=respelt(event.subject_id), account_id=respelt(event.account_id))
+    event = event._replace(subject_id=stored_id(event.subject_id), account_id=stored_id(event.account_id))
     if event.kind in LIFTING_KINDS and event.time > time + CLOCK_SKEW:
         return event._replace(state=RELEASED)
     if event.time > latest_plausible(time):

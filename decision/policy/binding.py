@@ -10,11 +10,20 @@ from decision.errors import DecisionError, suggest
 from decision.models.features import TRUTH_WORDS, Feature
 from decision.models.model import Model, parse_model
 from decision.models.onnx import Onnx
-from decision.policy.bundle import Bundle
 from decision.policy.definition import Score
-from decision.policy.document import Place
-from decision.policy.expression import BOOLEAN, INTEGER, NUMBER, NUMERIC, Expression, ExpressionError, Type, applied
-from decision.policy.schema import ModelSpec, RemoteSpec
+from decision.policy.expressions.expression import (
+    BOOLEAN,
+    INTEGER,
+    NUMBER,
+    NUMERIC,
+    Expression,
+    ExpressionError,
+    Type,
+    applied,
+)
+from decision.policy.text.bundle import Bundle
+from decision.policy.text.document import Place
+from decision.policy.text.schema import ModelSpec, RemoteSpec
 
 Fit = Callable[[Expression], Expression]
 FindFeature = Callable[[str, str, Place, Fit], Expression]  # from the names of the model and the feature

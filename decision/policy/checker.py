@@ -7,11 +7,9 @@ from typing import Any
 
 from decision.circuit.graph import Graph
 from decision.errors import suggest
-from decision.policy.bundle import Bundle
 from decision.policy.declarations import BUILT_IN_ATTRIBUTES
 from decision.policy.definition import CLOCKS, Chance, Choice, Definition, Emission, Option, Rule
-from decision.policy.document import Place
-from decision.policy.expression import (
+from decision.policy.expressions.expression import (
     NUMBER,
     Expression,
     ExpressionError,
@@ -21,11 +19,13 @@ from decision.policy.expression import (
     condition,
 )
 from decision.policy.history import BUILT_IN_KINDS, NOTICE_KINDS
-from decision.policy.includes import read_policy
 from decision.policy.limits import bind_limit
 from decision.policy.names import Namespace
 from decision.policy.rules import bind_rules
-from decision.policy.schema import PolicySpec
+from decision.policy.text.bundle import Bundle
+from decision.policy.text.document import Place
+from decision.policy.text.includes import read_policy
+from decision.policy.text.schema import PolicySpec
 from decision.policy.wording import wording_of
 
 SUM_TOLERANCE = 1e-9

@@ -7,10 +7,10 @@ from itertools import product
 from decision.circuit.graph import TRUE, Graph
 from decision.errors import suggest
 from decision.policy.definition import SKIPPED
-from decision.policy.document import Place
-from decision.policy.expression import Value, common_type, constant, literal
+from decision.policy.expressions.expression import Value, common_type, constant, literal
 from decision.policy.fields import Field
-from decision.policy.schema import ChanceSpec, InputSpec, OptionSpec, PolicySpec, as_text
+from decision.policy.text.document import Place
+from decision.policy.text.schema import ChanceSpec, InputSpec, OptionSpec, PolicySpec, as_text
 from decision.policy.wording import wording_of
 
 MOST_OPTIONS = 500

@@ -5,12 +5,12 @@ from functools import cached_property
 
 from decision.models.attribution import Attribution, attribution
 from decision.models.model import Model
-from decision.policy.bundle import Bundle
-from decision.policy.document import Place
-from decision.policy.expression import Expression
+from decision.policy.expressions.expression import Expression
 from decision.policy.fields import Field
 from decision.policy.history import Lookback
-from decision.policy.schema import PackSpec, PolicySpec
+from decision.policy.text.bundle import Bundle
+from decision.policy.text.document import Place
+from decision.policy.text.schema import PackSpec, PolicySpec
 from decision.policy.wording import Wording
 
 SKIPPED = "skipped"
@@ -138,3 +138,13 @@ class Definition:
     utilities: dict[str, Expression]
     limits: dict[str, Limit]
     value_wordings: dict[str, Wording]
+
+    @cached_property
+    def is_remote(self) -> bool:
+        """Whether any of its models is on another server."""
+        return any(score.model is None for score in self.scores.values())
+
+    @cached_property
+    def has_context(self) -> bool:
+        """Whether it reads the clock or the history, beside the caller's inputs."""
+        return len(self.inputs) > len(self.spec.inputs)

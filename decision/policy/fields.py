@@ -10,8 +10,8 @@ import numpy as np
 from decision.circuit.graph import Graph, Ref
 from decision.circuit.kernel import Op
 from decision.errors import shown, suggest
-from decision.policy import zones
-from decision.policy.expression import Kind, Type, Value, constant
+from decision.policy.expressions import zones
+from decision.policy.expressions.expression import Kind, Type, Value, constant
 from decision.policy.wording import NO_WORDING, Wording
 from decision.times import parse_date, parse_timestamp
 

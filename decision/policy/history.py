@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from decision.policy.document import Place
-from decision.policy.expression import Kind
+from decision.policy.expressions.expression import Kind
 from decision.policy.fields import Field
-from decision.policy.schema import CHANNELS, EventSpec, HistorySpec
+from decision.policy.text.document import Place
+from decision.policy.text.schema import CHANNELS, EventSpec, HistorySpec
 from decision.policy.wording import wording_of
 from decision.times import DAY, EARLIEST, HOUR, parse_timestamp
 
@@ -30,7 +30,7 @@ UNITS = {"days_since": DAY, "hours_since": HOUR}
 _MEASURES = ("count", "sum", "last", *UNITS)
 
 
-class Happening(NamedTuple):
+class HistoryEvent(NamedTuple):
     time: int
     amount: float
     on_this_account: bool  # also true if the event or the decision names no account
@@ -38,7 +38,7 @@ class Happening(NamedTuple):
     on_part_only: bool = False  # it names one account, and the decision is about all of them
 
 
-Past = Mapping[str, Sequence[Happening]]  # by kind
+History = Mapping[str, Sequence[HistoryEvent]]  # by kind
 
 
 @dataclass(frozen=True)
@@ -83,17 +83,17 @@ class Lookback:
             else 0
         )
 
-    def at(self, past: Past, now: int) -> tuple[float, float]:
+    def at(self, history: History, now: int) -> tuple[float, float]:
         """Its value, and when that will next jump. Later-dated events count too, so backdating opens no slot."""
         since, changes = now - self.window, math.inf
-        for reset in self._among(past, self.reset_by):
+        for reset in self._among(history, self.reset_by):
             if self.per_account and reset.on_part_only:  # the other accounts' events must go on counting
                 continue
             if reset.time <= now:  # a reset does not undo an event of the same instant
                 since = max(since, reset.time - 1)
             else:
                 changes = min(changes, reset.time)
-        events = [each for each in self._among(past, self.kinds) if each.time > since]
+        events = [each for each in self._among(history, self.kinds) if each.time > since]
         if self.except_results:
             events = [each for each in events if each.result not in self.except_results]
         if not events:
@@ -103,16 +103,18 @@ class Lookback:
             return len(events) if self.measure == "count" else math.fsum(each.amount for each in events), changes
         return max(events).time if self.measure == "last" else (now - max(events).time) / UNITS[self.measure], changes
 
-    def _among(self, past: Past, kinds: Sequence[str]) -> list[Happening]:
-        return [each for kind in kinds for each in past.get(kind, ()) if each.on_this_account or not self.per_account]
+    def _among(self, history: History, kinds: Sequence[str]) -> list[HistoryEvent]:
+        return [
+            each for kind in kinds for each in history.get(kind, ()) if each.on_this_account or not self.per_account
+        ]
 
 
-def look_back(lookbacks: Sequence[Lookback], past: Past | None, now: int) -> list[tuple[float, float]]:
+def look_back(lookbacks: Sequence[Lookback], history: History | None, now: int) -> list[tuple[float, float]]:
     """Each value, and when it will next jump. Most read kinds of event that most subjects never had."""
-    if past is None:
+    if history is None:
         return [(math.nan, math.inf)] * len(lookbacks)
-    kinds = past.keys()
-    return [(each.if_never, math.inf) if kinds.isdisjoint(each.kinds) else each.at(past, now) for each in lookbacks]
+    kinds = history.keys()
+    return [(each.if_never, math.inf) if kinds.isdisjoint(each.kinds) else each.at(history, now) for each in lookbacks]
 
 
 def horizons(lookbacks: Iterable[Lookback]) -> dict[str, float]:
@@ -124,13 +126,15 @@ def horizons(lookbacks: Iterable[Lookback]) -> dict[str, float]:
     return reach
 
 
-def stated_past(events: Iterable[EventSpec], now: int) -> Past:
+def stated_history(events: Iterable[EventSpec], now: int) -> History:
     """From events written out in a test or a call. Raises ValueError."""
-    past: dict[str, list[Happening]] = defaultdict(list)
+    history: dict[str, list[HistoryEvent]] = defaultdict(list)
     for event in events:
         ago = round(event.days_ago * DAY + event.hours_ago * HOUR)
         time = (now if event.time is None else parse_timestamp(event.time, "an event's time")) - ago
-        past[event.kind] += [Happening(time, event.amount, not event.other_account, event.result or "")] * event.times
+        history[event.kind] += [
+            HistoryEvent(time, event.amount, not event.other_account, event.result or "")
+        ] * event.times
         if event.result == "talked":
-            past["conversation"] += [Happening(time, 0.0, not event.other_account)] * event.times
-    return dict(past)
+            history["conversation"] += [HistoryEvent(time, 0.0, not event.other_account)] * event.times
+    return dict(history)

@@ -3,10 +3,18 @@
 from decision.circuit.graph import UNKNOWN, Graph, Ref
 from decision.errors import suggest
 from decision.policy.definition import BySegment, Limit
-from decision.policy.document import Place
-from decision.policy.expression import NUMBER, Expression, ExpressionError, applied, by_state, literal, numeric
+from decision.policy.expressions.expression import (
+    NUMBER,
+    Expression,
+    ExpressionError,
+    applied,
+    by_state,
+    literal,
+    numeric,
+)
 from decision.policy.names import Namespace
-from decision.policy.schema import LimitSpec, PolicySpec
+from decision.policy.text.document import Place
+from decision.policy.text.schema import LimitSpec, PolicySpec
 
 _MEASURES = ("count", "share", "sum", "mean")
 

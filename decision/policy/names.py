@@ -7,11 +7,9 @@ from typing import Any
 from decision.circuit.graph import Graph, Ref
 from decision.errors import suggest
 from decision.policy.binding import bind_model
-from decision.policy.bundle import Bundle
 from decision.policy.declarations import Draft, chance_field, expand_options, input_field
 from decision.policy.definition import CLOCKS, NOW, SKIPPED, Score
-from decision.policy.document import Place
-from decision.policy.expression import (
+from decision.policy.expressions.expression import (
     NUMBER,
     NUMERIC,
     Expression,
@@ -24,10 +22,12 @@ from decision.policy.expression import (
     literal,
     unknown,
 )
+from decision.policy.expressions.parser import Lookup, Meaning, parse
 from decision.policy.fields import Field
 from decision.policy.history import Lookback
-from decision.policy.parser import Lookup, Meaning, parse
-from decision.policy.schema import ACTIONS, CHANNELS, PolicySpec, as_text
+from decision.policy.text.bundle import Bundle
+from decision.policy.text.document import Place
+from decision.policy.text.schema import ACTIONS, CHANNELS, PolicySpec, as_text
 
 _SECTIONS = ("inputs", "history", "parameters", "models", "values", "chance", "decisions", "utilities")
 _RESERVED = ("option", NOW, "true", "false")

@@ -5,11 +5,11 @@ from itertools import compress
 from decision.circuit.graph import TRUE, Graph, Ref
 from decision.errors import suggest
 from decision.policy.definition import CLOCK, NOW, Rule
-from decision.policy.document import Place
-from decision.policy.expression import BOOLEAN, Expression, applied, by_state, condition, literal
-from decision.policy.includes import Merged
+from decision.policy.expressions.expression import BOOLEAN, Expression, applied, by_state, condition, literal
 from decision.policy.names import Namespace
-from decision.policy.schema import ACTIONS, CHANNELS, PolicySpec, RuleSpec
+from decision.policy.text.document import Place
+from decision.policy.text.includes import Merged
+from decision.policy.text.schema import ACTIONS, CHANNELS, PolicySpec, RuleSpec
 from decision.times import HOUR, parse_date
 
 # A rule is in force while it is one of its dates anywhere on Earth.

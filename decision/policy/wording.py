@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from decision.policy.document import Place
-from decision.policy.expression import Kind
-from decision.policy.schema import WordedSpec
+from decision.policy.expressions.expression import Kind
+from decision.policy.text.document import Place
+from decision.policy.text.schema import WordedSpec
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from decision.models.card import Grade, Metric
 from decision.models.features import Distribution, Feature
 from decision.stats import calibration, ranking, uplift
 from decision.stats.estimate import Estimate, bootstrap, mean
-from decision.training.binning import fit_bins
 from decision.training.dataset import Dataset
+from decision.training.kinds.binning import fit_bins
 
 
 def metrics(judged: Dataset, scores: Reals) -> dict[str, Metric]:

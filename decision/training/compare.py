@@ -13,7 +13,6 @@ from decision.circuit.kernel import Reals
 from decision.errors import DataError, DecisionError, suggest
 from decision.models.model import Model
 from decision.models.onnx import Onnx
-from decision.runtime.scoring import scorer
 from decision.sheets import Sheet, figure
 from decision.stats import ranking
 from decision.stats.costs import Costs
@@ -21,9 +20,10 @@ from decision.stats.estimate import Estimate
 from decision.tables.read import as_table
 from decision.tables.table import Table
 from decision.training.calibrate import population_weights
-from decision.training.candidates import CANDIDATES
 from decision.training.dataset import Dataset, Rows
+from decision.training.kinds.candidates import CANDIDATES
 from decision.training.prepare import LEAST_PER_CLASS, Prepared, number_column, prepare
+from decision.training.scoring import scorer
 from decision.training.settings import Settings
 from decision.training.train import LEARNERS, Learner, finish
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from decision.circuit.kernel import Reals
 from decision.models.features import Feature
 from decision.models.model import Model, Predictor
-from decision.runtime.scoring import scorer
+from decision.training.scoring import scorer
 from decision.training.settings import Settings
 
 Rows = NDArray[Any]  # a mask, or indices

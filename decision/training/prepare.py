@@ -9,11 +9,11 @@ from decision.circuit.kernel import Reals
 from decision.errors import DataError, shown, suggest
 from decision.models.features import Feature
 from decision.models.model import Window
-from decision.runtime.scoring import feature_matrix, with_window
 from decision.tables import cells
 from decision.tables.table import Table
 from decision.training.columns import event_column, infer_features
 from decision.training.dataset import Dataset, Outcome, Rows
+from decision.training.scoring import feature_matrix, with_window
 from decision.training.settings import Settings
 
 LEAST_PER_CLASS = 10

@@ -9,8 +9,8 @@ import numpy as np
 from decision.circuit.kernel import Reals
 from decision.models.features import Feature
 from decision.stats import ranking
-from decision.training.binning import fit_bins, tally
 from decision.training.dataset import Dataset
+from decision.training.kinds.binning import fit_bins, tally
 
 SUSPICIOUS_AUC = 0.95
 _ROWS = 20_000

@@ -13,9 +13,9 @@ from decision.extras import need
 from decision.files import replacing
 from decision.models.bayesnet import BayesNet
 from decision.models.model import Model
-from decision.runtime.scoring import feature_matrix
 from decision.tables.table import Table
-from decision.training.binning import Bins
+from decision.training.kinds.binning import Bins
+from decision.training.scoring import feature_matrix
 
 CLASS = "class"
 

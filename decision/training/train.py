@@ -11,19 +11,19 @@ import numpy as np
 from decision.circuit.kernel import Reals
 from decision.models.card import Card
 from decision.models.model import Arms, Model
-from decision.runtime.scoring import scorer
 from decision.tables.read import as_table
 from decision.training import assess
-from decision.training.anomaly import fit_anomaly
-from decision.training.bayesnet import fit_bayesnet
-from decision.training.boosted import fit_boosted
 from decision.training.calibrate import Scale, calibrate, population_weights
 from decision.training.dataset import Dataset, Fit
+from decision.training.kinds.anomaly import fit_anomaly
+from decision.training.kinds.bayesnet import fit_bayesnet
+from decision.training.kinds.boosted import fit_boosted
+from decision.training.kinds.scorecard import fit_scorecard
+from decision.training.kinds.uplift import fit_uplift
 from decision.training.prepare import Prepared, prepare
-from decision.training.scorecard import fit_scorecard
+from decision.training.scoring import scorer
 from decision.training.screening import SUSPICIOUS_AUC, screen
 from decision.training.settings import Settings
-from decision.training.uplift import fit_uplift
 
 Learner = Callable[[Dataset, Settings], Fit]
 LEARNERS: dict[str, Learner] = {

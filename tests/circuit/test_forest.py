@@ -7,7 +7,7 @@ from decision.circuit.graph import Graph
 from decision.circuit.program import assemble
 from decision.models.features import Feature
 from decision.models.model import Model
-from decision.runtime.scoring import scorer
+from decision.training.scoring import scorer
 from decision.training.sklearn_trees import from_histogram_boosting
 
 

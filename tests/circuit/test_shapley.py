@@ -6,8 +6,8 @@ from sklearn.ensemble import RandomForestRegressor
 
 import decision
 from decision.models.attribution import attribution
-from decision.runtime.scoring import feature_matrix
 from decision.tables.table import Table
+from decision.training.scoring import feature_matrix
 
 
 @pytest.mark.parametrize(("leaves", "rows"), [(2, 1), (31, 100), (200, 7)])

@@ -5,12 +5,12 @@ import pytest
 from msgspec.structs import replace
 
 import decision
+from decision.authoring.first_draft import as_yaml
+from decision.authoring.policy_tests import run_tests
+from decision.authoring.templates import start_from_model
 from decision.errors import ModelError
 from decision.models.card import Card
-from decision.policy.document import Document
-from decision.policy.first_draft import as_yaml
-from decision.policy.templates import start_from_model
-from decision.runtime.policy_tests import run_tests
+from decision.policy.text.document import Document
 from decision.tables.table import Table
 
 

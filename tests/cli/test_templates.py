@@ -7,9 +7,9 @@ from ruamel.yaml import YAML
 
 import decision
 from benchmarks.simulated_books import evaluate
-from decision.policy import drawing
-from decision.policy.document import Document
-from decision.policy.templates import TEMPLATES, json_schema, shipped
+from decision.authoring import drawing
+from decision.authoring.templates import TEMPLATES, json_schema, shipped
+from decision.policy.text.document import Document
 
 ACTIONS = {
     "origination": {"approve", "review", "contact", "block"},

@@ -5,7 +5,7 @@ import json
 import kubernetes_validate
 import pytest
 
-from decision.service.settings import DRAIN_SECONDS
+from decision.server.settings import DRAIN_SECONDS
 from tests.deployment.pods import pod_template
 
 SERVER = "Deployment", "decision"

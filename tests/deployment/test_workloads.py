@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 import decision
-from decision.policy.templates import TEMPLATES, shipped
+from decision.authoring.templates import TEMPLATES, shipped
 from tests.deployment.pods import contents, eventually, pod_template, project
 from tests.postgres import query
 from tests.programs import ROOT, output

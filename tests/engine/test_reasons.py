@@ -2,12 +2,13 @@ import numpy as np
 import pytest
 
 import decision
+from decision.authoring.templates import shipped
 from decision.demo.books import BOOKS
 from decision.models.features import Feature
 from decision.models.linear import Linear, Term
 from decision.models.model import Model
-from decision.policy.templates import shipped
-from decision.runtime.policy import Decision, Decisions
+from decision.pipeline.decide import Decisions
+from decision.pipeline.decision import Decision
 from decision.training.importers.points_table import points_table
 
 LOAN = """

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import decision
-from decision.runtime.policy_tests import run_tests
+from decision.authoring.policy_tests import run_tests
 
 ACCOUNT = {"p_bad": 0.3, "exposure": 600, "monthly_margin": 20, "months_left": 24, "bankrupt": False}
 

@@ -12,9 +12,9 @@ import polars as pl
 import pytest
 
 import decision
+from decision.authoring.templates import shipped
 from decision.demo.books import AS_OF, BOOKS
-from decision.policy.templates import shipped
-from decision.runtime.table_cases import TableCases
+from decision.pipeline.table_inputs import TableInputs
 from decision.tables.table import Table
 
 ACCOUNTS = 20_000
@@ -107,7 +107,7 @@ def widened(accounts, ranges, seed):
 
 
 def reasons_of(policy, accounts, observed=()):
-    cases = TableCases(policy.engine, Table.of(accounts), observed, round(AS_OF.timestamp() * 1e6)).cases
+    cases = TableInputs(policy.engine, Table.of(accounts), observed, round(AS_OF.timestamp() * 1e6)).cases
     parts, errors = policy.decide_block(cases)
     assert not errors
     return {row: own for part in parts for row, own in zip(part.places.tolist(), part.reasons, strict=True) if own}

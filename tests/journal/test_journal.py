@@ -7,8 +7,9 @@ import pytest
 
 import decision
 from decision.journal.journal import Journal
-from decision.runtime.decider import Decider
-from decision.runtime.requests import Request
+from decision.journal.records import ENVELOPE
+from decision.pipeline.decider import Decider
+from decision.pipeline.requests import Request
 
 
 def test_commits_are_chained_over_envelopes_that_hold_nothing_personal(tmp_path, conformance):
@@ -18,12 +19,14 @@ def test_commits_are_chained_over_envelopes_that_hold_nothing_personal(tmp_path,
             decider.decide([Request("used-car", {}, subject_id="someone")] * size)
         records = list(journal.decisions_of("used-car"))
     assert (tmp_path / "j.db").stat().st_mode & 0o077 == 0
-    assert len({record.envelope.digest for record in records}) == 4  # equal payloads, but salted
-    assert all(hashlib.sha256(record.payload).digest() == record.envelope.digest for record in records)
-    assert "someone" not in repr([record.envelope for record in records])
+    assert len({record.digest for record in records}) == 4  # equal payloads, but salted
+    assert all(hashlib.sha256(record.payload).digest() == record.digest for record in records)
+    assert "someone" not in repr([record[: len(ENVELOPE)] for record in records])
     chain = b""
     for commit in (records[:1], records[1:]):
-        chain = hashlib.sha256(chain + msgspec.msgpack.encode(sorted(each.envelope for each in commit))).digest()
+        chain = hashlib.sha256(
+            chain + msgspec.msgpack.encode(sorted(each[: len(ENVELOPE)] for each in commit))
+        ).digest()
     with closing(sqlite3.connect(tmp_path / "j.db")) as raw:
         assert raw.execute("SELECT chain FROM commits WHERE number = 2").fetchone() == (chain,)
 

@@ -8,16 +8,16 @@ from pathlib import Path
 import pytest
 
 import decision
-from decision.audit.erasure import erase
-from decision.audit.verify import read_heads, verify
-from decision.backtest import replay
+from decision.analysis import replay
+from decision.authoring.templates import TEMPLATES
+from decision.cases.audit.erasure import erase
+from decision.cases.audit.verify import read_heads, verify
+from decision.cases.overrides import OverrideRequest, record_override
 from decision.journal import store as stores
 from decision.journal.journal import Journal
-from decision.policy.templates import TEMPLATES
-from decision.runtime.decider import Decider
-from decision.runtime.overrides import OverrideRequest, record_override
-from decision.runtime.requests import Request
-from decision.service.process import running_server
+from decision.pipeline.decider import Decider
+from decision.pipeline.requests import Request
+from decision.server.lifecycle.child import running_server
 from decision.times import from_datetime
 from tests.postgres import query
 from tests.programs import program
@@ -79,7 +79,7 @@ def test_a_released_journal_of_all_templates_verifies_and_replays(kind, restored
         decider = Decider([], journal)
         for record in journal.decisions_of("limited"):
             logged = decider.archive.unpack(record)
-            assert decider.revive(logged).alternatives == logged.decision.alternatives
+            assert decider.archive.rebuild_decision(logged).alternatives == logged.alternatives
 
 
 @pytest.mark.parametrize("kind", ["db", "sql"])
@@ -96,7 +96,7 @@ def test_what_schema_2_let_through_is_kept_and_does_no_more_harm(kind, restored,
 
         assert [history_of(each, 2150) for each in ("9001", "9002", "lifted ahead")] == [[1, 0]] * 3
         assert history_of("called ahead", 2150) == [0, 0]
-        review, first, second = sorted(each.envelope.id for each in journal.of_subject("twins", 0))
+        review, first, second = sorted(each.id for each in journal.of_subject("twins", 0))
         assert journal.successors([review]) == {review: first}
         with pytest.raises(decision.ForbiddenError, match=first):
             record_override(decider, OverrideRequest(review, "decline", "who", "why", "because"))

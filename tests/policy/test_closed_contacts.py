@@ -7,8 +7,8 @@ import polars as pl
 import pytest
 
 import decision
+from decision.authoring.templates import TEMPLATES, copy_template, shipped
 from decision.demo.books import AS_OF, BOOKS
-from decision.policy.templates import TEMPLATES, copy_template, shipped
 
 NIGHT = datetime(2026, 12, 2, 8, tzinfo=UTC)
 COUNT = 20_000

@@ -5,12 +5,12 @@ from contextlib import closing
 import pytest
 
 import decision
+from decision.authoring.policy_tests import run_tests
 from decision.journal.journal import Journal
 from decision.models.features import Feature
 from decision.models.linear import Linear, Term
 from decision.models.model import Model
-from decision.runtime.decider import Decider
-from decision.runtime.policy_tests import run_tests
+from decision.pipeline.decider import Decider
 
 LOAN = """
 include: [us-credit]

@@ -4,11 +4,11 @@ from pathlib import Path
 import pytest
 
 import decision
+from decision.authoring.policy_files import find_policies
+from decision.authoring.policy_tests import run_tests
 from decision.journal.journal import Journal
-from decision.policy.includes import shipped_packs
-from decision.runtime.decider import Decider
-from decision.runtime.policy import find_policies
-from decision.runtime.policy_tests import run_tests
+from decision.pipeline.decider import Decider
+from decision.policy.text.includes import shipped_packs
 
 BOUNDARIES = Path(__file__).parents[1] / "packs"
 CALL = "decisions: {d: {options: {c: {action: contact, channel: call}, n: {action: no_action}}}}\n"

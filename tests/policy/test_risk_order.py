@@ -8,8 +8,8 @@ import polars as pl
 import pytest
 
 import decision
+from decision.authoring.templates import shipped
 from decision.demo.books import AS_OF, BOOKS
-from decision.policy.templates import shipped
 
 ACCOUNTS = 20_000
 

@@ -5,12 +5,12 @@ import polars as pl
 import pytest
 
 import decision
-from decision.audit.erasure import erase
+from decision.cases.audit.erasure import erase
+from decision.cases.event_file import load_events
+from decision.cases.events import EventReport, record_events
 from decision.journal.journal import Journal
-from decision.runtime.decider import Decider
-from decision.runtime.event_file import load_events
-from decision.runtime.events import EventReport, record_events
-from decision.runtime.requests import Request
+from decision.pipeline.decider import Decider
+from decision.pipeline.requests import Request
 from decision.tables import cells
 from decision.tables.table import Table
 from decision.times import now, to_datetime
@@ -39,7 +39,7 @@ def test_a_number_is_one_id_in_every_type_and_spelling(column, policy, tmp_path)
         load_events(decider, Table(frame.with_columns(kind=pl.lit("call"), time=to_datetime(now()))), [])
         (live,) = decider.decide([Request("test", {}, subject_id="9001", account_id="9001.0")])
         summary = decision.batch(loaded, tmp_path / "in.parquet", tmp_path / "out.csv", store=tmp_path / "j.db")
-        assert (live.decision.option, summary.options) == ("wait", {"wait": 1})
+        assert (live.option, summary.options) == ("wait", {"wait": 1})
         assert erase(journal, "9001.0", "tester").decisions == 2
 
 

@@ -12,7 +12,6 @@ import numpy as np
 from decision.errors import DecisionError, ModelError
 from decision.extras import need
 from decision.models.model import Model
-from decision.runtime.scoring import feature_matrix
 from decision.tables.read import as_table, read_table
 from decision.training.assess import with_references
 from decision.training.importers.boosters import from_lightgbm, from_xgboost
@@ -21,6 +20,7 @@ from decision.training.importers.onnx_file import from_onnx
 from decision.training.importers.points_table import PointsScale, from_points_table
 from decision.training.importers.scikit_learn import from_scikit_learn
 from decision.training.importers.source import Source, verified
+from decision.training.scoring import feature_matrix
 
 
 def import_model(

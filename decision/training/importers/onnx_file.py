@@ -10,8 +10,8 @@ from decision.models.card import Card
 from decision.models.features import Feature
 from decision.models.model import Model
 from decision.models.onnx import Onnx
-from decision.runtime.scoring import scorer
 from decision.training.importers.classes import event_index
+from decision.training.scoring import scorer
 
 
 def from_onnx(content: bytes, names: Sequence[str], positive: str | None) -> Model:

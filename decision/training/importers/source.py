@@ -12,7 +12,7 @@ from decision.errors import ModelError
 from decision.models.card import Card
 from decision.models.ensemble import Ensemble
 from decision.models.model import Model
-from decision.runtime.scoring import scorer
+from decision.training.scoring import scorer
 
 _ROWS = 2000
 

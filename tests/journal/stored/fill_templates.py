@@ -12,9 +12,9 @@ from pathlib import Path
 import polars as pl
 
 import decision
+from decision.authoring.templates import TEMPLATES, shipped
 from decision.demo.books import AS_OF, BOOKS
-from decision.policy.templates import TEMPLATES, shipped
-from decision.service.process import running_server
+from decision.server.lifecycle.child import running_server
 
 store, heads = sys.argv[1:]
 CLEAR = {"concern": False, "documents_arrive": False}

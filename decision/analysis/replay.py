@@ -1,0 +1,101 @@
+"""Runs logged decisions again, and checks that their own versions still reproduce them."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from decision.analysis.book import policy_specs
+from decision.analysis.findings import Figures, Findings, Section
+from decision.engine.run.inputs import InputRow
+from decision.errors import DecisionError, InputError
+from decision.garbage import rarely_collected
+from decision.journal.journal import Journal
+from decision.pipeline.archive import Archive
+from decision.pipeline.compiled import CompiledPolicy
+from decision.pipeline.decide import Answer, decide_rows
+from decision.pipeline.decision import Decision
+
+_CHUNK = 5000
+_pack = msgspec.msgpack.Encoder().encode
+
+
+def logged_chunks(journal: Journal, policy: str) -> Iterator[list[Decision]]:
+    logged = map(Archive(journal).unpack, journal.decisions_of(policy))
+    while chunk := list(islice(logged, _CHUNK)):
+        yield chunk
+
+
+def rerun(policy: CompiledPolicy, decisions: Sequence[Decision]) -> list[Answer]:
+    """With the inputs, history, time and remote scores that were logged. What the log lacks is unknown."""
+    encoder, spec = policy.encoder, policy.definition.spec
+    cases: list[InputRow | DecisionError] = []
+    for each in decisions:
+        history = dict(zip(each.layout.history, each.payload.history, strict=True))
+        try:
+            case = encoder.encode(
+                {name: value for name, value in each.inputs.items() if name in spec.inputs}, each.payload.observed
+            )
+            cases.append(
+                encoder.as_logged(
+                    case,
+                    each.entry.as_of,
+                    each.clock,
+                    [history.get(name, np.nan) for name in spec.history],
+                    dict(each.payload.remote_scores),
+                )
+            )
+        except InputError as error:
+            cases.append(error)
+    return decide_rows(policy, cases)
+
+
+@rarely_collected()
+def check(journal: Journal, policy: str) -> Findings:
+    policy_specs(journal, policy)
+    archive, total, differences = Archive(journal), 0, []
+    for chunk in logged_chunks(journal, policy):
+        by_version = defaultdict(list)
+        for logged in chunk:
+            by_version[logged.policy_version].append(logged)
+        for version, group in by_version.items():
+            total += len(group)
+            for logged, again in zip(group, rerun(archive.policy(version), group), strict=True):
+                if cause := _difference(logged, again):
+                    differences.append({"decision": logged.id, "difference": cause})
+    section = Section("Under their own versions", counts={"replayed": total, "reproduced": total - len(differences)})
+    section.tables.append(Figures("Differences", differences[:100], "The first hundred."))
+    return Findings(f"Replay of {policy}", [], "red" if differences else "green" if total else "grey", [], [section])
+
+
+def _difference(logged: Decision, again: Answer) -> str:
+    payload = logged.payload
+    if isinstance(again, DecisionError):
+        return f"it now fails: {again}"
+    recommended = payload.trial.recommended if payload.trial and payload.trial.recommended else logged.option
+    if (
+        payload.allocated and not logged.fallback
+    ):  # the run's assignment is among the decision's facts, like its history
+        if not any(each.option == recommended and each.allowed for each in again.alternatives):
+            return f"'{recommended}', which its run assigned, is now forbidden"
+    elif again.option != recommended and not payload.override:
+        return f"'{recommended}' is now '{again.option}'"
+    facts = slice(logged.layout.first_fact, None)
+    if _pack(logged.numbers[facts]) == _pack(again.numbers[facts]):  # packed, NaN equals NaN; NumPy is slow on one row
+        return ""
+    for old, new in zip(logged.alternatives, again.alternatives, strict=True):
+        for name, (a, b) in {
+            "value": (old.expected_value, new.expected_value),
+            "rules": (old.rules, new.rules),
+            **_paired(old.scores | old.terms, new.scores | new.terms),
+        }.items():
+            if a != b and not (isinstance(a, float) and isinstance(b, float) and np.isclose(a, b, 1e-9, 1e-9)):
+                return f"the {name} of '{old.option}' was {a} and is now {b}"
+    return ""
+
+
+def _paired(old: dict[str, Any], new: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
+    return {name: (old.get(name), new.get(name)) for name in old | new}

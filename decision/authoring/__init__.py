@@ -1,0 +1,1 @@
+"""Help for those who write policies: templates, drafts, drawings, checks and tests."""

@@ -1,0 +1,1 @@
+"""Limits over a run: which option each account gets."""

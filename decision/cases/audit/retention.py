@@ -1,0 +1,73 @@
+"""What may not be erased yet: decisions within a retention period, held subjects, and events that still count."""
+
+import json
+import math
+from functools import cached_property
+
+from decision.ids import check_text, checked_id
+from decision.journal.journal import Journal
+from decision.journal.records import pseudonym, pseudonyms
+from decision.policy.history import Lookback, horizons
+from decision.policy.text.includes import read_policy
+from decision.policy.text.schema import CHANNELS, RetentionSpec
+from decision.times import DAY
+
+HOLD, RELEASE = "hold", "release"
+HOLDS_LOCK = " holds"  # so that no erasure is under way while a hold is placed
+
+
+def set_hold(journal: Journal, subject: str, who: str, why: str, released: bool = False) -> bool:
+    """Holds are acts, so the chain covers them. Returns whether this changed anything."""
+    subject = checked_id("subject", subject)
+    check_text("why", why, 2000)
+    with journal.transaction([HOLDS_LOCK]):
+        holds = pseudonyms(subject) & held(journal)
+        if released:
+            for name in holds:
+                journal.add_audit_event(RELEASE, who, subject=name, why=why)
+        elif not holds:
+            journal.add_audit_event(HOLD, who, subject=pseudonym(subject), why=why)
+    return bool(holds) == released
+
+
+def held(journal: Journal) -> set[str]:
+    """The pseudonyms of the subjects under a legal hold."""
+    balance: dict[str, int] = {}  # counted, as the clocks of two machines may disagree on the order
+    for act in journal.acts(HOLD, RELEASE):
+        subject = json.loads(act.detail)["subject"]
+        balance[subject] = balance.get(subject, 0) + (1 if act.kind == HOLD else -1)
+    return {subject for subject, count in balance.items() if count > 0}
+
+
+class Retention:
+    """As the policy versions in the journal declare it."""
+
+    def __init__(self, journal: Journal) -> None:
+        self.policy_of = {version: name for name, version in journal.versions()}
+        self._merged = {version: read_policy(journal.bundle(version)) for version in self.policy_of}
+        own = {
+            version: [each.retention for each in (merged.spec, *merged.packs) if each.retention]
+            for version, merged in self._merged.items()
+        }
+        newest = {name: version for version, name in self.policy_of.items()}
+        # A period that a policy has gained since also covers its older decisions.
+        self.periods = {version: own[version] + own[newest[name]] for version, name in self.policy_of.items()}
+
+    def kept_until(self, version: str, time: int, last_time: int) -> tuple[int, RetentionSpec | None]:
+        """`last_time` is that of the subject's latest decision under the same policy."""
+        ends = [
+            ((time if each.since == "decision" else last_time) + round(each.days * DAY), each)
+            for each in self.periods[version]
+        ]
+        return max(ends, key=lambda end: end[0], default=(0, None))
+
+    def still_counts(self, kind: str, time: int, now: int) -> bool:
+        """A kind that no policy reads yet may be a request never to be called, so only contacts lapse unread."""
+        return time > now - self._horizons.get(kind, -math.inf if kind in CHANNELS else math.inf)
+
+    @cached_property
+    def _horizons(self) -> dict[str, float]:
+        merged = self._merged.values()
+        return horizons(
+            Lookback.of(name, spec, each.root) for each in merged for name, spec in each.spec.history.items()
+        )

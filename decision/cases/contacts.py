@@ -1,0 +1,67 @@
+"""Checks a recommended contact again at the moment of making it."""
+
+from typing import NamedTuple
+
+from decision.cases.events import reservation
+from decision.cases.later_facts import broken_by_later_facts
+from decision.engine.compile.layout import CHOICE
+from decision.engine.explain.reasons import Reason
+from decision.engine.run.timing import HORIZON
+from decision.errors import InputError
+from decision.journal.records import CLEARED, CONFIRMED, RELEASED, RESERVED
+from decision.pipeline.decider import Decider
+from decision.pipeline.history import Histories
+from decision.times import now
+
+
+class ContactCheck(NamedTuple):
+    """The contact may be made if there is no reason against it."""
+
+    against: list[Reason]
+    valid_until: int | None = None
+    opens_at: int | None = None
+
+
+def check_contact(decider: Decider, decision_id: str, as_of: int | None = None, caller: str = "") -> ContactCheck:
+    """The contact must be lawful now, on the real clock. If `as_of` is given, it must be so then as well."""
+    archive = decider.archive
+    decision = decider.archive.rebuild_decision(
+        archive.get(decision_id)
+    )  # before the lock, as it may have to compile a policy
+    policy, stage, row = decision.source
+    option = int(decision.numbers[CHOICE])
+    timer = policy.timer(stage)
+    end = decision.timing.valid_until
+    if end is None:
+        raise InputError.on("decision_id", f"that decision is '{decision.option}', which is no contact")
+    with archive.locked(decision_id) as logged:
+        clock = now()
+        times = [clock] if as_of is None else [clock, as_of]
+        histories = Histories(archive.journal, [(policy, [logged.subject_id], min(times))])
+        history = histories.of(policy, logged.subject_id, logged.account_id, logged.id, replaced=(RESERVED, CLEARED))
+        cases = [policy.encoder.dated(row, time, history, clock) for time in times]
+        by_a_person = logged.payload.override is not None  # who has already set the house rules aside
+        standing = [[rule for rule in timer.standing(case, option) if rule.legal or not by_a_person] for case in cases]
+        by_facts = broken_by_later_facts(archive, logged, decision, cases[0])
+        rules = {rule.name: rule for each in (*standing, by_facts) for rule in each}
+        against = [Reason(rule.name, rule.reason or rule.name, "rule", rule.source) for rule in rules.values()]
+
+        held = reservation(archive, logged.id, decision.channel)
+        ended = {
+            "overridden": (archive.override_of(logged.id) is not None, "A person has overridden this recommendation"),
+            "released": (held and held.state == RELEASED, "Its reservation was released"),
+            "already_made": (held and held.state == CONFIRMED, "This contact was already made"),
+            "expired": (max(times) >= end, "The recommendation has expired; ask for a new one"),
+        }
+        against += [Reason(code, text, "other") for code, (holds, text) in ended.items() if holds]
+        if against:
+            closed = [case for case, each in zip(cases, standing, strict=True) if each]
+            if not closed or {rule.name for rule in by_facts} - {rule.name for rule in standing[0]}:
+                return ContactCheck(against)
+            return ContactCheck(
+                against, opens_at=timer.flip(closed[0], option, True, closed[0].now + HORIZON, by_a_person)
+            )
+        if held:  # the window that it counts in starts when it is really made
+            cleared = held._replace(state=CLEARED, time=max(times), caller=caller, recorded_at=clock)
+            archive.journal.replace_events({held: cleared})
+        return ContactCheck([], valid_until=timer.flip(cases[0], option, False, end, by_a_person) or end)

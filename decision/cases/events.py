@@ -1,0 +1,191 @@
+"""Takes in what happened outside: contacts made or not, conversations, requests to be left alone."""
+
+import hashlib
+import math
+import secrets
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from decision.errors import ConflictError, DecisionError, ForbiddenError, InputError, NotFoundError, shown, suggest
+from decision.ids import check_id, checked_id
+from decision.journal.records import CLEARED, CONFIRMED, RELEASED, Event
+from decision.journal.store import retry_on_duplicate
+from decision.pipeline.archive import Archive
+from decision.pipeline.decider import Decider
+from decision.policy.history import BUILT_IN_KINDS, LIFTING_KINDS
+from decision.policy.text.schema import CALL_RESULTS
+from decision.times import CLOCK_SKEW, now, require_plausible
+
+SETTLING_KINDS = ("confirm", "release")
+
+
+class EventReport(NamedTuple):
+    kind: str
+    subject_id: str = ""
+    account_id: str = ""
+    time: int | None = None
+    amount: float = 0.0
+    event_id: str = ""
+    decision_id: str = ""
+    result: str = ""
+    caller: str = ""  # event ids are this caller's own
+
+
+class EventKinds(NamedTuple):
+    known: Collection[str]
+    lifting: Collection[str]  # those that undo earlier events
+
+    @classmethod
+    def of(cls, decider: Decider, more: Collection[str] = ()) -> "EventKinds":
+        lookbacks = [each for policy in decider.active.by_name.values() for each in policy.definition.history]
+        lifting = {*LIFTING_KINDS, *(kind for each in lookbacks for kind in each.reset_by)}
+        return cls({*BUILT_IN_KINDS, *more, *lifting, *(kind for each in lookbacks for kind in each.kinds)}, lifting)
+
+
+def record_events(
+    decider: Decider, reports: Sequence[EventReport], kinds: Collection[str] = (), loaded_by: str = ""
+) -> list[bool | DecisionError]:
+    """For each report, whether it changed anything, or its error.
+
+    `kinds` adds to those that served policies read. `loaded_by` is logged as the sender of reports without a caller.
+    """
+    known = EventKinds.of(decider, kinds)
+    return retry_on_duplicate(lambda: _record(decider.archive, reports, known, loaded_by), len(reports))
+
+
+def checked(report: EventReport, kinds: EventKinds, time: int) -> EventReport:
+    """The report with its ids in their one spelling. Raises InputError if it cannot be right."""
+    # A misspelt "cease" that was stored would protect nobody.
+    if report.kind not in kinds.known and report.kind not in SETTLING_KINDS:
+        cause = f"no policy reads events of the kind {shown(report.kind)}{suggest(report.kind, kinds.known)}"
+        raise InputError.on("kind", cause)
+    if report.result and report.result not in CALL_RESULTS:
+        cause = f"a call's result cannot be {shown(report.result)}{suggest(report.result, CALL_RESULTS)}"
+        raise InputError.on("result", cause)
+    if report.result and report.kind not in ("call", "confirm"):
+        raise InputError.on("result", "only a call has a result: send it with the kind 'confirm' or 'call'")
+    if not math.isfinite(report.amount) or abs(report.amount) > 1e18:
+        raise InputError.on("amount", f"amount cannot be {shown(report.amount)}")
+    require_plausible(report.time, time, "time")
+    if report.kind in kinds.lifting and (report.time or 0) > time + CLOCK_SKEW:
+        cause = f"'{report.kind}' cannot be dated in the future, as it would undo requests that are made until then"
+        raise InputError.on("time", cause)
+    check_id("event_id", report.event_id)
+    return report._replace(
+        subject_id=checked_id("subject_id", report.subject_id), account_id=checked_id("account_id", report.account_id)
+    )
+
+
+def reservation(archive: Archive, decision_id: str, channel: str | None) -> Event | None:
+    return next((event for event in archive.journal.events_by_id([decision_id]) if event.kind == channel), None)
+
+
+def _record(
+    archive: Archive, reports: Sequence[EventReport], kinds: EventKinds, loaded_by: str
+) -> list[bool | DecisionError]:
+    journal = archive.journal
+    results: dict[int, bool | DecisionError] = {}
+    valid: dict[int, EventReport] = {}
+    for place, report in enumerate(reports):
+        try:
+            valid[place] = checked(report, kinds, now())
+        except InputError as error:
+            results[place] = error
+    decisions = journal.by_id([report.decision_id for report in valid.values() if report.decision_id])
+    subjects = [each.subject_id for each in valid.values()] + [each.subject_id for each in decisions.values()]
+    keys = {place: _key(report) for place, report in valid.items()}
+    with archive.journal.transaction(set(filter(None, subjects))):
+        time = now()
+        # The conversation that comes with a call shares its id, so the call is the one that a repeat is compared with.
+        stored = {event.id: event for event in sorted(journal.events_by_id(list(keys.values())), key=_is_call)}
+        fresh: list[Event] = []
+        for place, report in valid.items():
+            try:
+                if report.kind in SETTLING_KINDS:
+                    results[place] = _settle(archive, report, time)
+                    continue
+                first = stored.get(keys[place])
+                event = _event(
+                    archive, report, keys[place], kinds, (first.recorded_at or first.time) if first else time
+                )
+                results[place] = first is None
+                if first is None:
+                    stored[event.id] = event = event._replace(caller=report.caller or loaded_by)
+                    fresh += [event, *_conversation(event)]
+                elif _content(first) not in (_content(event), _content(event.pseudonymised())):
+                    raise ConflictError(f"the event id {shown(report.event_id)} was already used for other content")
+            except (InputError, ConflictError, ForbiddenError, NotFoundError) as error:
+                results[place] = error
+        journal.add_events(fresh)
+    return [results[place] for place in range(len(reports))]
+
+
+def _key(report: EventReport) -> str:
+    if not report.event_id:
+        return secrets.token_hex(16)
+    name = f"{report.caller}\0{report.event_id}" if report.caller else report.event_id
+    return hashlib.sha256(name.encode()).hexdigest()[:32]
+
+
+def _is_call(event: Event) -> bool:
+    return event.kind == "call"
+
+
+def _content(event: Event) -> Event:
+    return event._replace(caller="", recorded_at=0)
+
+
+def _conversation(call: Event) -> list[Event]:
+    return [call._replace(kind="conversation", result="")] if call.result == "talked" else []
+
+
+def _event(archive: Archive, report: EventReport, key: str, kinds: EventKinds, recorded_at: int) -> Event:
+    subject = report.subject_id
+    account = report.account_id
+    if report.decision_id and not subject:
+        logged = archive.get(report.decision_id)
+        subject = logged.subject_id
+        account = account or logged.account_id
+    if not subject:
+        raise InputError.on("subject_id", "subject_id is required")
+    time = recorded_at if report.time is None else report.time
+    if report.kind in kinds.lifting:  # a caller's fast clock must not let it undo a request that comes after it
+        time = min(time, recorded_at)
+    amount = report.amount + 0.0
+    return Event(subject, report.kind, time, key, account, amount, CONFIRMED, report.result, report.caller, recorded_at)
+
+
+def _settle(archive: Archive, report: EventReport, time: int) -> bool:
+    """Confirms or releases a decision's contact. Returns whether that changed anything."""
+    if not report.decision_id:
+        raise InputError.on("decision_id", f"'{report.kind}' needs the decision_id of the contact")
+    logged = archive.get(report.decision_id)
+    held = reservation(archive, logged.id, logged.channel)
+    if held is None:
+        raise InputError.on("decision_id", "that decision reserved no contact: it needs a channel and a subject_id")
+    if report.kind == "confirm":
+        settled = _confirmed(held, report, logged.entry.time, time)
+    elif held.state == CONFIRMED:
+        raise ForbiddenError("that contact was confirmed, so it cannot be released")
+    else:
+        settled = held._replace(state=RELEASED)
+    if settled == held:
+        return False
+    settled = settled._replace(caller=report.caller, recorded_at=time)
+    archive.journal.replace_events({held: settled})
+    archive.journal.add_events(_conversation(settled))
+    return True
+
+
+def _confirmed(held: Event, report: EventReport, decided_at: int, time: int) -> Event:
+    """Even after a release, as a contact that was made counts."""
+    if report.result and held.kind != "call":
+        raise InputError.on("result", f"only a call has a result, and that contact was by {held.kind}")
+    if held.state != CONFIRMED:
+        # It was not made before it was decided or last checked, whatever time is claimed.
+        earliest = held.recorded_at if held.state == CLEARED else decided_at
+        made_at = time if report.time is None else max(report.time, earliest)
+        return held._replace(state=CONFIRMED, time=made_at, result=report.result)
+    if held.result and report.result not in ("", held.result, "talked"):
+        raise ForbiddenError(f"that call's result was '{held.result}'; report another attempt as a 'call' of its own")
+    return held._replace(result=report.result or held.result)

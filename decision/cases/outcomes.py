@@ -1,0 +1,112 @@
+"""Records what happened. A report may come late, twice or as a correction, and nothing is overwritten."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from decision.errors import DecisionError, InputError, shown, suggest
+from decision.journal.records import Outcome
+from decision.pipeline.archive import no_such_decision
+from decision.pipeline.decider import Decider
+from decision.policy.fields import Field
+from decision.policy.text.schema import OutcomeSpec
+from decision.times import now, require_plausible
+
+
+class Report(NamedTuple):
+    decision_id: str
+    values: dict[str, Any]
+    observed_at: int | None = None
+    caller: str = ""
+
+
+def in_force(history: Iterable[Outcome]) -> dict[str, Outcome]:
+    """For each name, the value observed last. Of two observed at one time, the one that arrived last."""
+    return {outcome.name: outcome for outcome in sorted(history, key=lambda each: (each.observed_at, each.number))}
+
+
+def current_values(history: Sequence[Outcome]) -> dict[str, Outcome]:
+    """As `in_force`, but an outcome that adds up has the sum of what is in force for each time."""
+    values = in_force(history)
+    for name in (name for name, each in values.items() if each.kind == "total"):
+        by_time = {each.observed_at: each.value or 0.0 for each in history if each.name == name}
+        values[name] = values[name]._replace(value=math.fsum(by_time.values()))
+    return values
+
+
+def record_outcomes(decider: Decider, reports: Sequence[Report]) -> list[int | DecisionError]:
+    """For each report, how many of its values were new, or its error."""
+    journal, ids = decider.journal, [report.decision_id for report in reports]
+    versions = journal.versions_of(ids)
+    names = {version: name for name, version in journal.versions()}
+    declared = {version: _declared(decider, names[version], version) for version in set(versions.values())}
+    results: list[int | DecisionError] = []
+    added: list[Outcome] = []
+    with journal.transaction(versions):
+        present = journal.versions_of(ids)  # some may have been erased meanwhile
+        histories, time = journal.outcomes(ids), now()
+        for report in reports:
+            try:
+                if report.decision_id not in versions or report.decision_id not in present:
+                    raise no_such_decision(report.decision_id)
+                fresh = _news(report, declared[versions[report.decision_id]], histories[report.decision_id], time)
+            except DecisionError as error:
+                results.append(error)
+            else:
+                histories[report.decision_id] += fresh
+                added += fresh
+                results.append(len(fresh))
+        journal.add_outcomes(added)
+    return results
+
+
+def _declared(decider: Decider, policy: str, version: str) -> dict[str, OutcomeSpec]:
+    """An outcome that the policy has gained since can be reported for older decisions too."""
+    serving = decider.active.by_name.get(policy)
+    return (serving.definition.spec.outcomes if serving else {}) | decider.archive.policy(
+        version
+    ).definition.spec.outcomes
+
+
+def _news(report: Report, declared: dict[str, OutcomeSpec], history: list[Outcome], time: int) -> list[Outcome]:
+    if not report.values:
+        raise InputError.on("values", "values is empty")
+    require_plausible(report.observed_at, time, "observed_at")
+    fresh: list[Outcome] = []
+    for name, sent in sorted(report.values.items()):
+        value = _value(name, sent, declared)
+        if report.observed_at is None and declared[name].adds_up:
+            raise InputError.on("observed_at", f"'{name}' adds up, so it needs observed_at to tell a repeat from more")
+        if report.observed_at is None:
+            last = in_force(history).get(name)
+            observed_at = max(time, last.observed_at) if last else time
+        else:
+            last = in_force(each for each in history if each.observed_at == report.observed_at).get(name)
+            observed_at = report.observed_at
+        if last is None or last.value != value:
+            number = len(history) + len(fresh) + 1
+            fresh.append(
+                Outcome(
+                    report.decision_id,
+                    number,
+                    name,
+                    "total" if declared[name].adds_up else declared[name].type,
+                    value,
+                    observed_at,
+                    time,
+                    report.caller,
+                )
+            )
+    return fresh
+
+
+def _value(name: str, sent: object, declared: dict[str, OutcomeSpec]) -> float | None:
+    try:
+        if name not in declared:
+            raise ValueError(f"the policy declares no outcome {shown(name)}{suggest(name, declared)}")
+        value = Field(name, declared[name].type).convert(sent)
+        if value is not None and (math.isinf(float(value)) or (declared[name].weight and float(value) <= 0)):
+            raise ValueError(f"{name} cannot be {shown(value)}")
+    except ValueError as error:
+        raise InputError.on(f"values.{name[:100]}", str(error)) from None
+    return None if value is None else float(value) + 0.0  # SQLite would drop the sign of -0.0, which the chain covers

@@ -1,0 +1,65 @@
+"""Pages through logged decisions in the order they were made."""
+
+import re
+from collections.abc import Collection
+from time import monotonic
+from typing import NamedTuple
+
+from decision.errors import DeadlineError, InputError, shown, suggest
+from decision.ids import checked_id
+from decision.journal.records import id_floor
+from decision.pipeline.archive import Archive
+from decision.pipeline.decision import Decision
+from decision.policy.text.schema import ACTIONS
+from decision.times import DAY, LATEST, now
+
+USUAL_PAGE, LARGEST_PAGE = 100, 1000
+
+
+class Search(NamedTuple):
+    subject_id: str = ""
+    policies: Collection[str] | None = None  # None for all
+    action: str = ""
+    since: int | None = None
+    until: int | None = None
+    open_only: bool = False  # neither followed up, overridden nor expired
+    page_size: int = 0
+    page_token: str = ""
+
+
+def list_decisions(archive: Archive, search: Search, deadline: float) -> tuple[list[Decision], str]:
+    """A page, and the token of the next one if there may be more."""
+    subject = checked_id("subject_id", search.subject_id)
+    if search.action not in ("", *ACTIONS):
+        raise InputError.on("action", f"there is no action {shown(search.action)}{suggest(search.action, ACTIONS)}")
+    if search.page_size < 0:
+        raise InputError.on("page_size", "page_size cannot be negative")
+    if not re.fullmatch("([0-9a-f-]{36})?", search.page_token):
+        raise InputError.on("page_token", "page_token must be the next_page_token of an earlier page")
+    layouts = archive.journal.layouts()
+    wanted = {
+        (key, option.name)
+        for key, layout in layouts.items()
+        for option in layout.options
+        if search.action in ("", option.action) and (search.policies is None or layout.policy in search.policies)
+    }
+    if not wanted:
+        return [], ""
+    time, since, until = now(), search.since or 0, LATEST if search.until is None else search.until
+    if search.open_only:
+        since = max(since, time - round(max(layouts[key].expires_after_days for key, _ in wanted) * DAY))
+    size, page = min(search.page_size or USUAL_PAGE, LARGEST_PAGE), list[Decision]()
+    after, before = max(search.page_token, id_floor(since)), id_floor(until + 1000)
+    options = None if search.policies is None and not search.action else wanted
+    while after and len(page) < size:
+        if monotonic() > deadline:
+            raise DeadlineError
+        room = size - len(page)
+        ids = archive.journal.search((after, before), subject, options, search.open_only, room + 1)
+        after = ids[room - 1] if len(ids) > room else ""
+        for _, record in sorted(archive.journal.by_id(ids[:room]).items()):
+            if since <= record.time < until and (options is None or (record.layout, record.option) in options):
+                logged = archive.unpack(record)
+                if not search.open_only or time - record.time <= logged.lifetime:
+                    page.append(logged)
+    return page, after

@@ -1,0 +1,1 @@
+"""The Python client. It imports only gRPC and protobuf."""

@@ -1,0 +1,50 @@
+"""A decision's choice as a circuit: the best option, once each has paid for what it uses of the policy's limits."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from decision.circuit.graph import UNKNOWN, ZERO, Graph, Ref
+from decision.engine.compile.elimination import Part, Solution, best_option
+from decision.engine.compile.lowering import Lowering
+from decision.policy.definition import BySegment, Limit
+
+
+class Demand(NamedTuple):
+    """On one limit. More use is always worse: a floor's is negated, and a mean's is the excess over its bound."""
+
+    segment: Ref
+    price: Ref
+    uses: list[Ref]  # one an option
+
+
+def demands(lowering: Lowering, solution: Solution, options: int) -> dict[str, Demand]:
+    return {limit.name: _demand(limit, lowering, solution, options) for limit in lowering.definition.limits.values()}
+
+
+def best_at_prices(graph: Graph, values: Sequence[Ref], usable: Sequence[Ref], on: dict[str, Demand]) -> list[Ref]:
+    """Conditions for `Graph.first`."""
+    for demand in on.values():
+        if demand.price != ZERO:
+            values = [
+                graph.subtract(value, graph.multiply(demand.price, use))
+                for value, use in zip(values, demand.uses, strict=True)
+            ]
+    return best_option(graph, values, usable)
+
+
+def _demand(limit: Limit, lowering: Lowering, solution: Solution, options: int) -> Demand:
+    graph = lowering.graph
+    segment = lowering.factor(limit.segment).ref if limit.segment else UNKNOWN
+
+    def own(figures: BySegment, other: float) -> Ref:
+        return graph.translate(segment, figures, other) if isinstance(figures, dict) else graph.constant(figures)
+
+    bound = own(limit.bound, math.nan)
+    averaged_over = limit.averaged_over and limit.averaged_over[lowering.definition.choices[lowering.due].name]
+    uses = []
+    for index, amount in enumerate(solution.parts.get(Part("limit", limit.name), [ZERO] * options)):
+        excess = graph.subtract(amount, bound) if averaged_over and averaged_over[index] else amount
+        uses.append(graph.pick(graph.missing(bound), ZERO, graph.multiply(graph.constant(limit.sign), excess)))
+    # A case pays its price at the first decision. Only a run that takes a later one puts a price on that.
+    return Demand(segment, own(limit.price, 0.0) if lowering.due == 0 else ZERO, uses)

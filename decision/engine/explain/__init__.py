@@ -1,0 +1,1 @@
+"""Reasons, break-even scores and the smallest changes."""

@@ -1,0 +1,1 @@
+"""Running the circuits on rows of inputs."""

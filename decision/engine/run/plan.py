@@ -1,0 +1,124 @@
+"""What to do next for each thing that a review, or any first step, may find."""
+
+import math
+from functools import lru_cache, partial
+from itertools import product
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from decision.circuit.kernel import Ints, Reals
+from decision.engine.compile.layout import CHOICE, EVIDENCE, EXPECTED_VALUE, NOT_DUE, known
+from decision.engine.compile.stage import Stage
+from decision.engine.run.engine import Engine
+from decision.engine.run.inputs import InputRows
+from decision.errors import PolicyError
+from decision.policy.expressions.expression import Value
+
+MOST_FINDINGS = 64
+_TAKEN = [CHOICE, EXPECTED_VALUE, EVIDENCE]
+_Observed = tuple[tuple[str, Value], ...]
+
+
+class Step(msgspec.Struct, frozen=True, array_like=True):
+    observed: dict[str, Value]  # what the follow-up request would add
+    probability: float
+    stage: str
+    option: str
+    action: str
+    expected_value: float | None
+
+
+class _Fork(NamedTuple):
+    """All that may be found before one decision, and that decision's circuit."""
+
+    findings: list[dict[str, Value]]  # each with what was observed on the way
+    stage: Stage
+    columns: Ints  # of the first stage's row, then the findings' states, then its scores: which make this stage's row
+    states: Reals
+
+
+class Planner:
+    """Each step comes from deciding the follow-up itself, so the plan and the follow-up cannot disagree."""
+
+    def __init__(self, engine: Engine, stage: Stage) -> None:
+        self._engine, self._stage, definition = engine, stage, stage.definition
+        self._leading = [(index, each.name) for index, each in enumerate(stage.choice.options) if stage.leads_on[index]]
+        # Trees are most of the work, and a score that no finding can move need not be worked out again.
+        self._scores = {
+            name: slot
+            for name, slot in stage.layout.options[0].scores.items()
+            if definition.scores[name].model and not definition.scores[name].expression.nodes
+        }
+        self._fork = lru_cache(4096)(self._find_fork)
+
+    def warm_up(self) -> None:
+        for _, name in self._leading:
+            self._fork(((self._stage.choice.name, name),), self._stage.due + 1)
+
+    def plans(self, cases: InputRows, outputs: Reals) -> list[list[Step]]:
+        steps: list[list[Step]] = [[]] * len(cases)
+        chosen, due = outputs[:, CHOICE].tolist(), self._stage.due + 1
+        frontier: list[tuple[Ints, _Observed]] = [
+            (np.flatnonzero(outputs[:, CHOICE] == index), ((self._stage.choice.name, name),))
+            for index, name in self._leading
+            if index in chosen
+        ]
+        while frontier:
+            branches, frontier = frontier, []
+            for rows, observed in branches:
+                if fork := self._fork(observed, due):
+                    frontier += self._follow(fork, rows, cases, outputs, steps)
+            due += 1
+        return steps
+
+    def _follow(
+        self, fork: _Fork, rows: Ints, cases: InputRows, outputs: Reals, steps: list[list[Step]]
+    ) -> list[tuple[Ints, _Observed]]:
+        """Adds the rows' steps. Returns those for which this decision is skipped."""
+        each, waiting, choice = np.tile(rows, len(fork.findings)), [], fork.stage.choice
+        before = outputs[each]
+        table = np.concatenate(
+            [cases.rows[each], fork.states.repeat(len(rows), 0), before[:, list(self._scores.values())]], 1
+        )
+        then = fork.stage.program.run(
+            table[:, fork.columns], ask=partial(self._engine.ask, known=cases.remote_scores[each])
+        )
+        then[:, EVIDENCE] /= before[:, EVIDENCE]
+        results = then[:, _TAKEN].reshape(len(fork.findings), len(rows), -1).tolist()
+        for observed, taken in zip(fork.findings, results, strict=True):
+            skipped = []
+            for row, (index, value, chance) in zip(rows.tolist(), taken, strict=True):
+                if index >= 0:
+                    option = choice.options[int(index)]
+                    steps[row] = [
+                        *steps[row],
+                        Step(observed, chance, choice.name, option.name, option.action, known(value)),
+                    ]
+                elif index == NOT_DUE:
+                    skipped.append(row)
+            waiting += [(np.array(skipped), tuple(observed.items()))] * bool(skipped)
+        return waiting
+
+    def _find_fork(self, observed: _Observed, due: int) -> _Fork | None:
+        stage, definition = self._stage, self._stage.definition
+        seen = {node for choice in definition.choices[: stage.due + 1] for node in choice.observes}
+        ahead = [node for choice in definition.choices[stage.due + 1 : due + 1] for node in choice.observes]
+        states = {name: definition.nodes[name].states for name in ahead if name not in seen}
+        if due == len(definition.choices) or math.prod(map(len, states.values())) > MOST_FINDINGS:
+            return None
+        fresh = [name for name in states if name not in dict(observed)]
+        findings = [
+            dict(observed) | dict(zip(fresh, each, strict=True)) for each in product(*map(states.__getitem__, fresh))
+        ]
+        first, nodes = len(definition.inputs), [*stage.observed, *findings[0]]
+        column_of = {name: first + index for index, name in enumerate(nodes)}
+        try:
+            later = self._engine.stage(tuple(sorted(column_of)), due, tuple(self._scores))
+        except PolicyError:
+            return None
+        scores = range(first + len(nodes), first + len(nodes) + len(self._scores))
+        numbers = [[self._engine.encoder.number(state, []) for state in each.values()] for each in findings]
+        columns = np.array([*range(first), *(column_of[name] for name in later.observed), *scores])
+        return _Fork(findings, later, columns, np.array(numbers, np.float64))

@@ -1,0 +1,200 @@
+"""When a permitted contact stops being so, and when an option that only time forbids opens.
+
+The circuit says when each rule can next change its mind. The rules are tried again then, until the answer flips.
+"""
+
+import math
+from collections import defaultdict
+from dataclasses import replace
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from decision.circuit.graph import ONE, UNKNOWN, ZERO, Graph, Ref
+from decision.circuit.kernel import Ints, Op, Reals
+from decision.circuit.program import assemble
+from decision.engine.compile.layout import CHOICE
+from decision.engine.compile.lowering import Lowering
+from decision.engine.compile.permissions import permissions
+from decision.engine.compile.stage import Stage
+from decision.engine.run.engine import Engine
+from decision.engine.run.inputs import InputRow, InputRows
+from decision.policy.definition import NOW, Rule
+from decision.policy.history import UNITS
+from decision.times import DAY, EARLIEST, HOUR, LATEST
+
+Mask = NDArray[np.bool_]
+_NO_FLIP = EARLIEST - 1
+_MOST_LOOKS = 200
+HORIZON = 400 * DAY
+_INSTANT = 1000  # microseconds
+
+
+class Timing(msgspec.Struct, frozen=True, array_like=True):
+    valid_until: int | None = None
+    opens_at: dict[str, int] = {}
+
+
+_UNTIMED = Timing()
+
+
+class Timer:
+    """It watches the rules that read the clock or the history, each as it bears on one option."""
+
+    def __init__(self, engine: Engine, stage: Stage) -> None:
+        self._engine, self._stage = engine, stage
+        definition, graph, options = stage.definition, Graph(stage.words), stage.layout.options
+        lowering, columns = Lowering(definition, graph, stage.observed, stage.due, math.inf), list(definition.inputs)
+        rates = {
+            graph.input(columns.index(each.name)): 1 / UNITS[each.measure]
+            for each in definition.history
+            if each.measure in UNITS
+        }
+        now = graph.input(columns.index(NOW)) if NOW in columns else UNKNOWN
+        moving = {NOW, *(each.name for each in definition.history)}
+        watched = [
+            (option, rule, removal.ref)
+            for option, removals in enumerate(permissions(lowering, stage.choice).removals)
+            for rule, removal in removals
+            if moving & rule.removes.inputs
+        ]
+        removed = [ref for _, _, ref in watched]
+        changes = [_next_change(graph, ref, now, rates | {now: 1.0}) for ref in removed]
+        self._program = assemble(graph, removed + changes, len(columns) + len(stage.observed))
+        self._rules = [rule for _, rule, _ in watched]
+        self._bears_on = np.arange(len(options))[:, None] == np.array([option for option, _, _ in watched])
+        self._legal = np.array([rule.legal for rule in self._rules], bool)
+        self._reads = [
+            [index for index, rule in enumerate(self._rules) if each.name in rule.removes.inputs]
+            for each in definition.history
+        ]
+        self._is_contact = np.array([option.is_contact for option in options])
+        self._contacts = set(np.flatnonzero(self._is_contact).tolist())
+        # By option that time may open: the slots of its other rules, which say the same at any time.
+        self._fixed = {
+            index: [slot for name, slot in option.rules.items() if name not in timed]
+            for index, option in enumerate(options)
+            if (timed := {rule.name for each, rule, _ in watched if each == index})
+        }
+
+    def timings(self, cases: InputRows, outputs: Reals, legal_only: bool = False) -> list[Timing]:
+        if not self._rules and self._contacts.isdisjoint(outputs[:, CHOICE].tolist()):
+            return [_UNTIMED] * len(cases)
+        options, lifetime = self._stage.layout.options, round(self._stage.choice.contact_valid_hours * HOUR)
+        chosen, timings = outputs[:, CHOICE].astype(np.int64), [_UNTIMED] * len(cases)
+        contacts = np.flatnonzero(self._is_contact[chosen])
+        ends, opens = cases.now[contacts] + lifetime, defaultdict[int, dict[str, int]](dict)
+        if self._rules:
+            closed = np.zeros((len(cases), len(options)), bool)
+            for option, slots in self._fixed.items():
+                closed[:, option] = (outputs[:, options[option].allowed] == 0) & (outputs[:, slots] == 0).all(1)
+            closed[np.arange(len(cases)), chosen] = False
+            rows, waiting = closed.nonzero()
+            flips = self._flips(
+                cases,
+                np.concatenate([contacts, rows]),
+                np.concatenate([chosen[contacts], waiting]),
+                np.arange(len(contacts) + len(rows)) >= len(contacts),
+                np.concatenate([ends, cases.now[rows] + HORIZON]),
+                legal_only,
+            )
+            closes, times = flips[: len(contacts)], flips[len(contacts) :]
+            ends, later = np.where(closes == _NO_FLIP, ends, closes), times > cases.now[rows]
+            for row, option, time in zip(*(each[later].tolist() for each in (rows, waiting, times)), strict=True):
+                opens[row][options[option].name] = time
+        for row, end in zip(contacts.tolist(), ends.tolist(), strict=True):
+            timings[row] = Timing(end, opens.pop(row, _UNTIMED.opens_at))
+        for row, each in opens.items():
+            timings[row] = Timing(None, each)
+        return timings
+
+    def standing(self, case: InputRow, option: int) -> list[Rule]:
+        """The rules of time and history that remove an option now, or cannot be checked."""
+        removals = self._engine.outputs(self._program, InputRows.of([case]))[0, : len(self._rules)]
+        return [self._rules[index] for index in np.flatnonzero(self._bears_on[option] & (removals != 0))]
+
+    def flip(self, case: InputRow, option: int, opening: bool, limit: int, legal_only: bool) -> int | None:
+        rows, options, openings, limits = (np.array([each]) for each in (0, option, opening, limit))
+        (time,) = self._flips(InputRows.of([case]), rows, options, openings, limits, legal_only).tolist()
+        return None if time == _NO_FLIP else time
+
+    def _flips(
+        self, cases: InputRows, rows: Ints, options: Ints, opening: Mask, limits: Ints, legal_only: bool
+    ) -> Ints:
+        """Each probe is a row, an option, whether to wait for it to open or else to close, and a time to look up to."""
+        found, times = np.full(len(rows), _NO_FLIP), cases.now[rows]
+        watched = self._bears_on[options] & (self._legal | (not legal_only))
+        active = np.flatnonzero(watched.any(1))
+        for _ in range(_MOST_LOOKS):
+            if not len(active):
+                break
+            removals, changes = self._look(cases, rows[active], times[active])
+            against, to_open = watched[active] & (removals != 0), opening[active]
+            flipped = to_open != against.any(1)
+            found[active[flipped]] = times[active[flipped]]
+            # To open, every rule against it must change. To close, any rule will do.
+            then = np.where(
+                to_open,
+                changes.max(1, where=against, initial=EARLIEST),
+                changes.min(1, where=watched[active], initial=LATEST),
+            )
+            times[active] = then
+            active = active[~flipped & (then < np.minimum(limits[active], LATEST))]
+        closing = active[~opening[active]]
+        found[closing] = times[closing]  # what is not known to hold any longer is not promised
+        return found
+
+    def _look(self, cases: InputRows, rows: Ints, times: Ints) -> tuple[Reals, Reals]:
+        """By probe and rule: its removal at that time, and when that can next change."""
+        _, distinct, spread = np.unique(rows + 1j * times, return_index=True, return_inverse=True)
+        moved = cases[rows[distinct]]
+        # Once a later time has come, the real clock shows it too.
+        clock = np.where(times[distinct] > moved.now, np.maximum(moved.clock, times[distinct]), moved.clock)
+        moved = replace(moved, now=times[distinct], clock=clock)
+        jumps = self._engine.encoder.date_all(moved)
+        outputs = self._engine.outputs(self._program, moved)
+        removals, changes = outputs[:, : len(self._rules)], outputs[:, len(self._rules) :]
+        for lookback in np.flatnonzero(np.isfinite(jumps).any(0)):
+            readers = self._reads[lookback]
+            changes[:, readers] = np.minimum(changes[:, readers], jumps[:, lookback, None])
+        return removals[spread], changes[spread]
+
+
+def _next_change(graph: Graph, root: Ref, now: Ref, rates: dict[Ref, float]) -> Ref:
+    """The next time at which a step of the clock, or a comparison that moves with it, could change `root`."""
+    never, instant = graph.constant(LATEST), graph.constant(_INSTANT)
+    rate: dict[Ref, Ref] = {ref: graph.constant(value) for ref, value in rates.items()}
+    times = []
+    for ref in graph.needed_for([root]):
+        op, operands, _ = graph.nodes[ref]
+        if ref in graph.steps:
+            times.append(graph.steps[ref])
+        if ref in rate or not any(operand in rate for operand in operands):
+            continue
+        a, b, c = (*operands, ZERO, ZERO)[:3]
+        da, db, dc = (rate.get(operand, ZERO) for operand in (a, b, c))
+        match op:
+            case Op.ADD | Op.SUBTRACT:
+                rate[ref] = graph.apply(op, da, db)
+            case Op.MULTIPLY:
+                rate[ref] = graph.add(graph.multiply(da, b), graph.multiply(a, db))
+            case Op.DIVIDE if db == ZERO:
+                rate[ref] = graph.divide(da, b)
+            case Op.IF | Op.PICK:
+                rate[ref] = graph.pick(a, db, dc)
+            case Op.MIN | Op.MAX | Op.LESS | Op.EQUAL:
+                wait = graph.divide(graph.subtract(b, a), graph.subtract(da, db))
+                wait = graph.apply(Op.FLOOR, graph.add(wait, graph.constant(0.5)))
+                # A strict comparison flips just after its sides meet.
+                times.append(graph.add(now, graph.pick(graph.equal(wait, ZERO), instant, wait)))
+                if op in (Op.MIN, Op.MAX):
+                    rate[ref] = graph.pick(graph.equal(ref, a, 0), da, db)
+            case Op.FLOOR:
+                wait = graph.divide(graph.subtract(graph.add(ref, ONE), a), da)
+                times.append(
+                    graph.add(
+                        now, graph.apply(Op.MAX, graph.apply(Op.FLOOR, graph.add(wait, graph.constant(0.5))), instant)
+                    )
+                )
+    return graph.fold(Op.MIN, (graph.pick(graph.less(now, time, 0), time, never) for time in times), never)

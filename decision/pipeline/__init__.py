@@ -1,0 +1,1 @@
+"""The one decide path: requests, history, remote models, experiments and logging."""

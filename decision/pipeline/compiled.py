@@ -1,0 +1,78 @@
+"""A policy with its circuits, as the decide path uses it."""
+
+import pickle
+from dataclasses import replace
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+
+from decision.circuit.kernel import Reals
+from decision.engine.explain.reasons import Reasoner
+from decision.engine.run.engine import Engine
+from decision.engine.run.plan import Planner
+from decision.engine.run.timing import Timer
+from decision.policy.checker import check_policy
+from decision.policy.history import horizons
+from decision.policy.text.bundle import Bundle
+from decision.policy.text.schema import RemoteSpec
+
+
+class CompiledPolicy:
+    """It is safe to share between threads."""
+
+    def __init__(self, bundle: Bundle, version: str | None = None) -> None:
+        """`version` is for a bundle that decides as that version does, and differs only in its limits."""
+        self.definition = check_policy(bundle)
+        if version is not None:
+            self.definition = replace(self.definition, version=version)
+        self.name = self.definition.spec.policy
+        self.version = self.definition.version
+        self.engine = Engine(self.definition, _call_remote)
+        self.encoder = self.engine.encoder
+        self.reasoner = lru_cache(64)(partial(Reasoner, self.engine))
+        self.planner = lru_cache(64)(partial(Planner, self.engine))
+        self.timer = lru_cache(64)(partial(Timer, self.engine))
+        self.horizons = horizons(self.definition.history)
+        self.variant_bundles: dict[str, Bundle] = {}  # of an experiment's challengers and shadows, once they are read
+        self.needs_subject = ""  # the error for a request without one, if it does
+        if self.horizons:
+            self.needs_subject = f"subject_id is required, as '{self.name}' reads the subject's history"
+        elif self.definition.spec.experiment:
+            self.needs_subject = f"subject_id is required, as '{self.name}' runs an experiment"
+
+    @property
+    def simulated(self) -> bool:
+        """Whether any of its models was fitted to simulated data."""
+        return any(score.model and score.model.card.simulated for score in self.definition.scores.values())
+
+    def warm_up(self) -> None:
+        """Compiles now what the first adverse decision or review would otherwise wait for."""
+        for stage in self.engine.usual_stages:
+            self.reasoner(stage)
+            self.timer(stage)
+            self.planner(stage).warm_up()
+        for score in self.definition.scores.values():
+            if self.definition.spec.ranked_reasons and score.attribution:
+                score.attribution(np.zeros((1, len(score.features))))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It travels to other processes and machines as text, and needs none of its files there."""
+        return _unpickled, (type(self), pickle.dumps((self.definition.bundle, self.variant_bundles)))
+
+    def __repr__(self) -> str:
+        return f"<Policy {self.name!r} version {self.version}>"
+
+
+@lru_cache(8)
+def _unpickled(kind: type[CompiledPolicy], bundles: bytes) -> CompiledPolicy:
+    own, variants = pickle.loads(bundles)
+    policy = kind(own)
+    policy.variant_bundles = variants
+    return policy
+
+
+def _call_remote(spec: RemoteSpec, features: Reals) -> Reals:
+    from decision.pipeline.remote import call_remote  # most policies need no gRPC
+
+    return call_remote(spec, features)

@@ -1,0 +1,140 @@
+"""Answers callers' requests: finds the retries, gathers the rest into blocks, and has those decided and logged."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from decision.engine.run.inputs import InputRow
+from decision.errors import DecisionError, ForbiddenError, InputError, NotFoundError, shown, suggest
+from decision.ids import check_id, checked_id, needs_checking
+from decision.journal.journal import Journal
+from decision.journal.store import retry_on_duplicate
+from decision.pipeline.active import ActivePolicies
+from decision.pipeline.archive import Archive
+from decision.pipeline.commit import answer_to_retry, decide_and_log
+from decision.pipeline.compiled import CompiledPolicy
+from decision.pipeline.decide import Answer, Results
+from decision.pipeline.follow_up import inherit
+from decision.pipeline.requests import Request, Requests
+from decision.times import now, require_plausible
+
+_NOTHING_AMENDED: dict[str, Any] = {}
+
+
+class Decider:
+    """For one thread at a time."""
+
+    def __init__(self, policies: Iterable[CompiledPolicy], journal: Journal) -> None:
+        self.journal = journal
+        self.archive = Archive(journal)
+        self.active = ActivePolicies.of(())
+        self.use(ActivePolicies.of(policies))
+        self.active.store_versions(journal)
+
+    def use(self, active: ActivePolicies) -> None:
+        # Follow-ups will soon ask for the versions that have just been replaced.
+        self.archive.at_hand = self.active.by_version | active.by_version
+        self.active = active
+
+    def activate(self, active: ActivePolicies, who: str) -> list[CompiledPolicy]:
+        """Logs the change, and only then makes it. Returns the versions that are new."""
+        fresh = active.log_change(self.active, self.journal, who)
+        self.use(active)
+        return fresh
+
+    def decide(self, requests: Sequence[Request]) -> list[Answer]:
+        """One answer for each request, all on disk. If the journal fails, so do they all."""
+        answers = retry_on_duplicate(lambda: self._decide(requests), len(requests))
+        return [answers[place] for place in range(len(requests))]
+
+    def log(self, block: Requests) -> Results:
+        """The same for requests that are already in columns."""
+
+        def attempt() -> Results:
+            earlier = self.archive.by_request(block.details.keys)
+            return decide_and_log(self.archive, [block], self.active.experiments, earlier, now())
+
+        return retry_on_duplicate(attempt, len(block))
+
+    def to_blocks(
+        self, requests: Mapping[int, Request], keys: Sequence[bytes | None], time: int, usual_as_of: int, run: str = ""
+    ) -> tuple[list[Requests], dict[int, DecisionError]]:
+        """Checks each request, and finds the policy version that decides it. Requests, keys and errors are by place."""
+        groups: dict[tuple[CompiledPolicy, tuple[str, ...], bool], list[Any]] = defaultdict(list)
+        errors: dict[int, DecisionError] = {}
+        for place, request in requests.items():
+            try:
+                policy, row, details = self._read(request, keys[place], time, usual_as_of)
+                groups[policy, row.observed, request.dry_run].append((place, row, details))
+            except (InputError, NotFoundError, ForbiddenError) as error:
+                errors[place] = error
+        return [Requests.of(policy, rows, dry_run, run) for (policy, _, dry_run), rows in groups.items()], errors
+
+    def _decide(self, requests: Sequence[Request]) -> dict[int, Answer]:
+        time = now()
+        keys = list(map(Request.key, requests))
+        fresh = dict(enumerate(requests))
+        answers: dict[int, Answer] = {}
+        # Retries are found first, so that they are answered even if the policy has changed since.
+        if earlier := self.journal.by_request(keys):
+            for place, request in enumerate(requests):
+                if stored := earlier.get(keys[place]):
+                    first = self.archive.unpack(stored) if stored.payload else None
+                    answers[place] = answer_to_retry(request.fingerprint(), request.request_id, first)
+                    del fresh[place]
+        blocks, errors = self.to_blocks(fresh, keys, time, time)
+        return answers | errors | decide_and_log(self.archive, blocks, self.active.experiments, {}, time).rows()
+
+    def _read(
+        self, request: Request, key: bytes | None, time: int, usual_as_of: int
+    ) -> tuple[CompiledPolicy, InputRow, tuple[Any, ...]]:
+        """The policy, the inputs, and the request's row of `RequestDetails`."""
+        fingerprint = request.fingerprint() if key else b""
+        if (
+            needs_checking(request.request_id)
+            or needs_checking(request.subject_id)
+            or needs_checking(request.account_id)
+        ):
+            check_id("request_id", request.request_id)
+            subject = checked_id("subject_id", request.subject_id)
+            account = checked_id("account_id", request.account_id)
+            request = msgspec.structs.replace(request, subject_id=subject, account_id=account)
+        as_of = usual_as_of
+        if request.as_of is not None:
+            as_of = request.as_of
+            if not request.dry_run:
+                require_plausible(as_of, time, "as_of")
+        amended = _NOTHING_AMENDED
+        trial = None
+        if request.previous_decision_id:
+            request, version, amended, trial = inherit(self.archive, request, time, as_of)
+            self.active.require_approved(version)
+            policy = self.archive.policy(version)
+        else:
+            policy = self.active.by_name.get(request.policy) or self._no_such_policy(request.policy)
+        if not request.subject_id and policy.needs_subject:
+            raise InputError.on("subject_id", policy.needs_subject)
+        row = policy.encoder.encode(request.inputs, request.observed, as_of, None if request.dry_run else time)
+        details = (
+            request.subject_id,
+            request.account_id,
+            list(map(request.inputs.get, policy.definition.spec.inputs)),
+            request.observed,
+            key,
+            request.request_id,
+            fingerprint,
+            request.caller,
+            request.previous_decision_id,
+            amended,
+            trial,
+            None,
+        )
+        return policy, row, details
+
+    def _no_such_policy(self, name: str) -> CompiledPolicy:
+        hint = suggest(name, self.active.by_name)
+        if not name:
+            raise InputError.on("policy", f"policy is required{hint}")
+        raise NotFoundError(f"no policy {shown(name)}{hint}")

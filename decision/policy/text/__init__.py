@@ -1,0 +1,1 @@
+"""A policy's files, their YAML and their shape."""

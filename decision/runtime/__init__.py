@@ -1,1 +1,0 @@
-"""The one decide path, and the policy object that `decision.load` returns."""

@@ -1,0 +1,1 @@
+"""Starting, reloading and stopping a server."""

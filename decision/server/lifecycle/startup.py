@@ -1,0 +1,16 @@
+"""Loads a serving process's code, and no more than it needs."""
+
+import sys
+from collections.abc import Callable
+
+from decision.server.settings import Settings
+
+
+def serve(settings: Settings, on_ready: Callable[[list[str]], None]) -> None:
+    # Numba imports this only to see whether it is there. It takes 35 MB, and no kernel of ours uses it.
+    sys.modules.setdefault("scipy.linalg", None)  # type: ignore[arg-type]
+    from decision.server.lifecycle import serve as server
+
+    if sys.modules["scipy.linalg"] is None:
+        del sys.modules["scipy.linalg"]
+    server.serve(settings, on_ready)

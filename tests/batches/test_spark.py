@@ -1,0 +1,131 @@
+"""On a real Spark, with two executors that are processes of their own."""
+
+import os
+import sys
+
+import numpy as np
+import polars as pl
+import pyspark
+import pytest
+from polars.testing import assert_frame_equal
+from pyspark.sql import SparkSession
+
+import decision
+import decision.spark
+from decision.authoring.templates import shipped
+from decision.demo.books import AS_OF, BOOKS
+from tests.postgres import query
+
+
+@pytest.fixture(scope="module")
+def spark(programs, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("spark")
+    with pytest.MonkeyPatch.context() as patch:
+        environment = {
+            "PYSPARK_PYTHON": sys.executable,
+            "SPARK_HOME": pyspark.__path__[0],
+            "SPARK_LOCAL_IP": "127.0.0.1",
+            "SPARK_SCALA_VERSION": "2.13",
+            "SPARK_WORKER_DIR": str(folder),
+        }
+        for name, value in environment.items():
+            patch.setenv(name, value)
+        settings = {
+            "ui.enabled": False,
+            "sql.shuffle.partitions": 4,
+            "sql.adaptive.enabled": False,
+            "driver.host": "127.0.0.1",
+        }
+        builder = SparkSession.builder.master("local-cluster[2,1,1024]")
+        session = builder.config(map={f"spark.{name}": value for name, value in settings.items()}).getOrCreate()
+        yield session
+        session.stop()
+
+
+@pytest.fixture
+def spread(spark):
+    def frame_of(local):
+        return (
+            spark.createDataFrame(local.with_row_index("place").cast({"place": pl.Int64}).to_arrow())
+            .repartitionByRange(4, "place")
+            .sortWithinPartitions("place")
+            .drop("place")
+        )
+
+    return frame_of
+
+
+def test_the_output_is_the_local_one_row_for_row(spark, spread, run):
+    policy, frame = decision.load(shipped("origination")), BOOKS["origination"].draw(5000, 3)
+    frame = frame.with_columns(frame["amount"].scatter(7, -1), subject_id=pl.int_range(5000))
+    results = pl.DataFrame(decision.spark.decide(spread(frame), policy, as_of=AS_OF).toArrow())
+    assert_frame_equal(results, run(policy, frame, as_of=AS_OF)[0], check_exact=True)
+    assert results["error"].count() == 1
+    assert spark.sparkContext._jsc.sc().getExecutorMemoryStatus().size() == 3  # the driver too
+
+
+def test_limits_hold_over_all_partitions(spread, run, treatment, accounts):
+    policy, frame, rations = (
+        treatment("limits: {reviews: {count: review, per: region, at_most: 40}}"),
+        accounts(3000),
+        [],
+    )
+    results = decision.spark.decide(spread(frame), policy, as_of=AS_OF, on_ration=rations.append)
+    local, summary = run(policy, frame, as_of=AS_OF)
+    assert_frame_equal(pl.DataFrame(results.toArrow()), local, check_exact=True)
+    assert rations[0].prices["reviews"] == {each.segment: each.price for each in summary.limits}
+
+
+def test_a_subjects_rows_share_its_contacts_as_they_do_locally(spread, run, dial):
+    rng, policy = np.random.default_rng(1), dial("limits: {agents: {count: call, at_most: 150}}")
+    frame = pl.DataFrame(
+        {"subject_id": rng.integers(100, size=600), "account_id": np.arange(600), "gain": rng.normal(size=600)}
+    )
+    results = pl.DataFrame(decision.spark.decide(spread(frame), policy, as_of=AS_OF).toArrow())
+    assert_frame_equal(results, run(policy, frame, as_of=AS_OF)[0], check_exact=True)
+
+
+def test_exploration_draws_as_it_does_locally(spread, run, dial):
+    policy = dial("experiment: {name: e, explore: {share: 0.5, within: 9}}")
+    frame = pl.DataFrame({"subject_id": range(200), "gain": 1})
+    results = pl.DataFrame(decision.spark.decide(spread(frame), policy, run="r", as_of=AS_OF).toArrow())
+    assert_frame_equal(results, run(policy, frame, run="r", as_of=AS_OF)[0], check_exact=True)
+    assert results["option"].n_unique() == 2
+
+
+def test_a_task_that_fails_after_logging_is_retried_without_harm(spread, run, dial, postgres, tmp_path, monkeypatch):
+    rng, store, policy = np.random.default_rng(0), postgres.new_database(), dial()
+    frame = pl.DataFrame(
+        {"subject_id": rng.integers(500, size=2000), "account_id": np.arange(2000), "gain": rng.normal(size=2000)}
+    )
+    usual, marks = decision.spark._work, str(tmp_path)
+
+    def failing_once(*arguments):
+        yield from usual(*arguments)
+        if pyspark.TaskContext.get().attemptNumber() == 0:
+            os.mkdir(f"{marks}/failed-{pyspark.TaskContext.get().taskAttemptId()}")  # noqa: PTH102
+            raise RuntimeError("planted")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(decision.spark, "_work", failing_once)
+        first = pl.DataFrame(decision.spark.decide(spread(frame), policy, store=store, run="n1", as_of=AS_OF).toArrow())
+    again = pl.DataFrame(decision.spark.decide(spread(frame), policy, store=store, run="n1", as_of=AS_OF).toArrow())
+    assert list(tmp_path.glob("failed-*"))
+    assert_frame_equal(first, again)
+    assert_frame_equal(
+        first.drop("decision_id"), run(policy, frame, store=tmp_path / "j.db", as_of=AS_OF)[0].drop("decision_id")
+    )
+    assert query(store, "SELECT (SELECT count(*) FROM decisions), count(*) FROM events") == [
+        (2000, (first["option"] == "call").sum())
+    ]
+
+
+def test_what_could_not_be_logged_safely_is_refused(spread, treatment, accounts, postgres):
+    with pytest.raises(decision.JournalError, match="SQLite"):
+        decision.spark.decide(spread(accounts(5)), treatment(), store="journal.db")
+    with pytest.raises(decision.DataError, match="same ids"):
+        decision.spark.decide(
+            spread(accounts(5).with_columns(account_id=1)), treatment(), store=postgres.new_database()
+        )
+    with pytest.raises(decision.DataError, match="request_id"):
+        decision.spark.decide(spread(accounts(5).drop("account_id")), treatment(), store=postgres.new_database())
