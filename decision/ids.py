@@ -6,38 +6,47 @@ from decimal import Decimal
 
 from decision.errors import InputError, shown
 
-# Most ids fail this at once. It is also valid in Polars.
-MAY_BE_A_NUMBER = r"^-?[0-9][0-9.,]*(?:[.,][0-9]*|[eE]\+?[0-9]{1,3})$"
-_may_be_a_number = re.compile(MAY_BE_A_NUMBER).match
 LONGEST_ID = 256
-# It finds all that `checked_id` would refuse or respell, in a fraction of the time.
-needs_checking = re.compile(rf"\s|.*\s$|.*\0|.{{{LONGEST_ID + 1}}}|{MAY_BE_A_NUMBER}", re.DOTALL).match
-_GROUPED = {".": r"[1-9]\d{0,2}(,\d{3})+(\.0+)?", ",": r"[1-9]\d{0,2}(\.\d{3}){1,2}(,0+)?"}
+# What programs write in place of an id that is missing.
+MISSING_IDS = ("na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n")
+# Most ids fail this at once. It is also valid in Polars.
+MAY_BE_A_NUMBER = r"^-?[0-9][0-9., \xa0]*(?:[., \xa0][0-9]*|[eE]\+?[0-9]{1,3})$"
+_may_be_a_number = re.compile(MAY_BE_A_NUMBER).match
+# It finds all that `checked_id` would refuse or change, in a fraction of the time.
+needs_checking = re.compile(
+    rf"\s|.*\s$|.*\0|.{{{LONGEST_ID + 1}}}|{MAY_BE_A_NUMBER}|(?i:{'|'.join(map(re.escape, MISSING_IDS))})$", re.DOTALL
+).match
+_GROUPED = {
+    ".": r"[1-9]\d{0,2}((,\d{3})+|([ \xa0]\d{3})+)(\.0+)?",
+    ",": r"[1-9]\d{0,2}((\.\d{3}){1,2}|([ \xa0]\d{3})+)(,0+)?",
+}
 # With neither a point nor a plus sign, as in 12e34, it is more likely a code.
 _SCIENTIFIC = r"-?\d([.,]\d+[eE]\+?|[eE]\+)\d+"
-_DIGITS_THAT_EXCEL_SHOWS = 11
+_EXACT_FROM_R = r"\de\+0[0-5]"  # R writes 100000 as 1e+05, and nothing rounds a number that short
 _LARGEST_EXACT_FLOAT = 2**53
 
 
 def canonical_id(text: str, decimal_mark: str = ".") -> str:
     """9001 for 9001.0, 9,001 or 9.001E+03. Any other text is left as it is, leading zeros included.
 
-    Raises ValueError for a number that has lost digits, as it could be anybody's.
+    Raises ValueError for a number that may have lost digits, as it could be anybody's.
     """
     if not _may_be_a_number(text):
         return text
     if re.fullmatch(_GROUPED[decimal_mark], text):
-        return re.sub("[.,]", "", text.partition(decimal_mark)[0])
-    if whole := re.fullmatch(r"(-?\d+)[.,]0+", text):
+        return re.sub(r"\D", "", text.partition(decimal_mark)[0])
+    if whole := re.fullmatch(r"(-?\d+)(\.0*|,0+)", text):
         return whole[1]
     if not re.fullmatch(_SCIENTIFIC, text):
         return text
     number = Decimal(text.replace(",", "."))
     if number != number.to_integral_value():
         return text
-    is_rounded = number.adjusted() >= max(_DIGITS_THAT_EXCEL_SHOWS, len(number.as_tuple().digits))
+    # Excel and printf round, and write a plus sign. Java and Spark write none, and keep every digit.
+    lacks_digits = number.adjusted() >= len(number.as_tuple().digits)
+    is_rounded = "+" in text and lacks_digits and not re.fullmatch(_EXACT_FROM_R, text)
     if is_rounded or abs(number) >= _LARGEST_EXACT_FLOAT:
-        raise ValueError(f"{shown(text)} is a rounded number that has lost digits: save the ids as text")
+        raise ValueError(f"{shown(text)} is a rounded number that may have lost digits: save the ids as text")
     return str(int(number))
 
 
@@ -49,8 +58,10 @@ def stored_id(text: str) -> str:
 
 
 def checked_id(name: str, text: str) -> str:
-    """A subject's or an account's id in its one spelling."""
+    """A subject's or an account's id in its one spelling. A marker such as N/A is no id."""
     check_id(name, text)
+    if text.lower() in MISSING_IDS:
+        return ""
     try:
         return canonical_id(text)
     except ValueError as error:

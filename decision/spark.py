@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from decision.authoring.policy_tests import require_met
 from decision.batches.allocation import survey
 from decision.batches.chunks import ChunkDecider, Task, open_chunk_decider
 from decision.batches.job import PREVIOUS_ID, REQUEST_ID, Job, run_name
@@ -57,6 +58,7 @@ def decide(
     planner = ChunkDecider(replace(job, dry_run=True))
     carried, subjects = planner.carried(head, with_inputs), job.subjects(head)
     if store and not job.dry_run:
+        require_met(policy)
         _begin(job, store, head, frame)
     limits = policy.definition.limits
     takes_turns = bool(policy.horizons and (limits or not job.dry_run))

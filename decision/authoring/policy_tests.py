@@ -46,6 +46,12 @@ def unmet_requirements(policy: Policy) -> list[Failure]:
     return list(dict.fromkeys(Failure(fault.position, None, fault.cause) for fault in faults))
 
 
+def require_met(policy: Policy) -> None:
+    """For a policy that is about to log decisions without having been through its tests."""
+    if failures := unmet_requirements(policy):
+        raise PolicyError("\n".join([f"'{policy.name}' fails its checks", *map(str, failures)]))
+
+
 def load_tested(path: Path) -> Policy:
     policy = load(path)
     if failures := run_tests(policy):

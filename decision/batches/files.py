@@ -13,6 +13,7 @@ from pathlib import Path
 
 import polars as pl
 
+from decision.authoring.policy_tests import require_met
 from decision.batches.allocation import survey, usage
 from decision.batches.chunks import ChunkDecider, open_chunk_decider
 from decision.batches.job import Job, run_name
@@ -53,6 +54,8 @@ def batch(
         raise DataError(f"the output would replace {output}, which this run reads: give it another name")
     address = None if store is None else os.fspath(store)
     job = Job(policy, as_of_or_now(as_of), run_name(run), address, dry_run or store is None, subject, account)
+    if not job.dry_run:
+        require_met(policy)
     stamp = _stamp(data)
     with closing(read_parts(data, _ROWS_AS_REQUESTS)) as reader:  # type: ignore[type-var]
         first = next(reader)

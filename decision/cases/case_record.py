@@ -14,6 +14,7 @@ from decision.sheets import Sheet
 from decision.times import to_datetime
 
 MOST_EVENTS = 1000
+_NEVER = "1900-01-01T00:00:00Z"  # the `last` of an event that has not happened
 
 
 class CaseRecord(NamedTuple):
@@ -94,6 +95,11 @@ def as_sheets(record: CaseRecord, asked_id: str) -> list[Sheet]:
             notes.append(f"{name}: {value}")
     if first.payload.previous_decision_id:
         notes.append("The earlier steps of this case have been erased.")
+    previous_ids = [each.payload.previous_decision_id for each in record.steps]
+    if len(set(previous_ids)) < len(previous_ids):
+        notes.append(
+            "One step was answered twice, which an earlier release allowed. The later answer is taken to stand."
+        )
     notes.append(f"The decision that stands is '{last.option}', from step {len(record.steps)}.")
     inputs = [[name, in_words(value)] for name, value in first.inputs.items()]
     sheets = [Sheet("The case", notes, ["Input", "Value"], inputs, text_columns=2)]
@@ -139,7 +145,7 @@ def _story(logged: Decision, record: CaseRecord) -> list[str]:
     }
     details = {
         "Findings": {name: value for name, value in payload.observed.items() if name not in known},
-        "History": logged.history,
+        "History": {name: "never" if value == _NEVER else value for name, value in logged.history.items()},
         "Terms": logged.terms,
         "Outcomes": _outcomes(logged, record),
     }

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from decision.cases.events import reservation
-from decision.cases.later_facts import broken_by_later_facts
+from decision.cases.later_facts import broken_by_later_facts, broken_under_served_version
 from decision.engine.compile.layout import CHOICE
 from decision.engine.explain.reasons import Reason
 from decision.engine.run.timing import HORIZON
@@ -42,7 +42,8 @@ def check_contact(decider: Decider, decision_id: str, as_of: int | None = None, 
         cases = [policy.encoder.dated(row, time, history, clock) for time in times]
         by_a_person = logged.payload.override is not None  # who has already set the house rules aside
         standing = [[rule for rule in timer.standing(case, option) if rule.legal or not by_a_person] for case in cases]
-        by_facts = broken_by_later_facts(archive, logged, decision, cases[0])
+        by_facts = broken_by_later_facts(archive, logged, decision, cases[0], [decision.chosen])
+        by_facts += broken_under_served_version(decider, logged, logged.channel, clock, clock)
         rules = {rule.name: rule for each in (*standing, by_facts) for rule in each}
         against = [Reason(rule.name, rule.reason or rule.name, "rule", rule.source) for rule in rules.values()]
 
@@ -62,6 +63,6 @@ def check_contact(decider: Decider, decision_id: str, as_of: int | None = None, 
                 against, opens_at=timer.flip(closed[0], option, True, closed[0].now + HORIZON, by_a_person)
             )
         if held:  # the window that it counts in starts when it is really made
-            cleared = held._replace(state=CLEARED, time=max(times), caller=caller, recorded_at=clock)
+            cleared = held._replace(state=CLEARED, time=clock, caller=caller, recorded_at=clock)
             archive.journal.replace_events({held: cleared})
         return ContactCheck([], valid_until=timer.flip(cases[0], option, False, end, by_a_person) or end)

@@ -43,6 +43,7 @@ def _reports(table: Table, kinds: EventKinds) -> Iterator[EventReport]:
     amounts = cells.numbers(optional("amount"), table.decimal_mark).or_raise(table).fill_null(0.0)
     rows = zip(*words, *ids, table.column("time"), amounts, strict=True)
     seen: Counter[EventReport] = Counter()
+    by_id: dict[str, EventReport] = {}
     clock = now()
     for row, (kind, result, subject, account, event_id, time, amount) in enumerate(rows, 1):
         try:
@@ -54,6 +55,8 @@ def _reports(table: Table, kinds: EventKinds) -> Iterator[EventReport]:
                 raise ValueError("subject_id is missing")
             report = EventReport(kind, subject, account, parse_timestamp(time, "time"), amount)
             seen[report] += 1
+            if event_id and by_id.setdefault(event_id, report) != report:
+                raise ValueError(f"an earlier row has the event_id {shown(event_id)} and other content")
             result = result.lower().replace(" ", "_") if kind == "call" else ""
             yield checked(
                 report._replace(event_id=event_id or _id_of(report, seen[report]), result=result), kinds, clock

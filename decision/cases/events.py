@@ -160,6 +160,8 @@ def _settle(archive: Archive, report: EventReport, time: int) -> bool:
     if not report.decision_id:
         raise InputError.on("decision_id", f"'{report.kind}' needs the decision_id of the contact")
     logged = archive.get(report.decision_id)
+    if report.subject_id not in ("", logged.subject_id):
+        raise InputError.on("subject_id", "subject_id differs from that of the decision")
     held = reservation(archive, logged.id, logged.channel)
     if held is None:
         raise InputError.on("decision_id", "that decision reserved no contact: it needs a channel and a subject_id")
@@ -182,9 +184,9 @@ def _confirmed(held: Event, report: EventReport, decided_at: int, time: int) -> 
     if report.result and held.kind != "call":
         raise InputError.on("result", f"only a call has a result, and that contact was by {held.kind}")
     if held.state != CONFIRMED:
-        # It was not made before it was decided or last checked, whatever time is claimed.
+        # It was made after it was decided or last checked, and before now, whatever time is claimed.
         earliest = held.recorded_at if held.state == CLEARED else decided_at
-        made_at = time if report.time is None else max(report.time, earliest)
+        made_at = time if report.time is None else min(max(report.time, earliest), time)
         return held._replace(state=CONFIRMED, time=made_at, result=report.result)
     if held.result and report.result not in ("", held.result, "talked"):
         raise ForbiddenError(f"that call's result was '{held.result}'; report another attempt as a 'call' of its own")

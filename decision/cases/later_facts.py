@@ -1,24 +1,64 @@
-"""What a subject's later decisions have shown, such as a bankruptcy, and which legal rules that brings into force."""
+"""What has come to light since a decision was made, and which legal rules that brings into force."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
+from decision.engine.compile.layout import OptionLayout
 from decision.engine.run.inputs import InputRow, InputRows
+from decision.errors import InputError
+from decision.journal.records import CLEARED, RESERVED
 from decision.pipeline.archive import Archive
+from decision.pipeline.decider import Decider
 from decision.pipeline.decision import Decision
+from decision.pipeline.history import Histories
 from decision.policy.definition import Rule
 
 
-def broken_by_later_facts(archive: Archive, logged: Decision, decision: Decision, case: InputRow) -> list[Rule]:
-    """The legal rules that forbid the chosen option with the inputs that any later decision was given.
+def broken_under_served_version(
+    decider: Decider, logged: Decision, channel: str | None, as_of: int, clock: int
+) -> list[Rule]:
+    """The legal rules by which the version that is served now forbids this channel, if the case has an older one.
+
+    A pack may have learnt of a new right since. What the newer version cannot check from the case's inputs is passed over.
+    """
+    policy = decider.active.by_name.get(logged.policy)
+    if policy is None or channel is None or policy.version == logged.policy_version:
+        return []
+    stage = policy.engine.usual_stages[0]
+    options = [option for option in stage.layout.options if option.channel == channel]
+    known = {}
+    for name in logged.inputs.keys() & policy.definition.spec.inputs.keys():
+        with suppress(InputError):
+            policy.encoder.encode({name: logged.inputs[name]}, None)
+            known[name] = logged.inputs[name]
+    histories = Histories(decider.journal, [(policy, [logged.subject_id], as_of)])
+    history = histories.of(policy, logged.subject_id, logged.account_id, logged.id, replaced=(RESERVED, CLEARED))
+    row = policy.encoder.dated(policy.encoder.encode(known, None), as_of, history, clock)
+    row = row._replace(row=row.row + [float("nan")] * len(stage.observed), observed=tuple(stage.observed))
+    (numbers,) = policy.engine.outputs(stage.program, InputRows.of([row]))
+    return [
+        rule
+        for rule in stage.choice.rules
+        if rule.legal and rule.opens is None and options
+        if all(rule.name in option.rules and numbers[option.rules[rule.name]] == 1 for option in options)
+    ]
+
+
+def broken_by_later_facts(
+    archive: Archive, logged: Decision, decision: Decision, case: InputRow, options: Sequence[OptionLayout]
+) -> list[Rule]:
+    """The legal rules that forbid any of these options with the inputs that any later decision was given.
 
     `decision` is `logged` with its policy, and `case` is its account at the time in question.
     """
     engine = decision.source.policy.engine
-    slots = decision.chosen.rules
+    slots = {
+        rule.name: [option.rules[rule.name] for option in options if rule.name in option.rules]
+        for rule in decision.source.stage.choice.rules
+    }
     rules = [
-        rule for rule in decision.source.stage.choice.rules if rule.legal and rule.opens is None and rule.name in slots
+        rule for rule in decision.source.stage.choice.rules if rule.legal and rule.opens is None and slots[rule.name]
     ]
     read = {name for rule in rules for name in rule.removes.direct_inputs}
     columns = list(engine.definition.inputs)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from decision.cases.events import reservation
-from decision.cases.later_facts import broken_by_later_facts
+from decision.cases.later_facts import broken_by_later_facts, broken_under_served_version
 from decision.engine.compile.layout import DEGRADED, FALLBACK
 from decision.engine.explain.reasons import Reason
 from decision.engine.run.inputs import InputRows
@@ -59,7 +59,7 @@ def record_override(decider: Decider, request: OverrideRequest) -> Decision:
         decider.active.require_approved(original.policy_version)
         as_of = max(time, original.entry.as_of) if request.as_of is None else request.as_of
         require_unexpired(original, time, as_of)
-        decision = _lawful_choice(archive, original, request.option, as_of, time)
+        decision = _lawful_choice(decider, original, request.option, as_of, time)
         if decision.adverse and not request.customer_reason.strip():
             cause = "an adverse override needs customer_reason: what the customer is told"
             raise InputError.on("customer_reason", cause)
@@ -70,8 +70,9 @@ def record_override(decider: Decider, request: OverrideRequest) -> Decision:
     return commit.results.parts[0].rows()[0]
 
 
-def _lawful_choice(archive: Archive, original: Decision, name: str, as_of: int, clock: int) -> Decision:
+def _lawful_choice(decider: Decider, original: Decision, name: str, as_of: int, clock: int) -> Decision:
     """The law binds a person at the time they choose, with all that has happened since the original decision."""
+    archive = decider.archive
     policy, stage, row = archive.rebuild_decision(original).source
     options = {option.name: index for index, option in enumerate(stage.layout.options)}
     if name not in options:
@@ -84,41 +85,51 @@ def _lawful_choice(archive: Archive, original: Decision, name: str, as_of: int, 
     numbers = policy.engine.outputs(stage.program, InputRows.of([row]))[0].tolist()
     numbers[FALLBACK] = 0.0
     numbers[DEGRADED] = 0.0
-    if stage.layout.limited is not None:
-        numbers[stage.layout.limited] = 0.0
     decision = Decision(stage.layout, numbers, row.new_words, Source(policy, stage, row)).with_option(options[name])
     against = decision.rules_against(decision.chosen)
     causes = [
         _cause(rule, "could not be checked" if rule.name in decision.unchecked else "forbids it")
         for rule in stage.choice.rules
-        if rule.legal and rule.name in against and not _all_are_open(decision, rule)
+        if rule.legal and rule.name in against and not _all_are_open(archive, original, decision, rule)
     ]
     if not causes and decision.chosen.is_contact:
-        rules = broken_by_later_facts(archive, original, decision, row)
+        rules = broken_by_later_facts(archive, original, decision, row, [decision.chosen])
         causes = [_cause(rule, "forbids it, by a later decision's inputs") for rule in rules]
+        rules = broken_under_served_version(decider, original, decision.channel, as_of, clock)
+        causes += [_cause(rule, "of the version that is served now forbids it") for rule in rules]
     if causes:
         raise ForbiddenError(f"'{name}' cannot be chosen: {'; '.join(causes)}")
     return decision
 
 
-def _all_are_open(decision: Decision, rule: Rule) -> bool:
+def _all_are_open(archive: Archive, original: Decision, decision: Decision, rule: Rule) -> bool:
     """A person who could lawfully choose any of the options that the rule wants open has met it by choosing."""
     if rule.opens is None:
         return False
     closing = {each.name for each in decision.source.stage.choice.rules if each.legal and each.opens is None}
-    options = compress(decision.layout.options, rule.opens)
-    return all(closing.isdisjoint(decision.rules_against(option)) for option in options)
+    options = list(compress(decision.layout.options, rule.opens))
+    if any(closing.intersection(decision.rules_against(option)) for option in options):
+        return False
+    return not broken_by_later_facts(archive, original, decision, decision.source.row, options)
 
 
 def _cause(rule: Rule, how: str) -> str:
     return f"the legal rule '{rule.name}' {how}" + (f" ({rule.reason})" if rule.reason else "")
 
 
+def _reasons(decision: Decision, note: Override) -> list[Reason]:
+    """The person's reason comes first. It takes the place of the last input, if the list is full."""
+    reasons = [Reason("reviewer", note.customer_reason, "other"), *decision.reasons]
+    if len(reasons) > max(decision.source.policy.definition.spec.ranked_reasons, 1) and reasons[-1].kind != "rule":
+        reasons.pop()
+    return reasons
+
+
 def _as_commit(original: Decision, decision: Decision, note: Override, caller: str, time: int) -> Commit:
     policy, stage, row = decision.source
     inputs = InputRows.of([row])
     block = Decisions.of([decision])
-    block.reasons = [[Reason("reviewer", note.customer_reason, "other"), *decision.reasons] if decision.adverse else []]
+    block.reasons = [_reasons(decision, note) if decision.adverse else []]
     block.timings = policy.timer(stage).timings(inputs, block.numbers, legal_only=True)
     details = RequestDetails(
         subject_ids=[original.subject_id],

@@ -6,7 +6,7 @@ from time import monotonic
 from typing import NamedTuple
 
 from decision.errors import DeadlineError, InputError, shown, suggest
-from decision.ids import checked_id
+from decision.ids import check_id, stored_id
 from decision.journal.records import id_floor
 from decision.pipeline.archive import Archive
 from decision.pipeline.decision import Decision
@@ -29,7 +29,8 @@ class Search(NamedTuple):
 
 def list_decisions(archive: Archive, search: Search, deadline: float) -> tuple[list[Decision], str]:
     """A page, and the token of the next one if there may be more."""
-    subject = checked_id("subject_id", search.subject_id)
+    check_id("subject_id", search.subject_id)
+    subject = stored_id(search.subject_id)
     if search.action not in ("", *ACTIONS):
         raise InputError.on("action", f"there is no action {shown(search.action)}{suggest(search.action, ACTIONS)}")
     if search.page_size < 0:

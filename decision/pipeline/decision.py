@@ -201,7 +201,7 @@ class Decision:
     def with_option(self, index: int) -> "Decision":
         """The same account, had chance or a person taken this option."""
         numbers = list(self.numbers)
-        if index != numbers[CHOICE] and self.layout.limited is not None:
+        if self.layout.limited is not None:
             numbers[self.layout.limited] = 0.0
         numbers[CHOICE] = float(index)
         numbers[EXPECTED_VALUE] = numbers[self.layout.options[index].value]

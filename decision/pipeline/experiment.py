@@ -75,7 +75,7 @@ class Experiment:
             arm, {name: each for name, each in chances.items() if each > 0}, own.option, shadows, draw < share
         )
         index = [each.name for each in own.layout.options].index(option)
-        return own.with_option(index), trial
+        return own.with_option(index) if trial.by_chance else own, trial
 
     def _imposed(self, arm: str, decision: Decision) -> tuple[float, list[str]]:
         """How often this arm sets its recommendation aside, and for which options. Never for one that the rules removed."""

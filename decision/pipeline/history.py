@@ -80,8 +80,9 @@ def events_of(decision: Decision, definition: Definition) -> Iterator[Event]:
         ids = (entry.id, payload.account_id)
         return Event(payload.subject_id, kind, time, *ids, amount + 0.0, state, "", entry.caller, entry.time)
 
-    if decision.channel:  # no contact is made before it is decided, whatever `as_of` says
-        yield event(decision.channel, max(entry.as_of, entry.time), 0.0, RESERVED)
+    contact_time = max(entry.as_of, entry.time)  # contacts count on the real clock, however old `as_of` is
+    if decision.channel:
+        yield event(decision.channel, contact_time, 0.0, RESERVED)
     for emission in definition.emissions:
         if emission.options and (decision.stage, decision.option) not in emission.options:
             continue
@@ -90,4 +91,4 @@ def events_of(decision: Decision, definition: Definition) -> Iterator[Event]:
         amount = 0.0
         if emission.amount is not None:
             amount = float(decision.inputs.get(emission.amount, definition.inputs[emission.amount].default or 0))
-        yield event(emission.kind, entry.as_of, amount, CONFIRMED)
+        yield event(emission.kind, contact_time if emission.kind == "conversation" else entry.as_of, amount, CONFIRMED)

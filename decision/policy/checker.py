@@ -148,11 +148,11 @@ def _choice(name: str, policy: PolicySpec, place: Place, names: Namespace, rules
 
 
 def _emission(kind: str, policy: PolicySpec, place: Place, names: Namespace) -> Emission:
-    spec, drafts = (
-        policy.events[kind],
-        [(decision, draft) for decision, each in names.options.items() for draft in each],
-    )
-    if kind in (*BUILT_IN_KINDS, "contact", "confirm", "release") and kind not in NOTICE_KINDS:
+    spec = policy.events[kind]
+    for name in set(spec.decision) - names.options.keys():
+        raise (place / "decision").error(f"no decision '{name}'{suggest(name, names.options)}")
+    drafts = [(decision, draft) for decision in spec.decision or names.options for draft in names.options[decision]]
+    if kind in (*BUILT_IN_KINDS, "contact", "confirm", "release") and kind not in (*NOTICE_KINDS, "conversation"):
         raise place.key_error(f"'{kind}' is a built-in kind of event")
     known = {word for _, draft in drafts for word in draft.answers_to()}
     for word in set(spec.options) - known:
@@ -160,7 +160,8 @@ def _emission(kind: str, policy: PolicySpec, place: Place, names: Namespace) -> 
     numbers = [name for name, each in policy.inputs.items() if each.type in ("number", "integer")]
     if spec.amount is not None and spec.amount not in numbers:
         raise (place / "amount").error(f"'{spec.amount}' is no number input{suggest(spec.amount, numbers)}")
-    options = frozenset((decision, draft.name) for decision, draft in drafts if draft.answers_to() & set(spec.options))
+    words = set(spec.options or (known if spec.decision else ()))
+    options = frozenset((decision, draft.name) for decision, draft in drafts if draft.answers_to() & words)
     return Emission(kind, options, spec.amount)
 
 

@@ -1,6 +1,7 @@
 """What a policy asks of a subject's past, and the answers at a given time."""
 
 import math
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -83,7 +84,7 @@ class Lookback:
             else 0
         )
 
-    def at(self, history: History, now: int) -> tuple[float, float]:
+    def at(self, history: History, now: int, clock: int) -> tuple[float, float]:
         """Its value, and when that will next jump. Later-dated events count too, so backdating opens no slot."""
         since, changes = now - self.window, math.inf
         for reset in self._among(history, self.reset_by):
@@ -99,9 +100,22 @@ class Lookback:
         if not events:
             return self.if_never, math.inf
         changes = min(changes, min(events).time + self.window)
+        if self._limits_contacts and max(events).time > now:
+            times = sorted(each.time for each in events)
+            entering = min((time - self.window + 1 for time in times if time - self.window >= now), default=math.inf)
+            return self._fullest_window(times, max(now, clock)), min(changes, entering)
         if self.measure in ("count", "sum"):
             return len(events) if self.measure == "count" else math.fsum(each.amount for each in events), changes
         return max(events).time if self.measure == "last" else (now - max(events).time) / UNITS[self.measure], changes
+
+    @cached_property
+    def _limits_contacts(self) -> bool:
+        return self.measure == "count" and self.window < math.inf and set(self.kinds) <= set(CHANNELS)
+
+    def _fullest_window(self, times: list[int], latest_start: int) -> int:
+        """The most contacts in any one window that a new contact would fall in. Those planned beyond it leave it free."""
+        starts = (min(time, latest_start) for time in times)
+        return max(bisect_left(times, start + self.window) - bisect_left(times, start) for start in starts)
 
     def _among(self, history: History, kinds: Sequence[str]) -> list[HistoryEvent]:
         return [
@@ -109,12 +123,17 @@ class Lookback:
         ]
 
 
-def look_back(lookbacks: Sequence[Lookback], history: History | None, now: int) -> list[tuple[float, float]]:
+def look_back(
+    lookbacks: Sequence[Lookback], history: History | None, now: int, clock: int
+) -> list[tuple[float, float]]:
     """Each value, and when it will next jump. Most read kinds of event that most subjects never had."""
     if history is None:
         return [(math.nan, math.inf)] * len(lookbacks)
     kinds = history.keys()
-    return [(each.if_never, math.inf) if kinds.isdisjoint(each.kinds) else each.at(history, now) for each in lookbacks]
+    return [
+        (each.if_never, math.inf) if kinds.isdisjoint(each.kinds) else each.at(history, now, clock)
+        for each in lookbacks
+    ]
 
 
 def horizons(lookbacks: Iterable[Lookback]) -> dict[str, float]:

@@ -9,7 +9,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from decision.errors import DataError, shown
-from decision.ids import MAY_BE_A_NUMBER, canonical_id
+from decision.ids import MAY_BE_A_NUMBER, MISSING_IDS, canonical_id
 from decision.models.features import TRUTH_WORDS
 from decision.tables.table import DecimalMark, Table
 
@@ -119,6 +119,9 @@ def ids(column: pl.Series, decimal_mark: DecimalMark | None) -> Cells:
         exact = words(column.set((column.abs() >= largest).fill_null(False), None)).values
         return _checked(column, exact, "text, or a whole number that its column holds exactly")
     read = words(column)
+    if not column.dtype.is_numeric():
+        is_missing = read.values.str.to_lowercase().is_in(MISSING_IDS).fill_null(False)
+        read = Cells(read.values.set(is_missing, None), read.problems)
     rows = read.values.str.contains(MAY_BE_A_NUMBER).arg_true()
     if rows.is_empty():
         return read

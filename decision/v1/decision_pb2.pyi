@@ -514,7 +514,7 @@ class Reason(_message.Message):
     text: _builtins.str
     source: _builtins.str
     kind: _builtins.str
-    """rule, limit, input, missing or other."""
+    """rule, limit, input, missing, finding or other."""
     def __init__(
         self,
         *,

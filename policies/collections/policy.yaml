@@ -16,6 +16,9 @@ inputs:
   months_on_book: {type: integer, min: 0, reason_if_low: The account has been open only a short time}
   yearly_margin: {type: number, typical: 250, reason_if_low: The account is little used}
 
+events:
+  conversation: {decision: next_step}   # the specialist has findings only after talking to the customer
+
 parameters:
   message_cost: 0.2
   call_cost: 7

@@ -190,6 +190,9 @@ def test_an_experiment_gives_each_subject_the_arm_that_the_service_would(dial, r
         live = Decider([policy], journal).decide([Request("dial", {"gain": 1}, subject_id=each) for each in subjects])
     assert results["arm"].to_list() == [each.payload.trial.arm for each in live]
     assert set(results["arm", "option"].rows()) == {("holdout", "wait"), ("champion", "call")}
+    limited = dial("experiment: {name: e, holdout: {share: 0.3, option: wait}}\nlimits: {n: {count: call, at_most: 5}}")
+    results, _ = run(limited, pl.DataFrame({"subject_id": subjects, "gain": range(1, 201)}))
+    assert results.filter(arm="holdout")["limited_by"].count() == 0 < results["limited_by"].count()
 
 
 def test_a_killed_run_resumes_without_deciding_or_reserving_twice(dial, store, tmp_path, cli):

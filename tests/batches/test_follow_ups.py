@@ -1,5 +1,6 @@
 import json
 from contextlib import closing
+from datetime import UTC, datetime
 
 import polars as pl
 import pytest
@@ -35,7 +36,7 @@ def reviews(policy, run, store):
 
 
 def test_a_file_of_findings_advances_its_cases_once(reviews, policy, run, store, cli):
-    frame = reviews.with_columns(gain=pl.Series([-5, *[None] * 5]))
+    frame = reviews.with_columns(gain=pl.Series([-5, *[None] * 5]), as_of=datetime.now(UTC))
     dry, _ = run(policy(POLICY), frame, store=store, dry_run=True)
     results, _ = run(policy(POLICY), frame, store=store, run="findings")
     assert results["option"].to_list() == ["decline", *["approve"] * 4, "decline"] == dry["option"].to_list()

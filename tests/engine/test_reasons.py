@@ -8,7 +8,6 @@ from decision.models.features import Feature
 from decision.models.linear import Linear, Term
 from decision.models.model import Model
 from decision.pipeline.decide import Decisions
-from decision.pipeline.decision import Decision
 from decision.training.importers.points_table import points_table
 
 LOAN = """
@@ -326,8 +325,7 @@ def test_a_cutoff_on_a_linear_model_names_the_inputs_behind_it(policy, tmp_path)
 def test_an_imposed_option_gets_no_change_or_break_even_at_the_present_value(loan, account, imposed):
     loaded = loan(text=LOAN.replace("owner: {type: boolean", "owner: {type: boolean, changeable: true"))
     own = loaded.decide(account)
-    numbers = own.numbers_with([each.name for each in own.layout.options].index(imposed))
-    explanation = Decision(loaded, own.step, own.case, numbers).explain()
+    explanation = own.with_option([each.name for each in own.layout.options].index(imposed)).explain()
     assert own.option != imposed
     assert explanation.changes == []
     assert explanation.break_evens == own.explain().break_evens

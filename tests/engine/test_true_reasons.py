@@ -14,6 +14,7 @@ import pytest
 import decision
 from decision.authoring.templates import shipped
 from decision.demo.books import AS_OF, BOOKS
+from decision.pipeline.decide import decide
 from decision.pipeline.table_inputs import TableInputs
 from decision.tables.table import Table
 
@@ -107,9 +108,9 @@ def widened(accounts, ranges, seed):
 
 
 def reasons_of(policy, accounts, observed=()):
-    cases = TableInputs(policy.engine, Table.of(accounts), observed, round(AS_OF.timestamp() * 1e6)).cases
-    parts, errors = policy.decide_block(cases)
-    assert not errors
+    results = decide(TableInputs(policy, Table.of(accounts), observed, round(AS_OF.timestamp() * 1e6)).requests())
+    parts = results.parts
+    assert not results.errors
     return {row: own for part in parts for row, own in zip(part.places.tolist(), part.reasons, strict=True) if own}
 
 

@@ -9,6 +9,7 @@ from sklearn.linear_model import LogisticRegression
 
 import decision
 from benchmarks.mlserver_process import running_mlserver
+from decision.analysis.replay import rerun
 from decision.journal.journal import Journal
 from decision.pipeline.decider import Decider
 from decision.pipeline.requests import Request
@@ -103,7 +104,6 @@ def test_the_log_holds_all_that_a_replay_needs(remote, policy, tmp_path):
     with closing(Journal(tmp_path / "j.db")) as journal:
         decider = Decider([policy(remote[0])], journal)
         logged = decider.archive.get(decider.decide([Request("test", SAFE)])[0].id)
-        engine = decider.archive.policy(logged.policy_version).engine
-    case = engine.encoder.encode(logged.inputs, {})._replace(remote_scores=logged.payload.remote_scores)
+        stored = decider.archive.policy(logged.policy_version)
     with frozen(remote[2]):
-        assert engine.run([case])[0][1] == pytest.approx(logged.numbers, nan_ok=True)
+        assert rerun(stored, [logged])[0].numbers == pytest.approx(logged.numbers, nan_ok=True)

@@ -67,7 +67,7 @@ def test_a_pack_of_ones_own_is_versioned_stored_and_has_its_own_error_positions(
     (tmp_path / "house.yaml").write_text("pack: house\nrules:\n  quiet: {forbid: [call], until: 2026-12-31}\n")
     first = policy("include: [house.yaml, us-credit]\n" + CALL)
     with closing(Journal(tmp_path / "j.db")) as journal:
-        stored = Decider([first], journal).archive.policy(first.version)
+        stored = decision.Policy(Decider([first], journal).journal.bundle(first.version))
     account = {"age": 30, "military_covered": False, "fraud_alert": False, "identity_verified": False}
     assert [stored.decide(account, as_of=f"2027-01-01T{time}Z").option for time in ("11:59", "12:00")] == ["n", "c"]
     assert find_policies([tmp_path]) == [tmp_path / "policy.yaml"]

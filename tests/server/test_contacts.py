@@ -281,3 +281,19 @@ def test_a_call_that_may_be_under_way_keeps_its_slot_when_it_is_overridden(clien
     assert client.decide(**debt).option == "wait"
     client.record_event("release", decision_id=first.id)
     assert client.decide(**debt).option == "call"
+
+
+def test_a_month_of_planned_calls_leaves_todays_open_and_no_week_gets_eight(client, debt):
+    planned = client.decide_batch([debt | {"as_of": TEN + timedelta(days=day)} for day in range(0, 33, 3)])
+    assert calls(planned) == 11
+    assert client.check_contact(planned[0].id).allowed
+    crowded = client.decide_batch([debt | {"as_of": TEN + timedelta(days=16)}] * 7)
+    assert calls(crowded) == 4  # the week from day 12 holds three already
+
+
+def test_a_confirmation_cannot_be_dated_ahead_or_name_another_subject(client, debt):
+    made = client.decide(**debt)
+    with pytest.raises(decision.InputError, match="subject_id differs"):
+        client.record_event("confirm", decision_id=made.id, subject_id="someone else")
+    client.record_event("confirm", decision_id=made.id, time=TEN + timedelta(days=80))
+    assert client.explain(made.id).events[0].time <= datetime.now(UTC)

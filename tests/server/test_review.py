@@ -54,7 +54,8 @@ def test_a_person_may_override_a_house_rule_once(client):
     first = client.decide("origination", POOR)
     override = client.record_override(first.id, "loan_0.25_0.6", "underwriter-7", "guarantor", "We can lend less")
     assert (override.terms["lent"], override.override.who) == (6000, "underwriter-7")
-    assert [each.code for each in override.reasons[:3]] == ["reviewer", "default-cutoff", "late_payments"]
+    assert [each.code for each in override.reasons[:3]] == ["reviewer", "late_payments", "utilisation"]
+    assert len(override.reasons) == 4
     assert (
         client.record_override(first.id, "loan_0.25_0.6", "underwriter-7", "guarantor", "We can lend less") == override
     )

@@ -19,7 +19,10 @@ COLUMNS = [
     *(pl.Series([9001], dtype=kind) for kind in (pl.Int16, pl.UInt64, pl.Float32, pl.Float64, pl.Decimal(20, 3))),
     pl.Series([Decimal("9001.0000000000")]),
     pl.Series(["9001.0"], dtype=pl.Categorical),
-    *(pl.Series([text]) for text in ("9001", "9001.00", "9001,0", "9,001", "9,001.00", "9.001E+03", "9.001E3")),
+    *(
+        pl.Series([text])
+        for text in ("9001", "9001.00", "9001,0", "9,001", "9,001.00", "9.001E+03", "9.001E3", "9001.", "9 001")
+    ),
 ]
 
 
@@ -50,7 +53,14 @@ def test_other_ids_stay_as_they_are():
 
 
 @pytest.mark.parametrize(
-    "column", [pl.Series(["1.23457E+15"]), pl.Series([2.0**53 + 2]), pl.Series([123456789], dtype=pl.Float32)]
+    "column",
+    [
+        pl.Series(["1.23457E+15"]),
+        pl.Series(["1.23457e+08"]),
+        pl.Series(["1e+08"]),
+        pl.Series([2.0**53 + 2]),
+        pl.Series([123456789], dtype=pl.Float32),
+    ],
 )
 def test_an_id_that_has_lost_digits_is_refused(column):
     read = cells.ids(column.alias("account_id"), ".")
@@ -66,3 +76,14 @@ def test_event_ids_are_each_callers_own(store):
         ]
         assert record_events(Decider([], journal), reports * 2) == [True, True, False, False]
         assert [(each.kind, each.caller) for each in journal.events_of_subject("b")] == [("cease", "crm")]
+
+
+@pytest.mark.parametrize("marker", ["N/A", "#N/A", "nan", "NULL", "None"])
+def test_a_cease_whose_account_is_marked_missing_counts_for_all(marker, tmp_path):
+    row = {"subject_id": "file", "account_id": marker, "kind": "cease", "time": to_datetime(now())}
+    with closing(Journal(tmp_path / "j.db")) as journal:
+        decider = Decider([], journal)
+        load_events(decider, Table(pl.DataFrame([row])), [])
+        _, nameless = record_events(decider, [EventReport("cease", "live", marker), EventReport("cease", marker)])
+        assert [journal.events_of_subject(each)[0].account_id for each in ("file", "live")] == ["", ""]
+        assert "subject_id is required" in str(nameless)

@@ -123,7 +123,10 @@ def allocate_run(
         listed = [_described(limits[names[each][0]], names[each][1]) for each in conflict.constraints]
         verdict = "cannot be met" if conflict.proven else "could not be met by any assignment that was tried"
         subject = f"these limits together {verdict}" if len(listed) > 1 else f"this limit {verdict}"
-        raise LimitError(f"nothing new was decided, as {subject}: {'; '.join(listed)}") from None
+        raise LimitError(
+            f"nothing new was decided, as {subject}: {'; '.join(listed)}. "
+            "A row that a rule, a fallback, a holdout or exploration leaves with one option counts against the limits too"
+        ) from None
     return AllocationResult(allocation(best, best.choices), best.value, bound, float(unlimited))
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from decision.cases.audit.retention import HOLDS_LOCK, Retention, held
 from decision.errors import InputError
-from decision.ids import checked_id
+from decision.ids import check_id, stored_id
 from decision.journal.journal import Journal
 from decision.journal.records import RELEASED, Event, id_floor, pseudonym, pseudonyms
 from decision.times import DAY, latest_plausible, now, to_datetime
@@ -34,7 +34,8 @@ def tally(ids: Iterable[str]) -> int:
 
 
 def erase(journal: Journal, subject: str, who: str, dry_run: bool = False) -> Erasure:
-    subject = checked_id("subject", subject)
+    check_id("subject", subject)
+    subject = stored_id(subject)
     if not subject:
         raise InputError.on("subject", "the subject's id is empty")
     eraser, store = _Eraser(journal, who, dry_run), journal.store

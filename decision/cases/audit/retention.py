@@ -4,7 +4,7 @@ import json
 import math
 from functools import cached_property
 
-from decision.ids import check_text, checked_id
+from decision.ids import check_id, check_text, stored_id
 from decision.journal.journal import Journal
 from decision.journal.records import pseudonym, pseudonyms
 from decision.policy.history import Lookback, horizons
@@ -18,7 +18,8 @@ HOLDS_LOCK = " holds"  # so that no erasure is under way while a hold is placed
 
 def set_hold(journal: Journal, subject: str, who: str, why: str, released: bool = False) -> bool:
     """Holds are acts, so the chain covers them. Returns whether this changed anything."""
-    subject = checked_id("subject", subject)
+    check_id("subject", subject)
+    subject = stored_id(subject)
     check_text("why", why, 2000)
     with journal.transaction([HOLDS_LOCK]):
         holds = pseudonyms(subject) & held(journal)

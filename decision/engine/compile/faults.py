@@ -63,7 +63,7 @@ def due_faults(
 
     def impossible(row: Row) -> str:
         seen = ", ".join(f"{name} = {shown(row[name])}" for name in findings)
-        return f"the observation {seen} is impossible: the policy gives it probability 0"
+        return f"the observation {seen} is impossible: the policy gives it probability 0 for these inputs"
 
     yield Fault(graph.equal(solution.evidence, ZERO, 0), "observed", impossible)
     for name, failed in unanswered.items():

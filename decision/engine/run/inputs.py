@@ -144,7 +144,9 @@ class Encoder:
         """The same account at this time, with this past."""
         if len(self._inputs) == len(self._blank):
             return case if (case.now, case.clock) == (now, clock) else InputRow(*case[:4], now, None, clock)
-        values = [value for value, _ in look_back(self._definition.history, history, now)]
+        values = [
+            value for value, _ in look_back(self._definition.history, history, now, now if clock is None else clock)
+        ]
         return InputRow(self._with_context(case, now, clock, values), *case[1:4], now, history, clock)
 
     def date_all(self, cases: InputRows) -> Reals:
@@ -157,10 +159,10 @@ class Encoder:
             cases.rows[:, first_clock + 1] = cases.clock
         if not lookbacks:
             return np.empty((len(cases), 0))
-        answers = np.tile(np.array(look_back(lookbacks, {}, 0)), (len(cases), 1, 1))
+        answers = np.tile(np.array(look_back(lookbacks, {}, 0, 0)), (len(cases), 1, 1))
         if len(own := np.flatnonzero(cases.histories != {})):
-            pairs = zip(cases.histories[own], cases.now[own].tolist(), strict=True)
-            answers[own] = [look_back(lookbacks, history, now) for history, now in pairs]
+            rows = zip(cases.histories[own], cases.now[own].tolist(), cases.clock[own].tolist(), strict=True)
+            answers[own] = [look_back(lookbacks, *row) for row in rows]
         cases.rows[:, first:first_clock] = answers[:, :, 0]
         return answers[:, :, 1]
 

@@ -72,7 +72,7 @@ rules:
   seven-calls:
     when: calls_in_7_days >= 7
     forbid: [call]
-    reason: Seven calls were already placed in seven days
+    reason: Seven calls were already placed or planned within seven days
     source: 12 CFR 1006.14(b)(2)(i)(A)
     from: 2021-11-30
   week-after-conversation:   # its date is day one: talk on Monday, and call again next Monday
@@ -114,7 +114,7 @@ rules:
   massachusetts-two-a-week:
     when: state == "MA" and calls_and_texts_in_7_days >= 2
     forbid: [call, text]
-    reason: Two calls or texts were already made in seven days
+    reason: Two calls or texts were already made or planned within seven days
     source: 940 CMR 7.04(1)(f)
     from: 2012-03-02
   massachusetts-hours:

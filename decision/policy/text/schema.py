@@ -216,6 +216,8 @@ class HistorySpec(WordedSpec):
 class EmissionSpec(Section):
     options: Names = []
     """Only when one of these options, actions or channels is taken. Otherwise, for every first decision."""
+    decision: Names = []
+    """Only at these decisions of the policy."""
     amount: str | None = None
     """The input that `sum` adds up."""
 
