@@ -72,7 +72,9 @@ def _fill(folder: Path, text: str, rows: pl.DataFrame, truth: np.ndarray, seed: 
             made, bad, rows["amount"], rng.integers(1, 365, len(rows)).tolist(), strict=True
         ):
             lent = {"defaulted": defaulted, "profit": (-0.6 if defaulted else 0.12) * amount}
-            reports.append(Report(each.id, lent if each.action == "approve" else {"profit": 0}, each.as_of + day * DAY))
+            reports.append(
+                Report(each.id, lent if each.action == "approve" else {"profit": 0}, each.entry.as_of + day * DAY)
+            )
         record_outcomes(decider, reports)
 
 

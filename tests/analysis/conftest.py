@@ -29,7 +29,7 @@ class Log:
     def report(self, made, values, days_later=0):
         later = np.broadcast_to(days_later, len(made)).tolist()
         reports = [
-            Report(each.id, value, each.as_of + round(days * DAY))
+            Report(each.id, value, each.entry.as_of + round(days * DAY))
             for each, value, days in zip(made, values, later, strict=True)
             if value
         ]

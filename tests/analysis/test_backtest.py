@@ -58,7 +58,11 @@ def test_only_mature_unblocked_untreated_cases_are_judged_and_once_each(policy, 
         (made[index],) = book.decider.decide(
             [
                 Request(
-                    "test", {}, {"bad": bool(bad[index])}, previous_decision_id=made[index].id, as_of=made[index].as_of
+                    "test",
+                    {},
+                    {"bad": bool(bad[index])},
+                    previous_decision_id=made[index].id,
+                    as_of=made[index].entry.as_of,
                 )
             ]
         )
@@ -117,7 +121,7 @@ def test_vintages_warn_before_a_cohort_matures(policy, log):
 def test_an_override_and_a_contact_not_made_change_what_is_judged(policy, log):
     book = log(policy(POLICY))
     made = book.decide([{"p": 0.1, "amount": 900}] * 3)
-    record_override(book.decider, OverrideRequest(made[0].id, "approve", "who", "why", as_of=made[0].as_of))
+    record_override(book.decider, OverrideRequest(made[0].id, "approve", "who", "why", as_of=made[0].entry.as_of))
     record_events(book.decider, [EventReport("release", decision_id=made[1].id)])
     book.report(made, [{"defaulted": True, "profit": -100}] * 3)
     scores, own = findings(book).sections[:2]
@@ -130,7 +134,7 @@ def test_one_payment_counts_once(policy, log, cli, tmp_path):
     book = log(policy(POLICY))
     made = book.decide([{"p": 0.1}] * 3, [420, 410, 400], ["007"] * 3)
     book.report(made[:2], [{"profit": 50}] * 2, [15, 5])
-    days = [f"{to_datetime(each.as_of):%Y-%m-%d}" for each in made]
+    days = [f"{to_datetime(each.entry.as_of):%Y-%m-%d}" for each in made]
     (tmp_path / "paid.csv").write_text(
         f"Subject ID,Date,Paid\n007,{days[1]},10\n007,{days[2]},5\n007,{to_datetime(book.start):%Y-%m-%d},7\n7,{days[2]},1\n"
         "007,2100-01-01,9\n"

@@ -85,7 +85,7 @@ def test_replay_reproduces_everything_after_the_files_are_gone_and_notices_a_cha
     )
     book.decider.decide(
         [
-            Request("collections", {}, {"found_hardship": True}, previous_decision_id=each.id, as_of=each.as_of)
+            Request("collections", {}, {"found_hardship": True}, previous_decision_id=each.id, as_of=each.entry.as_of)
             for each in reviews
         ]
     )

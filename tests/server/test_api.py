@@ -133,7 +133,7 @@ def test_a_bad_request_is_invalid_argument_with_its_field(server, fields, field)
     with grpc.insecure_channel(server.address) as channel, pytest.raises(grpc.RpcError) as caught:
         DecisionServiceStub(channel).Decide(pb.DecideRequest(**{"policy": POLICY} | fields))
     assert caught.value.code() == grpc.StatusCode.INVALID_ARGUMENT
-    assert decision.service.status.from_call(caught.value).violations[0].field.startswith(field)
+    assert decision.client.status.from_call(caught.value).violations[0].field.startswith(field)
 
 
 def test_a_batch_past_the_limit_is_refused(server):
@@ -166,6 +166,6 @@ def test_a_second_server_on_a_taken_port_fails(server, cli, policy_file, tmp_pat
 
 
 def test_serving_imports_no_table_or_learning_library():
-    code = "import sys, decision.cli.main, decision.service.server; print(*sys.modules)"
+    code = "import sys, decision.cli.main, decision.server.lifecycle.serve; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not {"sklearn", "pgmpy", "pandas", "polars", "pyarrow"} & set(modules)

@@ -123,10 +123,10 @@ def allocate_run(
         listed = [_described(limits[names[each][0]], names[each][1]) for each in conflict.constraints]
         verdict = "cannot be met" if conflict.proven else "could not be met by any assignment that was tried"
         subject = f"these limits together {verdict}" if len(listed) > 1 else f"this limit {verdict}"
-        raise LimitError(
-            f"nothing new was decided, as {subject}: {'; '.join(listed)}. "
-            "A row that a rule, a fallback, a holdout or exploration leaves with one option counts against the limits too"
-        ) from None
+        because = "as"
+        if fixed := np.count_nonzero(np.isfinite(problem.values).sum(1) == 1):
+            because = f"as rules, a holdout, exploration or an earlier try leave {fixed:,} rows with one option, and"
+        raise LimitError(f"nothing new was decided, {because} {subject}: {'; '.join(listed)}") from None
     return AllocationResult(allocation(best, best.choices), best.value, bound, float(unlimited))
 
 

@@ -24,7 +24,7 @@ class Merged:
 def shipped_packs() -> dict[str, Any]:
     return {
         file.name.removesuffix(".yaml"): file
-        for file in (files(__package__) / "packs").iterdir()
+        for file in (files("decision.policy") / "packs").iterdir()
         if file.name.endswith(".yaml")
     }
 
