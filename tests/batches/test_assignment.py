@@ -206,7 +206,7 @@ def test_highs_prints_nothing():
 def test_limits_that_are_already_met_need_no_solver():
     code = """
 import sys, numpy as np
-from decision.portfolio.assignment import Problem, assign
+from decision.batches.allocation.assignment import Problem, assign
 result = assign(Problem(np.array([[1.0, 2, 2]]), np.ones((1, 1, 3)), np.zeros((1, 1), np.int32), np.ones(1)))
 print(result.choices, result.prices, result.bound, "scipy.optimize" in sys.modules or "scipy.sparse" in sys.modules)
 """
