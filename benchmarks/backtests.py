@@ -21,7 +21,7 @@ from decision.analysis.backtest.run import backtest
 from decision.analysis.book import load_book
 from decision.analysis.findings import Findings
 from decision.authoring.templates import shipped
-from decision.cases.outcomes import Report, record_outcomes
+from decision.cases.outcomes import OutcomeReport, record_outcomes
 from decision.demo.books import BOOKS
 from decision.demo.starter_models import true_values
 from decision.journal.journal import Journal
@@ -73,7 +73,9 @@ def _fill(folder: Path, text: str, rows: pl.DataFrame, truth: np.ndarray, seed: 
         ):
             lent = {"defaulted": defaulted, "profit": (-0.6 if defaulted else 0.12) * amount}
             reports.append(
-                Report(each.id, lent if each.action == "approve" else {"profit": 0}, each.entry.as_of + day * DAY)
+                OutcomeReport(
+                    each.id, lent if each.action == "approve" else {"profit": 0}, each.entry.as_of + day * DAY
+                )
             )
         record_outcomes(decider, reports)
 

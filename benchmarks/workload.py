@@ -16,7 +16,7 @@ from benchmarks.peers import onnx_model
 from decision.models.ensemble import Ensemble
 from decision.models.features import Feature
 from decision.models.model import Model
-from decision.training.sklearn_trees import from_histogram_boosting
+from decision.training.trees.sklearn_trees import from_histogram_boosting
 
 NUMBERS = [f"x{index}" for index in range(24)]
 CATEGORIES = [f"c{index}" for index in range(4)]

@@ -11,7 +11,10 @@ from decision.policy.definition import Definition
 
 _FILL = {"model": "#eef1f5", "chance": "#fdf0c8", "decision": "#d5e6fb", "utility": "#d7f0da"}
 _MERMAID_SHAPE = {"model": '(["{}"])', "chance": '(("{}"))', "decision": '["{}"]', "utility": '{{{{"{}"}}}}'}
-_COLUMN_GAP, _ROW, _CHARACTER, _LINE = 70, 26, 7.4, 16
+_COLUMN_GAP = 70
+_ROW = 26
+_CHARACTER = 7.4
+_LINE = 16
 
 
 class _Node(NamedTuple):
@@ -40,7 +43,8 @@ def _nodes(definition: Definition) -> dict[str, _Node]:
 
 def mermaid(definition: Definition) -> str:
     nodes = _nodes(definition)
-    ids, lines = {name: f"n{index}" for index, name in enumerate(nodes)}, ["flowchart LR"]
+    ids = {name: f"n{index}" for index, name in enumerate(nodes)}
+    lines = ["flowchart LR"]
     for name, node in nodes.items():
         label = "<br>".join(
             re.sub(r"[^\w .:-]", lambda mark: f"#{ord(mark[0])};", line.removeprefix("- ")) for line in node.lines
@@ -62,9 +66,11 @@ def svg(definition: Definition) -> str:
     }
     heights = [sum(sizes[name][1] + _ROW if name in sizes else 9 for name in column) for column in columns]
     centre: dict[str, tuple[float, float]] = {}
-    left, height = 20.0, max(heights) + 90
+    left = 20.0
+    height = max(heights) + 90
     for column, used in zip(columns, heights, strict=True):
-        width, top = max(sizes[name][0] for name in column if name in sizes), (height - used) / 2 + 10
+        width = max(sizes[name][0] for name in column if name in sizes)
+        top = (height - used) / 2 + 10
         for name in column:
             sizes.setdefault(name, (width, 9 - _ROW))  # a bend, which carries an arc past this column
             centre[name] = left + width / 2, top + (sizes[name][1] + _ROW) / 2
@@ -74,12 +80,10 @@ def svg(definition: Definition) -> str:
     for path, known in paths:
         curve = ""
         for start, end in pairwise(path):
-            x0, y0, x1, y1 = (
-                centre[start][0] + sizes[start][0] / 2,
-                centre[start][1],
-                centre[end][0] - sizes[end][0] / 2,
-                centre[end][1],
-            )
+            x0 = centre[start][0] + sizes[start][0] / 2
+            y0 = centre[start][1]
+            x1 = centre[end][0] - sizes[end][0] / 2
+            y1 = centre[end][1]
             curve += f"{'L' if curve else 'M'}{x0:.0f} {y0:.0f}C{x0 + 35:.0f} {y0:.0f} {x1 - 35:.0f} {y1:.0f} {x1:.0f} {y1:.0f}"
         style = 'stroke="#1d5fb8" stroke-width="1.6" stroke-dasharray="6 3"' if known else 'stroke="#8791a0"'
         parts.append(f'<path d="{curve}" fill="none" {style} marker-end="url(#head)"/>')
@@ -104,7 +108,8 @@ def _layers(nodes: dict[str, _Node]) -> tuple[list[list[str]], list[tuple[list[s
     depth |= {name: last for name, node in nodes.items() if node.kind == "utility"}
     for name in (name for name, node in nodes.items() if node.kind == "model"):
         depth[name] = min((depth[child] - 1 for child, node in nodes.items() if name in node.parents), default=0)
-    paths, neighbours = [], defaultdict(set)
+    paths = []
+    neighbours = defaultdict(set)
     for name, node in nodes.items():
         for parent, known in node.parents.items():
             bends = {f"\0{parent} {known} {layer}": layer for layer in range(depth[parent] + 1, depth[name])}
@@ -122,7 +127,9 @@ def _layers(nodes: dict[str, _Node]) -> tuple[list[list[str]], list[tuple[list[s
 
 
 def _shape(node: _Node, x: float, y: float, width: float, height: float) -> str:
-    left, top, paint = x - width / 2, y - height / 2, f'fill="{_FILL[node.kind]}" stroke="#556"'
+    left = x - width / 2
+    top = y - height / 2
+    paint = f'fill="{_FILL[node.kind]}" stroke="#556"'
     if node.kind == "chance":
         shape = f'<ellipse cx="{x:.0f}" cy="{y:.0f}" rx="{width / 2:.0f}" ry="{height / 2:.0f}" {paint}/>'
     elif node.kind == "utility":

@@ -8,8 +8,8 @@ from pathlib import Path
 from decision.authoring.prohibited_bases import prohibited_uses
 from decision.authoring.unworded_reasons import unworded_reasons
 from decision.errors import InputError, PolicyError, Position, ServiceError, shown, suggest
-from decision.pipeline.experiment import experiment_of
 from decision.pipeline.policy import Policy, load
+from decision.pipeline.selection.experiment import experiment_of
 from decision.policy.definition import NOW
 from decision.policy.text.schema import TestSpec
 from decision.times import parse_timestamp, to_datetime

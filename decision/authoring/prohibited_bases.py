@@ -23,10 +23,10 @@ _ELDERLY = 62  # from this age an applicant may be favoured: 12 CFR 1002.6(b)(2)
 def prohibited_uses(definition: Definition) -> list[PolicyError]:
     if not any(pack.prohibited_bases for pack in definition.packs.values()):
         return []
-    return list({str(fault): fault for fault in _Search(definition).faults()}.values())
+    return list({str(fault): fault for fault in _BasisCheck(definition).faults()}.values())
 
 
-class _Search:
+class _BasisCheck:
     def __init__(self, definition: Definition) -> None:
         self._definition = definition
         self._spec = spec = definition.spec

@@ -19,11 +19,11 @@ from decision.policy.text.document import Place
 def unworded_reasons(policy: CompiledPolicy) -> list[PolicyError]:
     if not any(pack.needs_reasons for pack in policy.definition.packs.values()):
         return []
-    faults = [fault for stage in policy.engine.usual_stages for fault in _Search(policy, stage).faults()]
+    faults = [fault for stage in policy.engine.usual_stages for fault in _WordingCheck(policy, stage).faults()]
     return list({str(fault): fault for fault in faults}.values())
 
 
-class _Search:
+class _WordingCheck:
     """It asks the reasoner what it can name, so that the two cannot drift apart."""
 
     def __init__(self, policy: CompiledPolicy, stage: Stage) -> None:

@@ -22,14 +22,14 @@ from decision.engine.run.inputs import objects
 from decision.errors import ConflictError
 from decision.journal.journal import Journal
 from decision.journal.records import Event
-from decision.pipeline.active import ActivePolicies
 from decision.pipeline.commit import Commit
 from decision.pipeline.compiled import CompiledPolicy
 from decision.pipeline.decide import Answer, Decisions, Results, decide
 from decision.pipeline.decider import Decider
 from decision.pipeline.history import Histories
 from decision.pipeline.requests import Requests
-from decision.pipeline.table import TIMESTAMP, in_order, result_columns
+from decision.pipeline.selection.active import ActivePolicies
+from decision.pipeline.table.decide import TIMESTAMP, in_order, result_columns
 from decision.tables import cells
 from decision.tables.table import Table
 from decision.times import now

@@ -8,7 +8,7 @@ import polars as pl
 from decision.engine.explain.reasons import Reason
 from decision.engine.run.allocation import segments_of
 from decision.pipeline.decide import Decisions
-from decision.pipeline.table import TIMESTAMP, result_columns
+from decision.pipeline.table.decide import TIMESTAMP, result_columns
 
 
 def output_columns(part: Decisions, scores: Sequence[str]) -> pl.DataFrame:

@@ -12,7 +12,7 @@ from decision.errors import DataError, InputError
 from decision.ids import LONGEST_ID, check_id
 from decision.pipeline.compiled import CompiledPolicy
 from decision.pipeline.requests import NO_DETAILS, Request, RequestDetails, Requests, run_prefix
-from decision.pipeline.table_inputs import AS_OF, TableInputs
+from decision.pipeline.table.inputs import AS_OF, TableInputs
 from decision.tables import cells
 from decision.tables.table import Table
 from decision.times import latest_plausible, now, require_plausible, to_datetime, too_far_ahead

@@ -39,12 +39,15 @@ def check_contact(decider: Decider, decision_id: str, as_of: int | None = None, 
         times = [clock] if as_of is None else [clock, as_of]
         histories = Histories(archive.journal, [(policy, [logged.subject_id], min(times))])
         history = histories.of(policy, logged.subject_id, logged.account_id, logged.id, replaced=(RESERVED, CLEARED))
-        cases = [policy.encoder.dated(row, time, history, clock) for time in times]
+        accounts = [policy.encoder.dated(row, time, history, clock) for time in times]
         by_a_person = logged.payload.override is not None  # who has already set the house rules aside
-        standing = [[rule for rule in timer.standing(case, option) if rule.legal or not by_a_person] for case in cases]
-        by_facts = broken_by_later_facts(archive, logged, decision, cases[0], [decision.chosen])
+        by_time = [
+            [rule for rule in timer.rules_against(account, option) if rule.legal or not by_a_person]
+            for account in accounts
+        ]
+        by_facts = broken_by_later_facts(archive, logged, decision, accounts[0], [decision.chosen])
         by_facts += broken_under_served_version(decider, logged, logged.channel, clock, clock)
-        rules = {rule.name: rule for each in (*standing, by_facts) for rule in each}
+        rules = {rule.name: rule for each in (*by_time, by_facts) for rule in each}
         against = [Reason(rule.name, rule.reason or rule.name, "rule", rule.source) for rule in rules.values()]
 
         held = reservation(archive, logged.id, decision.channel)
@@ -56,13 +59,13 @@ def check_contact(decider: Decider, decision_id: str, as_of: int | None = None, 
         }
         against += [Reason(code, text, "other") for code, (holds, text) in ended.items() if holds]
         if against:
-            closed = [case for case, each in zip(cases, standing, strict=True) if each]
-            if not closed or {rule.name for rule in by_facts} - {rule.name for rule in standing[0]}:
+            closed = [account for account, each in zip(accounts, by_time, strict=True) if each]
+            if not closed or {rule.name for rule in by_facts} - {rule.name for rule in by_time[0]}:
                 return ContactCheck(against)
             return ContactCheck(
-                against, opens_at=timer.flip(closed[0], option, True, closed[0].now + HORIZON, by_a_person)
+                against, opens_at=timer.next_change(closed[0], option, True, closed[0].now + HORIZON, by_a_person)
             )
         if held:  # the window that it counts in starts when it is really made
             cleared = held._replace(state=CLEARED, time=clock, caller=caller, recorded_at=clock)
             archive.journal.replace_events({held: cleared})
-        return ContactCheck([], valid_until=timer.flip(cases[0], option, False, end, by_a_person) or end)
+        return ContactCheck([], valid_until=timer.next_change(accounts[0], option, False, end, by_a_person) or end)

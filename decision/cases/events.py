@@ -37,9 +37,11 @@ class EventKinds(NamedTuple):
 
     @classmethod
     def of(cls, decider: Decider, more: Collection[str] = ()) -> "EventKinds":
-        lookbacks = [each for policy in decider.active.by_name.values() for each in policy.definition.history]
-        lifting = {*LIFTING_KINDS, *(kind for each in lookbacks for kind in each.reset_by)}
-        return cls({*BUILT_IN_KINDS, *more, *lifting, *(kind for each in lookbacks for kind in each.kinds)}, lifting)
+        history_features = [each for policy in decider.active.by_name.values() for each in policy.definition.history]
+        lifting = {*LIFTING_KINDS, *(kind for each in history_features for kind in each.reset_by)}
+        return cls(
+            {*BUILT_IN_KINDS, *more, *lifting, *(kind for each in history_features for kind in each.kinds)}, lifting
+        )
 
 
 def record_events(

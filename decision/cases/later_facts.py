@@ -46,11 +46,11 @@ def broken_under_served_version(
 
 
 def broken_by_later_facts(
-    archive: Archive, logged: Decision, decision: Decision, case: InputRow, options: Sequence[OptionLayout]
+    archive: Archive, logged: Decision, decision: Decision, account: InputRow, options: Sequence[OptionLayout]
 ) -> list[Rule]:
     """The legal rules that forbid any of these options with the inputs that any later decision was given.
 
-    `decision` is `logged` with its policy, and `case` is its account at the time in question.
+    `decision` is `logged` with its policy, and `account` holds its inputs at the time in question.
     """
     engine = decision.source.policy.engine
     slots = {
@@ -64,12 +64,12 @@ def broken_by_later_facts(
     columns = list(engine.definition.inputs)
     variants = {}
     for facts in _later_inputs(archive, logged, decision):
-        variant = case._replace(row=list(case.row), new_words=list(case.new_words))
+        variant = account._replace(row=list(account.row), new_words=list(account.new_words))
         for name in read.intersection(facts):
             with suppress(ValueError):  # another policy's input of the same name may have another type
                 if (value := engine.definition.inputs[name].convert(facts[name])) is not None:
                     variant.row[columns.index(name)] = engine.encoder.number(value, variant.new_words)
-        if variant.row != case.row:
+        if variant.row != account.row:
             variants[tuple(variant.row)] = variant
     if not variants:
         return []

@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from decision.cases.outcomes import Report, record_outcomes
+from decision.cases.outcomes import OutcomeReport, record_outcomes
 from decision.errors import DataError, DecisionError
 from decision.garbage import rarely_collected
 from decision.pipeline.decider import Decider
@@ -54,7 +54,7 @@ def load_outcomes(decider: Decider, table: Table, policy: str | None) -> tuple[i
 
     rows = pl.DataFrame(values).to_dicts()
     problems = dict.fromkeys((ids.is_null().arg_true() + 1).to_list(), "it matches no decision made by its date")
-    reports: dict[int, Report] = {}
+    reports: dict[int, OutcomeReport] = {}
     seen: dict[tuple[Any, ...], Any] = {}
     for row, (key, found, time) in enumerate(zip(ids, rows, times, strict=True), 1):
         if key is not None and (known := {name: value for name, value in found.items() if value is not None}):
@@ -62,8 +62,9 @@ def load_outcomes(decider: Decider, table: Table, policy: str | None) -> tuple[i
                 raise DataError(
                     f"{table.name}, data row {row}: an earlier row gives another value for that decision and time; add them up"
                 )
-            reports[row] = Report(key, known, time)
-    added, numbers = 0, list(reports)
+            reports[row] = OutcomeReport(key, known, time)
+    added = 0
+    numbers = list(reports)
     for first in range(0, len(numbers), _ROWS_PER_COMMIT):
         some = numbers[first : first + _ROWS_PER_COMMIT]
         for row, result in zip(some, record_outcomes(decider, [reports[row] for row in some]), strict=True):

@@ -13,7 +13,7 @@ from decision.policy.text.schema import OutcomeSpec
 from decision.times import now, require_plausible
 
 
-class Report(NamedTuple):
+class OutcomeReport(NamedTuple):
     decision_id: str
     values: dict[str, Any]
     observed_at: int | None = None
@@ -34,9 +34,10 @@ def current_values(history: Sequence[Outcome]) -> dict[str, Outcome]:
     return values
 
 
-def record_outcomes(decider: Decider, reports: Sequence[Report]) -> list[int | DecisionError]:
+def record_outcomes(decider: Decider, reports: Sequence[OutcomeReport]) -> list[int | DecisionError]:
     """For each report, how many of its values were new, or its error."""
-    journal, ids = decider.journal, [report.decision_id for report in reports]
+    journal = decider.journal
+    ids = [report.decision_id for report in reports]
     versions = journal.versions_of(ids)
     names = {version: name for name, version in journal.versions()}
     declared = {version: _declared(decider, names[version], version) for version in set(versions.values())}
@@ -44,7 +45,8 @@ def record_outcomes(decider: Decider, reports: Sequence[Report]) -> list[int | D
     added: list[Outcome] = []
     with journal.transaction(versions):
         present = journal.versions_of(ids)  # some may have been erased meanwhile
-        histories, time = journal.outcomes(ids), now()
+        histories = journal.outcomes(ids)
+        time = now()
         for report in reports:
             try:
                 if report.decision_id not in versions or report.decision_id not in present:
@@ -68,7 +70,7 @@ def _declared(decider: Decider, policy: str, version: str) -> dict[str, OutcomeS
     ).definition.spec.outcomes
 
 
-def _news(report: Report, declared: dict[str, OutcomeSpec], history: list[Outcome], time: int) -> list[Outcome]:
+def _news(report: OutcomeReport, declared: dict[str, OutcomeSpec], history: list[Outcome], time: int) -> list[Outcome]:
     if not report.values:
         raise InputError.on("values", "values is empty")
     require_plausible(report.observed_at, time, "observed_at")

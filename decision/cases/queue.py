@@ -13,10 +13,11 @@ from decision.pipeline.decision import Decision
 from decision.policy.text.schema import ACTIONS
 from decision.times import DAY, LATEST, now
 
-USUAL_PAGE, LARGEST_PAGE = 100, 1000
+USUAL_PAGE = 100
+LARGEST_PAGE = 1000
 
 
-class Search(NamedTuple):
+class DecisionQuery(NamedTuple):
     subject_id: str = ""
     policies: Collection[str] | None = None  # None for all
     action: str = ""
@@ -27,40 +28,44 @@ class Search(NamedTuple):
     page_token: str = ""
 
 
-def list_decisions(archive: Archive, search: Search, deadline: float) -> tuple[list[Decision], str]:
+def list_decisions(archive: Archive, query: DecisionQuery, deadline: float) -> tuple[list[Decision], str]:
     """A page, and the token of the next one if there may be more."""
-    check_id("subject_id", search.subject_id)
-    subject = stored_id(search.subject_id)
-    if search.action not in ("", *ACTIONS):
-        raise InputError.on("action", f"there is no action {shown(search.action)}{suggest(search.action, ACTIONS)}")
-    if search.page_size < 0:
+    check_id("subject_id", query.subject_id)
+    subject = stored_id(query.subject_id)
+    if query.action not in ("", *ACTIONS):
+        raise InputError.on("action", f"there is no action {shown(query.action)}{suggest(query.action, ACTIONS)}")
+    if query.page_size < 0:
         raise InputError.on("page_size", "page_size cannot be negative")
-    if not re.fullmatch("([0-9a-f-]{36})?", search.page_token):
+    if not re.fullmatch("([0-9a-f-]{36})?", query.page_token):
         raise InputError.on("page_token", "page_token must be the next_page_token of an earlier page")
     layouts = archive.journal.layouts()
     wanted = {
         (key, option.name)
         for key, layout in layouts.items()
         for option in layout.options
-        if search.action in ("", option.action) and (search.policies is None or layout.policy in search.policies)
+        if query.action in ("", option.action) and (query.policies is None or layout.policy in query.policies)
     }
     if not wanted:
         return [], ""
-    time, since, until = now(), search.since or 0, LATEST if search.until is None else search.until
-    if search.open_only:
+    time = now()
+    since = query.since or 0
+    until = LATEST if query.until is None else query.until
+    if query.open_only:
         since = max(since, time - round(max(layouts[key].expires_after_days for key, _ in wanted) * DAY))
-    size, page = min(search.page_size or USUAL_PAGE, LARGEST_PAGE), list[Decision]()
-    after, before = max(search.page_token, id_floor(since)), id_floor(until + 1000)
-    options = None if search.policies is None and not search.action else wanted
+    size = min(query.page_size or USUAL_PAGE, LARGEST_PAGE)
+    page = list[Decision]()
+    after = max(query.page_token, id_floor(since))
+    before = id_floor(until + 1000)
+    options = None if query.policies is None and not query.action else wanted
     while after and len(page) < size:
         if monotonic() > deadline:
             raise DeadlineError
         room = size - len(page)
-        ids = archive.journal.search((after, before), subject, options, search.open_only, room + 1)
+        ids = archive.journal.search((after, before), subject, options, query.open_only, room + 1)
         after = ids[room - 1] if len(ids) > room else ""
         for _, record in sorted(archive.journal.by_id(ids[:room]).items()):
             if since <= record.time < until and (options is None or (record.layout, record.option) in options):
                 logged = archive.unpack(record)
-                if not search.open_only or time - record.time <= logged.lifetime:
+                if not query.open_only or time - record.time <= logged.lifetime:
                     page.append(logged)
     return page, after

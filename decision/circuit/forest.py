@@ -87,7 +87,8 @@ def pack_forest(trees: Sequence[Tree], level_counts: Sequence[int]) -> PackedFor
     splits: list[int] = []
     table = []
     for tree in trees:
-        root, first_split = len(nodes), len(splits)
+        root = len(nodes)
+        first_split = len(splits)
         queue = [(0, 0)]
         for place, (node, depth) in enumerate(queue):  # breadth first, so that siblings are neighbours
             values.append(tree.value[node])

@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 Reals = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Bytes = NDArray[np.uint8]
+Mask = NDArray[np.bool_]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 BLOCK = 256
@@ -116,7 +117,8 @@ def _yield(value: float, periods: float) -> float:
     if not (value > 0.0 and periods > 0.0):
         return math.nan
     # The secant method between log(1 + rate) and log(annuity), which is close to a straight line.
-    last, last_gap = 0.0, math.log(periods / value)
+    last = 0.0
+    last_gap = math.log(periods / value)
     growth = 2.0 * last_gap / (periods + 1.0)
     for _ in range(60):
         gap = math.log(_annuity(math.expm1(growth), periods) / value)
@@ -245,11 +247,14 @@ def column_of(node: Any) -> Any:
 def fill_columns(
     r: Reals, stride: int, operands: int, ints: Ints, reals: Reals, forest: int, rows: Any, width: Any
 ) -> Bytes:
-    count, table = ints[forest], ints[forest + 1]
+    count = ints[forest]
+    table = ints[forest + 1]
     columns = np.zeros((count + 1) * np.int64(width), np.uint8)
     for column in range(count):
         entry = table + 3 * column
-        source, start, levels = _at(ints[operands + ints[entry]] * stride), ints[entry + 1], ints[entry + 2]
+        source = _at(ints[operands + ints[entry]] * stride)
+        start = ints[entry + 1]
+        levels = ints[entry + 2]
         target = _at(column) * width
         if levels < 0:
             for i in range(rows):
@@ -264,16 +269,21 @@ def fill_columns(
 @jit()
 def _sweep(r: Reals, out: Any, ints: Ints, reals: Reals, forest: int, columns: Bytes, rows: Any) -> None:
     """Put each split to a whole block at once. That tests every node, but 64 rows an instruction."""
-    trees, table, to_leaf = ints[forest + 2], ints[forest + 3], ints[forest + 4]
+    trees = ints[forest + 2]
+    table = ints[forest + 3]
+    to_leaf = ints[forest + 4]
     place = np.empty(BLOCK, np.uint8)
     for tree in range(trees):
-        root, splits, count = ints[table + 4 * tree], ints[table + 4 * tree + 2], ints[table + 4 * tree + 3]
+        root = ints[table + 4 * tree]
+        splits = ints[table + 4 * tree + 2]
+        count = ints[table + 4 * tree + 3]
         for i in range(_at(BLOCK)):
             place[i] = 0
         for split in range(splits, splits + count):
             here = _byte(ints[_at(split)])
             node = ints[_at(root + here)]
-            source, left = column_of(node) * _at(BLOCK), _byte((node >> 32) - root)
+            source = column_of(node) * _at(BLOCK)
+            left = _byte((node >> 32) - root)
             for i in range(_at(BLOCK)):
                 child = _byte(left + _byte(goes_right(node, columns[source + i])))
                 now = place[i]
@@ -286,14 +296,17 @@ def _sweep(r: Reals, out: Any, ints: Ints, reals: Reals, forest: int, columns: B
 @jit()
 def _walk(r: Reals, out: Any, ints: Ints, reals: Reals, forest: int, columns: Bytes, rows: Any) -> None:
     """Follow each row's own path, many paths in step so that their loads overlap. Leaves lead to themselves."""
-    trees, table, to_leaf = ints[forest + 2], ints[forest + 3], ints[forest + 4]
+    trees = ints[forest + 2]
+    table = ints[forest + 3]
+    to_leaf = ints[forest + 4]
     together: Any = max(1, _WALK_LANES // np.int64(rows))
     place = np.empty(together * np.int64(rows), np.int64)
     row = np.empty_like(place)
     for lane in range(len(row)):
         row[lane] = lane % np.int64(rows) if rows > 1 else 0
     for first in range(0, trees, together):
-        lanes, depth = _at(0), 0
+        lanes = _at(0)
+        depth = 0
         for tree in range(first, min(first + together, trees)):
             depth = max(depth, ints[_at(table + 4 * tree + 1)])
             for i in range(rows):
@@ -316,8 +329,12 @@ def run(code: Ints, ints: Ints, reals: Reals, registers: int, inputs: Reals, out
     for first in range(0, len(inputs), BLOCK):
         rows = _at(min(BLOCK, len(inputs) - first))
         for line in range(len(code)):
-            op, a, b, c = code[line, 0], code[line, 2], code[line, 3], code[line, 4]
-            out, source = _at(code[line, 1] * stride), _at(a * stride)
+            op = code[line, 0]
+            a = code[line, 2]
+            b = code[line, 3]
+            c = code[line, 4]
+            out = _at(code[line, 1] * stride)
+            source = _at(a * stride)
             if op < Op.CONSTANT:
                 arithmetic(op, r, out, source, _at(b * stride), _at(c * stride), rows)
             elif op == Op.CONSTANT:
@@ -337,7 +354,7 @@ def run(code: Ints, ints: Ints, reals: Reals, registers: int, inputs: Reals, out
             else:
                 for i in range(rows):
                     r[out + i] = 0.0
-                # Both add the trees in the same order, so a row's score does not depend on its company.
+                # Both add the trees in the same order, so a row's score does not depend on the other rows of its block.
                 if rows >= _SWEEP_FROM_ROWS and ints[b + 5]:
                     columns = fill_columns(r, stride, a, ints, reals, b, rows, _at(BLOCK))
                     _sweep(r, out, ints, reals, b, columns, rows)

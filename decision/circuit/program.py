@@ -35,7 +35,8 @@ class _Call:
     questions: int
 
     def answers(self, inputs: Reals, ask: Ask) -> Reals:
-        outputs, answers = self.features.run(inputs), np.full((len(inputs), self.questions), np.nan)
+        outputs = self.features.run(inputs)
+        answers = np.full((len(inputs), self.questions), np.nan)
         if len(rows := np.flatnonzero(outputs[:, 0] != 1)):
             features = outputs[rows, 1:].reshape(len(rows) * self.questions, -1)
             answers[rows] = ask(self.source, features, rows.repeat(self.questions)).reshape(len(rows), -1)
@@ -84,7 +85,8 @@ def assemble(
     ]
     calls = []
     while pending:
-        source, waiting = graph.nodes[pending[0]].data, set(pending)
+        source = graph.nodes[pending[0]].data
+        waiting = set(pending)
         ready = [
             ref
             for ref in pending
@@ -125,11 +127,14 @@ def _emit(graph: Graph, outputs: Sequence[Ref], given: Mapping[Ref, int]) -> Pro
             case Op.INPUT:
                 b = data
             case Op.RANK:
-                b, c = pools.add_reals(data), len(data)
+                b = pools.add_reals(data)
+                c = len(data)
             case Op.LOOKUP:
-                b, c = pools.add_reals(data), len(data) - 2
+                b = pools.add_reals(data)
+                c = len(data) - 2
             case Op.FOREST:
-                a, b = pools.add_ints(sources), pools.add_forest(data)
+                a = pools.add_ints(sources)
+                b = pools.add_forest(data)
         code.append((op, result, a, b, c))
         code += [(Op.OUTPUT, 0, result, column, 0) for column in columns.get(ref, ())]
         free += [register[done] for done in {ref, *operands} if last_use.get(done, ref) == ref]
@@ -140,7 +145,8 @@ class _Pools:
     """The tables that instructions point into. A table used twice is stored once."""
 
     def __init__(self) -> None:
-        self._ints, self._reals = array("q"), array("d")
+        self._ints = array("q")
+        self._reals = array("d")
         self._placed: dict[tuple[float, ...] | PackedForest, int] = {}
 
     def add_ints(self, values: Collection[int]) -> int:

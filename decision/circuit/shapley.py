@@ -24,7 +24,7 @@ Singles = NDArray[np.float32]
 _LANES = 96
 # What is kept for each depth of the path, as offsets into its part of the workspace.
 _FOLLOWS, _INVERSE, _RATIO, _PRODUCT, _BELOW, _SLOT = (np.uint64(part * _LANES) for part in range(6))
-# A twig is a split into two leaves. Most splits are, and one step does for it what would take four.
+# A twig is a split into two leaves. Most splits are twigs, so one step handles each where it would take four.
 _ENTER, _LEAF, _LEAVE, _TWIG, _TWIG_DATA = range(5)
 _at = np.uint64
 
@@ -41,7 +41,9 @@ class Shapley:
 
     @classmethod
     def of(cls, trees: list[Tree], forest: PackedForest, features: int) -> "Shapley":
-        steps, numbers = array("q"), array("f")  # lists of tuples would take 25 MB more, and keep it
+        # Lists of tuples would take 25 MB more, and never give it back.
+        steps = array("q")
+        numbers = array("f")
         widest = max(
             (
                 _add_steps(tree, forest, root, steps, numbers)
@@ -64,7 +66,7 @@ class Shapley:
         )
 
     def __call__(self, matrix: Reals) -> Reals:
-        """One value for each cell of the feature matrix. A row's add up to its output less the mean output."""
+        """One value for each cell of the feature matrix. A row's values sum to its output less the mean output."""
         return _explain(
             self.operands.run(matrix), self.ints, self.reals, self.steps, self.numbers, self.points, self.weights
         )
@@ -76,13 +78,18 @@ def _add_steps(tree: Tree, forest: PackedForest, root: int, steps: "array[int]",
     def visit(node: int, packed: int, depth: int, last: dict[int, tuple[int, float]]) -> int:
         if tree.feature[node] == LEAF:
             return len(last)
-        feature, test, widest = tree.feature[node], int(forest.nodes[packed]), 0
+        feature = tree.feature[node]
+        test = int(forest.nodes[packed])
+        widest = 0
         before, share = last.get(feature, (0, 1.0))
         children = tree.left[node], tree.right[node]
         covers = [max(tree.cover[child], 1e-9) for child in children]
         for side, child in enumerate(children):
-            edge, z = (depth + 1, before, feature, test, side), max(share * covers[side] / sum(covers), 1e-12)
-            inner, left, right = tree.feature[child], tree.left[child], tree.right[child]
+            edge = (depth + 1, before, feature, test, side)
+            z = max(share * covers[side] / sum(covers), 1e-12)
+            inner = tree.feature[child]
+            left = tree.left[child]
+            right = tree.right[child]
             if inner not in (LEAF, feature) and tree.feature[left] == tree.feature[right] == LEAF:
                 earlier, inner_share = last.get(inner, (0, 1.0))
                 leaf_covers = [max(tree.cover[leaf], 1e-9) for leaf in (left, right)]
@@ -108,13 +115,24 @@ def _pass(
 ) -> None:
     step = 0
     while step < len(steps):
-        kind, test, right = steps[step, 0], steps[step, 4], steps[step, 5] == 1
-        here, before, total = _at(steps[step, 1]) * _SLOT, _at(steps[step, 2]) * _SLOT, _at(steps[step, 3] * _LANES)
-        above, source, z, value = here - _SLOT, column_of(test) * _at(_LANES), numbers[step, 0], numbers[step, 1]
+        kind = steps[step, 0]
+        test = steps[step, 4]
+        right = steps[step, 5] == 1
+        here = _at(steps[step, 1]) * _SLOT
+        before = _at(steps[step, 2]) * _SLOT
+        total = _at(steps[step, 3] * _LANES)
+        above = here - _SLOT
+        source = column_of(test) * _at(_LANES)
+        z = numbers[step, 0]
+        value = numbers[step, 1]
         step += 1
         if kind == _TWIG:
-            earlier, inner_total, inner_test = _at(steps[step, 2]) * _SLOT, _at(steps[step, 3] * _LANES), steps[step, 4]
-            inner_source, if_left, if_right = column_of(inner_test) * _at(_LANES), numbers[step, 0], numbers[step, 1]
+            earlier = _at(steps[step, 2]) * _SLOT
+            inner_total = _at(steps[step, 3] * _LANES)
+            inner_test = steps[step, 4]
+            inner_source = column_of(inner_test) * _at(_LANES)
+            if_left = numbers[step, 0]
+            if_right = numbers[step, 1]
             step += 1
             for i in range(lanes):
                 o = work[before + _FOLLOWS + i] * np.float32(goes_right(test, columns[source + i]) == right)
@@ -141,12 +159,12 @@ def _pass(
             for i in range(lanes):
                 o = work[before + _FOLLOWS + i] * np.float32(goes_right(test, columns[source + i]) == right)
                 factor = z + (o - z) * t[i]
-                product, inverse = (
-                    work[above + _PRODUCT + i] * work[before + _INVERSE + i] * factor,
-                    np.float32(1) / factor,
-                )
-                work[here + _FOLLOWS + i], work[here + _INVERSE + i] = o, inverse
-                work[here + _RATIO + i], work[here + _PRODUCT + i] = (o - z) * inverse, product
+                product = work[above + _PRODUCT + i] * work[before + _INVERSE + i] * factor
+                inverse = np.float32(1) / factor
+                work[here + _FOLLOWS + i] = o
+                work[here + _INVERSE + i] = inverse
+                work[here + _RATIO + i] = (o - z) * inverse
+                work[here + _PRODUCT + i] = product
                 work[here + _BELOW + i] = 0.0
 
 
@@ -162,7 +180,8 @@ def _aligned(size: Any, value: float) -> Singles:
 def _explain(
     operands: Reals, ints: Ints, reals: Reals, steps: Ints, numbers: Singles, points: Reals, weights: Reals
 ) -> Reals:
-    (count, features), rows_at_once = operands.shape, _LANES // len(points)
+    (count, features) = operands.shape
+    rows_at_once = _LANES // len(points)
     values = np.zeros((count, features))
     work = _aligned((steps[:, 1].max() + 1 if len(steps) else 1) * np.int64(_SLOT), 1.0)
     work[np.int64(_RATIO) : np.int64(_PRODUCT)] = 0.0
@@ -170,7 +189,8 @@ def _explain(
     t[:] = points[np.arange(_LANES) % len(points)]
     for first in range(0, count, rows_at_once):
         lanes = min(rows_at_once, count - first) * len(points)
-        registers, totals = np.zeros(features * _LANES), _aligned(features * _LANES, 0.0)
+        registers = np.zeros(features * _LANES)
+        totals = _aligned(features * _LANES, 0.0)
         for lane in range(lanes):
             registers[lane::_LANES] = operands[first + lane // len(points)]
         columns = fill_columns(registers, _LANES, 0, ints, reals, features, _at(_LANES), _at(_LANES))

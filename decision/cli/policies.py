@@ -16,8 +16,8 @@ def check(paths: PolicyPaths) -> None:
     """Load policies and run their tests, and print their versions. Exits with 1 if any fails."""
     from decision.authoring.policy_files import find_policies
     from decision.authoring.policy_tests import run_tests
-    from decision.pipeline.active import ActivePolicies
     from decision.pipeline.policy import load
+    from decision.pipeline.selection.active import ActivePolicies
 
     failed = 0
     for path in find_policies(paths):

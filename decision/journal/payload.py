@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from decision.engine.explain.reasons import Reason
-from decision.engine.run.plan import Step
+from decision.engine.run.plan import PlanStep
 from decision.engine.run.timing import Timing
 
 
@@ -41,7 +41,7 @@ class Payload(msgspec.Struct, frozen=True, array_like=True, gc=False):
     observed: dict[str, Any]
     numbers: list[float]
     new_words: list[str]
-    plan: list[Step]
+    plan: list[PlanStep]
     reasons: list[Reason]
     timing: Timing
     remote_scores: dict[bytes, float]

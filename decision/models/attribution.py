@@ -17,7 +17,8 @@ Attribution = Callable[[Reals], Reals]  # from a feature matrix to one of the sa
 
 def attribution(model: Model) -> Attribution | None:
     """Shapley values for trees, the shortfall against average points for a scorecard, and a network's evidence."""
-    predictor, count = model.predictor, len(model.features)
+    predictor = model.predictor
+    count = len(model.features)
     if isinstance(predictor, Ensemble):
         shapley = predictor.shapley(model.features)
         return lambda matrix: model.slope * shapley(matrix)

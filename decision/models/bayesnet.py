@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from decision.circuit.graph import ZERO, Graph, Ref
-from decision.models.features import Binning, Feature, Record
+from decision.models.features import Binning, Feature, ModelPart
 
 
-class NetworkField(Record, frozen=True):
+class NetworkField(ModelPart, frozen=True):
     """The tables run over the parents' states in turn, and last over the field's own.
 
     The last state is "missing". It has one probability under both classes, so such a field is skipped.
@@ -22,7 +22,7 @@ class NetworkField(Record, frozen=True):
     given_other: list[float]
 
 
-class BayesNet(Record, frozen=True, tag="bayesnet"):
+class BayesNet(ModelPart, frozen=True, tag="bayesnet"):
     prior: float
     fields: list[NetworkField]  # one a feature. Parents come before their children
 

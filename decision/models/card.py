@@ -1,15 +1,15 @@
 """What a model file says about where the model came from and how good it is."""
 
-from decision.models.features import Record
+from decision.models.features import ModelPart
 
 
-class Metric(Record, frozen=True):
+class Metric(ModelPart, frozen=True):
     value: float
     low: float | None = None  # its 95% interval
     high: float | None = None
 
 
-class Grade(Record, frozen=True):
+class Grade(ModelPart, frozen=True):
     name: str
     up_to: float  # the highest score in the grade
     pd: float
@@ -17,7 +17,7 @@ class Grade(Record, frozen=True):
     share: float
 
 
-class Card(Record, frozen=True, kw_only=True):
+class Card(ModelPart, frozen=True, kw_only=True):
     data: str = ""
     simulated: bool = False
     target: str = ""

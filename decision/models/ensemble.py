@@ -6,10 +6,10 @@ from functools import cached_property
 from decision.circuit.forest import PackedForest, Tree, pack_forest
 from decision.circuit.graph import Graph, Ref
 from decision.circuit.shapley import Shapley
-from decision.models.features import Feature, Record
+from decision.models.features import Feature, ModelPart
 
 
-class Ensemble(Record, frozen=True, dict=True, tag="trees"):
+class Ensemble(ModelPart, frozen=True, dict=True, tag="trees"):
     base: float
     trees: list[Tree]
 

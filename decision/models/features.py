@@ -15,11 +15,11 @@ TRUTH_WORDS = {
 }
 
 
-class Record(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+class ModelPart(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """A part of a model file."""
 
 
-class Binning(Record, frozen=True):
+class Binning(ModelPart, frozen=True):
     """Sends a value to a bin by its *slot*: a number's rank among the edges, or a level's index.
 
     A number equal to an edge falls below it.
@@ -49,7 +49,7 @@ class Binning(Record, frozen=True):
         return graph.lookup(slot, entries, per_bin[self.unseen_bin], per_bin[self.missing_bin])
 
 
-class Distribution(Record, frozen=True):
+class Distribution(ModelPart, frozen=True):
     """How a feature or a score was spread in training, to tell later whether it has moved."""
 
     edges: list[float]  # empty for a category, whose slots are its levels
@@ -58,7 +58,7 @@ class Distribution(Record, frozen=True):
     deviation: float | None = None
 
 
-class Feature(Record, frozen=True):
+class Feature(ModelPart, frozen=True):
     name: str
     type: FeatureType
     levels: list[str] = []

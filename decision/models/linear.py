@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 
 from decision.circuit.graph import Graph, Ref
-from decision.models.features import Feature, Record
+from decision.models.features import Feature, ModelPart
 
 
-class Term(Record, frozen=True):
+class Term(ModelPart, frozen=True):
     """A function of one feature. Where a weight is None, so is the result: it is unknown."""
 
     feature: int
@@ -30,7 +30,7 @@ class Term(Record, frozen=True):
         return graph.pick(graph.missing(value), graph.constant(missing), scaled)
 
 
-class Linear(Record, frozen=True, tag="linear"):
+class Linear(ModelPart, frozen=True, tag="linear"):
     intercept: float
     terms: list[Term]
 

@@ -15,7 +15,7 @@ from decision.files import read_text, replacing
 from decision.models.bayesnet import BayesNet
 from decision.models.card import Card, Grade
 from decision.models.ensemble import Ensemble
-from decision.models.features import Distribution, Feature, Record
+from decision.models.features import Distribution, Feature, ModelPart
 from decision.models.linear import Linear
 from decision.models.onnx import Onnx
 from decision.models.scorecard import Scorecard
@@ -27,7 +27,7 @@ Predictor = Ensemble | Scorecard | Linear | BayesNet | Onnx
 Link = Literal["logistic", "identity", "exp"]
 
 
-class Window(Record, frozen=True):
+class Window(ModelPart, frozen=True):
     """The feature `x_prev2` is the column `x` of the same account, two records earlier."""
 
     account: str
@@ -35,13 +35,13 @@ class Window(Record, frozen=True):
     size: int
 
 
-class Arms(Record, frozen=True):
+class Arms(ModelPart, frozen=True):
     """An uplift model's last feature is the arm. Under any other arm than its levels, the score is unknown."""
 
     control: str
 
 
-class Model(Record, frozen=True, kw_only=True):
+class Model(ModelPart, frozen=True, kw_only=True):
     """The score is `link(slope * predictor + shift)`. Slope and shift hold the calibration."""
 
     kind: str

@@ -10,7 +10,7 @@ from decision.circuit.graph import Graph, Ref
 from decision.circuit.kernel import Op, Reals
 from decision.errors import ModelError
 from decision.extras import need
-from decision.models.features import Feature, Record
+from decision.models.features import Feature, ModelPart
 from decision.models.linear import Term
 
 _DTYPES = {"tensor(float)": np.float32, "tensor(double)": np.float64, "tensor(int64)": np.int64}
@@ -18,7 +18,7 @@ _NEVER_SEEN = "\0unseen"
 LEAST_PROBABILITY = 1e-4
 
 
-class Onnx(Record, frozen=True, dict=True, eq=False, tag="onnx"):
+class Onnx(ModelPart, frozen=True, dict=True, eq=False, tag="onnx"):
     """The graph takes one matrix, or one input a feature."""
 
     graph: bytes
@@ -55,7 +55,8 @@ class Onnx(Record, frozen=True, dict=True, eq=False, tag="onnx"):
 
     def __call__(self, matrix: Reals) -> Reals:
         """Unknown for a row that the graph refuses, or that is missing where it takes an integer."""
-        inputs, known = self.session.get_inputs(), np.ones(len(matrix), bool)
+        inputs = self.session.get_inputs()
+        known = np.ones(len(matrix), bool)
         feed = {}
         for index, entry in enumerate(inputs):
             values = matrix if len(inputs) == 1 else matrix[:, index : index + 1]

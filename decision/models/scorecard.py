@@ -4,14 +4,14 @@ import math
 from collections.abc import Sequence
 
 from decision.circuit.graph import Graph, Ref
-from decision.models.features import Binning, Feature, Record
+from decision.models.features import Binning, Feature, ModelPart
 
 # 600 points stand for good:bad odds of 50 to 1, and 20 more double the odds.
 POINTS_FACTOR = 20 / math.log(2)
 POINTS_OFFSET = 600 - POINTS_FACTOR * math.log(50)
 
 
-class Bin(Record, frozen=True):
+class Bin(ModelPart, frozen=True):
     label: str
     log_odds: float | None  # what it adds to the log-odds of the event. None makes the score unknown
     weight_of_evidence: float = 0.0
@@ -19,7 +19,7 @@ class Bin(Record, frozen=True):
     events: float = 0.0
 
 
-class Characteristic(Record, frozen=True):
+class Characteristic(ModelPart, frozen=True):
     binning: Binning
     bins: list[Bin]
 
@@ -35,7 +35,7 @@ class Characteristic(Record, frozen=True):
         return sum(value * rows for value, rows in pairs) / sum(rows for _, rows in pairs)
 
 
-class Scorecard(Record, frozen=True, tag="scorecard"):
+class Scorecard(ModelPart, frozen=True, tag="scorecard"):
     intercept: float
     characteristics: list[Characteristic]  # one a feature
 

@@ -18,9 +18,9 @@ from decision.pipeline.archive import Archive, EarlierDecisions, has_successor, 
 from decision.pipeline.compiled import CompiledPolicy
 from decision.pipeline.decide import Answer, Decisions, Results, decide
 from decision.pipeline.decision import Decision, LogEntry
-from decision.pipeline.experiment import Experiment
 from decision.pipeline.history import Histories, events_of
 from decision.pipeline.requests import RequestDetails, Requests
+from decision.pipeline.selection.experiment import Experiment
 
 Experiments = Mapping[CompiledPolicy, Experiment]
 _NO_HISTORIES = Histories()
@@ -63,7 +63,7 @@ class Commit:
                 continue
             self.to_log.append((part, details.keys))
             definition = part.source[0].definition
-            if definition.emissions or any(option.channel for option in part.layout.options):
+            if definition.generated_events or any(option.channel for option in part.layout.options):
                 events = [event for decision in part.rows() for event in events_of(decision, definition)]
                 self.events += events
                 self.histories.add(events)

@@ -13,15 +13,15 @@ from decision.engine.compile.stage import Stage
 from decision.engine.explain.reasons import Reason
 from decision.engine.run.allocation import BY_PRICE, Allocation, allocate
 from decision.engine.run.inputs import InputRow, InputRows, Objects, objects
-from decision.engine.run.plan import Step
+from decision.engine.run.plan import PlanStep
 from decision.engine.run.timing import Timing
 from decision.errors import DecisionError, InputError
 from decision.journal.payload import Trial
 from decision.pipeline.compiled import CompiledPolicy
 from decision.pipeline.decision import Decision, LogEntry, Source
-from decision.pipeline.experiment import CHAMPION, HOLDOUT, Experiment
 from decision.pipeline.history import Histories
 from decision.pipeline.requests import Requests
+from decision.pipeline.selection.experiment import CHAMPION, HOLDOUT, Experiment
 
 Answer = Decision | DecisionError
 _NO_REASONS: list[Reason] = []
@@ -83,7 +83,7 @@ class Decisions:
         return found
 
     @cached_property
-    def plans(self) -> list[list[Step]]:
+    def plans(self) -> list[list[PlanStep]]:
         if self.source is None:
             return [each.payload.plan for each in self.entries]
         policy, stage, inputs = self.source

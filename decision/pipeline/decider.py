@@ -11,13 +11,13 @@ from decision.errors import DecisionError, ForbiddenError, InputError, NotFoundE
 from decision.ids import check_id, checked_id, needs_checking
 from decision.journal.journal import Journal
 from decision.journal.store import retry_on_duplicate
-from decision.pipeline.active import ActivePolicies
 from decision.pipeline.archive import Archive
 from decision.pipeline.commit import answer_to_retry, decide_and_log
 from decision.pipeline.compiled import CompiledPolicy
 from decision.pipeline.decide import Answer, Results
 from decision.pipeline.follow_up import inherit
 from decision.pipeline.requests import Request, Requests
+from decision.pipeline.selection.active import ActivePolicies
 from decision.times import now, require_plausible
 
 _NOTHING_AMENDED: dict[str, Any] = {}

@@ -23,7 +23,7 @@ from decision.engine.explain.reasons import Reason
 from decision.engine.explain.sensitivity import Explanation, explain
 from decision.engine.run.allocation import limit_names, limiting
 from decision.engine.run.inputs import InputRow, InputRows
-from decision.engine.run.plan import Step
+from decision.engine.run.plan import PlanStep
 from decision.engine.run.timing import Timing
 from decision.ids import stored_id
 from decision.journal.payload import Payload
@@ -220,7 +220,7 @@ class Decision:
         return list(policy.reasoner(stage).reasons(InputRows.of([row]), np.array([self.numbers]))[0])
 
     @cached_property
-    def plan(self) -> list[Step]:
+    def plan(self) -> list[PlanStep]:
         """The next decision for each finding that a review may bring."""
         if self._entry:
             return self._entry.payload.plan

@@ -83,12 +83,14 @@ def events_of(decision: Decision, definition: Definition) -> Iterator[Event]:
     contact_time = max(entry.as_of, entry.time)  # contacts count on the real clock, however old `as_of` is
     if decision.channel:
         yield event(decision.channel, contact_time, 0.0, RESERVED)
-    for emission in definition.emissions:
-        if emission.options and (decision.stage, decision.option) not in emission.options:
+    for generated in definition.generated_events:
+        if generated.options and (decision.stage, decision.option) not in generated.options:
             continue
-        if not emission.options and payload.previous_decision_id:
+        if not generated.options and payload.previous_decision_id:
             continue
         amount = 0.0
-        if emission.amount is not None:
-            amount = float(decision.inputs.get(emission.amount, definition.inputs[emission.amount].default or 0))
-        yield event(emission.kind, contact_time if emission.kind == "conversation" else entry.as_of, amount, CONFIRMED)
+        if generated.amount is not None:
+            amount = float(decision.inputs.get(generated.amount, definition.inputs[generated.amount].default or 0))
+        yield event(
+            generated.kind, contact_time if generated.kind == "conversation" else entry.as_of, amount, CONFIRMED
+        )

@@ -103,7 +103,7 @@ class Policy(CompiledPolicy):
             >>> decision.load("policies/german-credit").decide_table(loans)["option"].len()
             3
         """
-        from decision.pipeline.table import decide_table  # Polars is slow to import, and a server needs none
+        from decision.pipeline.table.decide import decide_table  # Polars is slow to import, and a server needs none
 
         return decide_table(self, frame, observed, threads, as_of_or_now(as_of))
 

@@ -80,7 +80,8 @@ def _load(name: str, spec: ModelSpec, place: Place, bundle: Bundle) -> Model | R
 
 def _fit(feature: Feature, expression: Expression) -> Expression:
     """The value in the form that the model reads."""
-    kind, words = expression.type.kind, expression.type.words
+    kind = expression.type.kind
+    words = expression.type.words
     if feature.type == "category" and kind == "category":
         if words and not set(words) & set(feature.levels):
             known = ", ".join(feature.levels[:8])

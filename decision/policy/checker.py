@@ -8,7 +8,7 @@ from typing import Any
 from decision.circuit.graph import Graph
 from decision.errors import suggest
 from decision.policy.declarations import BUILT_IN_ATTRIBUTES
-from decision.policy.definition import CLOCKS, Chance, Choice, Definition, Emission, Option, Rule
+from decision.policy.definition import CLOCKS, Chance, Choice, Definition, GeneratedEvent, Option, Rule
 from decision.policy.expressions.expression import (
     NUMBER,
     Expression,
@@ -37,7 +37,8 @@ _RESULT_COLUMNS = (
 
 def check_policy(bundle: Bundle) -> Definition:
     merged = read_policy(bundle)
-    spec, root = merged.spec, merged.root
+    spec = merged.spec
+    root = merged.root
     for name in spec.models:
         if name in _RESULT_COLUMNS or name.startswith(("ev_", "term_")):
             raise (root / "models" / name).key_error(f"'{name}' would clash with a column of the results")
@@ -56,7 +57,7 @@ def check_policy(bundle: Bundle) -> Definition:
         place=root,
         inputs=names.inputs,
         history=names.history,
-        emissions=tuple(_emission(kind, spec, root / "events" / kind, names) for kind in spec.events),
+        generated_events=tuple(_generated_event(kind, spec, root / "events" / kind, names) for kind in spec.events),
         readings={name: names.clock(name) if name in CLOCKS else names.single(name) for name in names.inputs},
         nodes=names.nodes,
         scores={name: names.scores[name] for name in spec.models},
@@ -93,17 +94,18 @@ def _chance(name: str, policy: PolicySpec, place: Place, names: Namespace) -> Ch
 
 
 def _choice(name: str, policy: PolicySpec, place: Place, names: Namespace, rules: list[Rule]) -> Choice:
-    spec, drafts = policy.decisions[name], names.options[name]
+    spec = policy.decisions[name]
+    declared_options = names.options[name]
     options = tuple(
         Option(
-            draft.name,
-            draft.family,
-            draft.action,
-            draft.channel,
-            names.term(name, draft, "adverse"),
-            {key: names.term(name, draft, key) for key in draft.attributes if key not in BUILT_IN_ATTRIBUTES},
+            declared.name,
+            declared.family,
+            declared.action,
+            declared.channel,
+            names.term(name, declared, "adverse"),
+            {key: names.term(name, declared, key) for key in declared.attributes if key not in BUILT_IN_ATTRIBUTES},
         )
-        for draft in drafts
+        for declared in declared_options
     )
     types: dict[str, Type] = {}
     for option in options:
@@ -126,11 +128,11 @@ def _choice(name: str, policy: PolicySpec, place: Place, names: Namespace, rules
         if options[fallback].action not in ("review", "no_action") or options[fallback].channel:
             raise (place / "fallback").error("a fallback must be `review` or `no_action`, without a channel")
     when = None if spec.when is None else names.expression(spec.when, place / "when", condition)
-    known = {word for draft in drafts for word in draft.answers_to()}
+    known = {word for declared in declared_options for word in declared.selectors()}
     for word in set(spec.asked) - known:
         raise (place / "asked").error(f"'{word}' matches no option, action or channel{suggest(word, known)}")
     asked = tuple(
-        tuple(index for index, draft in enumerate(drafts) if not draft.answers_to().isdisjoint(words))
+        tuple(index for index, declared in enumerate(declared_options) if not declared.selectors().isdisjoint(words))
         for words in (spec.asked, ["approve"], ["no_action"], known)
     )
     return Choice(
@@ -147,33 +149,37 @@ def _choice(name: str, policy: PolicySpec, place: Place, names: Namespace, rules
     )
 
 
-def _emission(kind: str, policy: PolicySpec, place: Place, names: Namespace) -> Emission:
+def _generated_event(kind: str, policy: PolicySpec, place: Place, names: Namespace) -> GeneratedEvent:
     spec = policy.events[kind]
     for name in set(spec.decision) - names.options.keys():
         raise (place / "decision").error(f"no decision '{name}'{suggest(name, names.options)}")
-    drafts = [(decision, draft) for decision in spec.decision or names.options for draft in names.options[decision]]
+    declared_options = [
+        (decision, declared) for decision in spec.decision or names.options for declared in names.options[decision]
+    ]
     if kind in (*BUILT_IN_KINDS, "contact", "confirm", "release") and kind not in (*NOTICE_KINDS, "conversation"):
         raise place.key_error(f"'{kind}' is a built-in kind of event")
-    known = {word for _, draft in drafts for word in draft.answers_to()}
+    known = {word for _, declared in declared_options for word in declared.selectors()}
     for word in set(spec.options) - known:
         raise (place / "options").error(f"'{word}' matches no option, action or channel{suggest(word, known)}")
     numbers = [name for name, each in policy.inputs.items() if each.type in ("number", "integer")]
     if spec.amount is not None and spec.amount not in numbers:
         raise (place / "amount").error(f"'{spec.amount}' is no number input{suggest(spec.amount, numbers)}")
     words = set(spec.options or (known if spec.decision else ()))
-    options = frozenset((decision, draft.name) for decision, draft in drafts if draft.answers_to() & words)
-    return Emission(kind, options, spec.amount)
+    options = frozenset(
+        (decision, declared.name) for decision, declared in declared_options if declared.selectors() & words
+    )
+    return GeneratedEvent(kind, options, spec.amount)
 
 
 def _check_history(policy: PolicySpec, root: Place, names: Namespace) -> None:
     """A misspelt kind would count nothing, and so never stop a contact."""
     known = [*BUILT_IN_KINDS, *policy.events, *policy.reported_events]
-    for lookback in names.history:
-        for kind in {*lookback.kinds, *lookback.reset_by} - set(known):
+    for history_feature in names.history:
+        for kind in {*history_feature.kinds, *history_feature.reset_by} - set(known):
             cause = (
                 f"no kind of event '{kind}'{suggest(kind, known)}; list your own under `events` or `reported_events`"
             )
-            raise (root / "history" / lookback.name).key_error(cause)
+            raise (root / "history" / history_feature.name).key_error(cause)
 
 
 def _causal_order(chance: dict[str, Chance], choices: tuple[Choice, ...]) -> list[str]:

@@ -50,9 +50,9 @@ def _stated(field: Field, key: str, given: object, place: Place) -> Value | None
     try:
         if (value := field.convert(given)) is not None:
             graph = Graph()
-            for wrong, complaint in field.faults(graph, constant(graph, value)):
+            for wrong, message in field.faults(graph, constant(graph, value)):
                 if wrong == TRUE:
-                    raise ValueError(complaint(value))
+                    raise ValueError(message(value))
     except ValueError as error:
         raise (place / key).error(f"the {key} of {error}") from None
     return value
@@ -79,7 +79,7 @@ def _with_states(name: str, spec: ChanceSpec, place: Place) -> Field:
 
 
 @dataclass(frozen=True)
-class Draft:
+class DeclaredOption:
     """An option whose attributes are still the text of their expressions."""
 
     name: str
@@ -92,13 +92,13 @@ class Draft:
     def kinds(self) -> set[str]:
         return {self.action, *([self.channel, "contact"] if self.channel else [])}
 
-    def answers_to(self) -> set[str]:
+    def selectors(self) -> set[str]:
         """The words by which a policy's own rule can name it."""
         return {self.name, self.family, *self.kinds()}
 
 
-def expand_options(spec: PolicySpec, decision: str, root: Place) -> list[Draft]:
-    drafts: dict[str, Draft] = {}
+def expand_options(spec: PolicySpec, decision: str, root: Place) -> list[DeclaredOption]:
+    declared_options: dict[str, DeclaredOption] = {}
     for family, option in spec.decisions[decision].options.items():
         place = root / "decisions" / decision / "options" / family
         attributes = {
@@ -109,12 +109,14 @@ def expand_options(spec: PolicySpec, decision: str, root: Place) -> list[Draft]:
         }
         for point in _grid_points(spec, option, place):
             name = "_".join([family, *point.values()])
-            if name == SKIPPED or name in drafts:
+            if name == SKIPPED or name in declared_options:
                 raise place.key_error(f"the option name '{name}' is taken")
-            drafts[name] = Draft(name, family, option.action, option.channel, attributes | point, place)
-            if len(drafts) > MOST_OPTIONS:
+            declared_options[name] = DeclaredOption(
+                name, family, option.action, option.channel, attributes | point, place
+            )
+            if len(declared_options) > MOST_OPTIONS:
                 raise place.key_error(f"a decision may have {MOST_OPTIONS} options at most")
-    return list(drafts.values())
+    return list(declared_options.values())
 
 
 def _grid_points(spec: PolicySpec, option: OptionSpec, place: Place) -> Iterator[dict[str, str]]:

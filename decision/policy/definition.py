@@ -7,7 +7,7 @@ from decision.models.attribution import Attribution, attribution
 from decision.models.model import Model
 from decision.policy.expressions.expression import Expression
 from decision.policy.fields import Field
-from decision.policy.history import Lookback
+from decision.policy.history import HistoryFeature
 from decision.policy.text.bundle import Bundle
 from decision.policy.text.document import Place
 from decision.policy.text.schema import PackSpec, PolicySpec
@@ -87,7 +87,7 @@ class Score:
 
 
 @dataclass(frozen=True)
-class Emission:
+class GeneratedEvent:
     """An event that a decision adds to its subject's history."""
 
     kind: str
@@ -128,8 +128,8 @@ class Definition:
     version: str
     place: Place
     inputs: dict[str, Field]  # the caller's, then the history, then both clocks if anything reads either
-    history: tuple[Lookback, ...]
-    emissions: tuple[Emission, ...]
+    history: tuple[HistoryFeature, ...]
+    generated_events: tuple[GeneratedEvent, ...]
     readings: dict[str, Expression]  # of the inputs
     nodes: dict[str, Field]  # what `observed` may hold
     scores: dict[str, Score]

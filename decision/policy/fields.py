@@ -18,7 +18,7 @@ from decision.times import parse_date, parse_timestamp
 LARGEST_INTEGER = 2**53 - 1  # beyond it, a float64 skips integers
 LONGEST_WORD = 1000
 _READERS = {"date": parse_date, "timestamp": parse_timestamp, "time_zones": zones.code_of}
-Complaint = Callable[[Value | None], str]
+FaultMessage = Callable[[Value | None], str]
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class Field:
                 return str(int(number))
         raise ValueError(f"{self.name} must be {self.type}, not {shown(value)}")
 
-    def faults(self, graph: Graph, value: Ref) -> Iterator[tuple[Ref, Complaint]]:
+    def faults(self, graph: Graph, value: Ref) -> Iterator[tuple[Ref, FaultMessage]]:
         """Each way in which a converted value can be wrong: a test that is then true, and its message."""
         absent = graph.missing(value)
         if self.required:
@@ -104,7 +104,7 @@ class Field:
     def is_state(self, graph: Graph, value: Ref, state: Value) -> Ref:
         return graph.equal(value, constant(graph, state), 0)
 
-    def _must_be(self, need: str) -> Complaint:
+    def _must_be(self, need: str) -> FaultMessage:
         return lambda value: f"{self.name} must be {need}, not {shown(value)}"
 
     def _unlisted(self, value: Value | None) -> str:

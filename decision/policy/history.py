@@ -43,7 +43,7 @@ History = Mapping[str, Sequence[HistoryEvent]]  # by kind
 
 
 @dataclass(frozen=True)
-class Lookback:
+class HistoryFeature:
     name: str
     measure: str
     kinds: tuple[str, ...]
@@ -53,7 +53,7 @@ class Lookback:
     except_results: tuple[str, ...]
 
     @classmethod
-    def of(cls, name: str, spec: HistorySpec, place: Place) -> "Lookback":
+    def of(cls, name: str, spec: HistorySpec, place: Place) -> "HistoryFeature":
         measures = [each for each in _MEASURES if getattr(spec, each)]
         if len(measures) != 1:
             raise place.key_error(f"a history value has exactly one of: {', '.join(_MEASURES)}")
@@ -86,7 +86,8 @@ class Lookback:
 
     def at(self, history: History, now: int, clock: int) -> tuple[float, float]:
         """Its value, and when that will next jump. Later-dated events count too, so backdating opens no slot."""
-        since, changes = now - self.window, math.inf
+        since = now - self.window
+        changes = math.inf
         for reset in self._among(history, self.reset_by):
             if self.per_account and reset.on_part_only:  # the other accounts' events must go on counting
                 continue
@@ -123,25 +124,25 @@ class Lookback:
         ]
 
 
-def look_back(
-    lookbacks: Sequence[Lookback], history: History | None, now: int, clock: int
+def history_values(
+    history_features: Sequence[HistoryFeature], history: History | None, now: int, clock: int
 ) -> list[tuple[float, float]]:
     """Each value, and when it will next jump. Most read kinds of event that most subjects never had."""
     if history is None:
-        return [(math.nan, math.inf)] * len(lookbacks)
+        return [(math.nan, math.inf)] * len(history_features)
     kinds = history.keys()
     return [
         (each.if_never, math.inf) if kinds.isdisjoint(each.kinds) else each.at(history, now, clock)
-        for each in lookbacks
+        for each in history_features
     ]
 
 
-def horizons(lookbacks: Iterable[Lookback]) -> dict[str, float]:
+def horizons(history_features: Iterable[HistoryFeature]) -> dict[str, float]:
     """How far back each kind of event must be read."""
     reach: dict[str, float] = {}
-    for lookback in lookbacks:
-        for kind in (*lookback.kinds, *lookback.reset_by):
-            reach[kind] = max(reach.get(kind, 0), lookback.window)
+    for history_feature in history_features:
+        for kind in (*history_feature.kinds, *history_feature.reset_by):
+            reach[kind] = max(reach.get(kind, 0), history_feature.window)
     return reach
 
 

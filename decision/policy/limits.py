@@ -20,13 +20,15 @@ _MEASURES = ("count", "share", "sum", "mean")
 
 
 def bind_limit(name: str, policy: PolicySpec, place: Place, names: Namespace) -> Limit:
-    spec, first = policy.limits[name], next(iter(policy.decisions))
+    spec = policy.limits[name]
+    first = next(iter(policy.decisions))
     measures = [each for each in _MEASURES if getattr(spec, each)]
     if len(measures) != 1:
         raise place.key_error(f"a limit has exactly one of: {', '.join(_MEASURES)}")
     if (spec.at_most is None) == (spec.at_least is None):
         raise place.key_error("a limit has either `at_most` or `at_least`")
-    (measure,), side = measures, "at_least" if spec.at_most is None else "at_most"
+    (measure,) = measures
+    side = "at_least" if spec.at_most is None else "at_most"
     if measure in ("count", "share") and spec.over:
         raise (place / "over").key_error(f"`{measure}` already names its options")
     key = measure if measure in ("count", "share") else "over"
@@ -57,14 +59,14 @@ def bind_limit(name: str, policy: PolicySpec, place: Place, names: Namespace) ->
 
 
 def _check_words(words: list[str], decision: str, place: Place, names: Namespace) -> None:
-    known = sorted({word for draft in names.options[decision] for word in draft.answers_to()})
+    known = sorted({word for declared in names.options[decision] for word in declared.selectors()})
     for word in set(words) - set(known):
         raise place.error(f"'{word}' matches no option, action or channel of '{decision}'{suggest(word, known)}")
 
 
 def _named(words: list[str], decision: str, names: Namespace) -> tuple[bool, ...]:
     """For each option, whether it is meant. With no words, all are."""
-    return tuple(not words or not draft.answers_to().isdisjoint(words) for draft in names.options[decision])
+    return tuple(not words or not declared.selectors().isdisjoint(words) for declared in names.options[decision])
 
 
 def _amount(

@@ -7,7 +7,7 @@ from typing import Any
 from decision.circuit.graph import Graph, Ref
 from decision.errors import suggest
 from decision.policy.binding import bind_model
-from decision.policy.declarations import Draft, chance_field, expand_options, input_field
+from decision.policy.declarations import DeclaredOption, chance_field, expand_options, input_field
 from decision.policy.definition import CLOCKS, NOW, SKIPPED, Score
 from decision.policy.expressions.expression import (
     NUMBER,
@@ -24,7 +24,7 @@ from decision.policy.expressions.expression import (
 )
 from decision.policy.expressions.parser import Lookup, Meaning, parse
 from decision.policy.fields import Field
-from decision.policy.history import Lookback
+from decision.policy.history import HistoryFeature
 from decision.policy.text.bundle import Bundle
 from decision.policy.text.document import Place
 from decision.policy.text.schema import ACTIONS, CHANNELS, PolicySpec, as_text
@@ -36,19 +36,23 @@ Check = Callable[[Expression], object]
 
 class Namespace:
     def __init__(self, spec: PolicySpec, root: Place, bundle: Bundle) -> None:
-        self._spec, self._root, self._bundle = spec, root, bundle
+        self._spec = spec
+        self._root = root
+        self._bundle = bundle
         self._section = self._index_names()
         self._meanings: dict[str, Meaning] = {}
         self._unfinished: list[str] = []
         self.options = {name: expand_options(spec, name, root) for name in spec.decisions}
         self.inputs = {name: input_field(name, each, root / "inputs" / name) for name, each in spec.inputs.items()}
-        self.history = tuple(Lookback.of(name, each, root / "history" / name) for name, each in spec.history.items())
+        self.history = tuple(
+            HistoryFeature.of(name, each, root / "history" / name) for name, each in spec.history.items()
+        )
         for each in self.history:
             self.inputs[each.name] = each.field(spec.history[each.name], root / "history" / each.name)
         self.nodes = {name: chance_field(name, each, root / "chance" / name) for name, each in spec.chance.items()}
-        for name, drafts in self.options.items():
+        for name, declared_options in self.options.items():
             skippable = [] if spec.decisions[name].when is None else [SKIPPED]
-            self.nodes[name] = Field(name, "category", (*(draft.name for draft in drafts), *skippable))
+            self.nodes[name] = Field(name, "category", (*(declared.name for declared in declared_options), *skippable))
         self.scores: dict[str, Score] = {}
         for name in bundle.parameters.keys() - spec.parameters.keys():
             raise (root / "parameters").key_error(f"no parameter '{name}'{suggest(name, spec.parameters)}")
@@ -123,16 +127,16 @@ class Namespace:
 
         return lookup
 
-    def term(self, decision: str, draft: Draft, attribute: str) -> Expression:
+    def term(self, decision: str, declared: DeclaredOption, attribute: str) -> Expression:
         """One attribute of one option. It may read the others as `option.name`."""
 
         def lookup(name: str, other: str | None) -> Meaning:
             if name == "option" and other is None:
-                return literal(draft.name)
+                return literal(declared.name)
             if name == "option" and other is not None:
-                if other not in draft.attributes:
-                    raise ExpressionError(f"this option has no '{other}'{suggest(other, draft.attributes)}")
-                return self.term(decision, draft, other)
+                if other not in declared.attributes:
+                    raise ExpressionError(f"this option has no '{other}'{suggest(other, declared.attributes)}")
+                return self.term(decision, declared, other)
             return self.lookup(name, other)
 
         def check(expression: Expression) -> None:
@@ -142,9 +146,10 @@ class Namespace:
                 raise ExpressionError("a term cannot be time zones")
             self.unprotected(expression, f"the term '{attribute}'")
 
-        text, place = draft.attributes[attribute], draft.place / attribute
+        text = declared.attributes[attribute]
+        place = declared.place / attribute
         meaning = self._once(
-            f"{decision}.{draft.name}.{attribute}", lambda: self.expression(text, place, check, lookup)
+            f"{decision}.{declared.name}.{attribute}", lambda: self.expression(text, place, check, lookup)
         )
         assert isinstance(meaning, Expression)
         return meaning
@@ -188,7 +193,8 @@ class Namespace:
                     lambda expression: None,
                 )
             case "utilities":
-                utility, cell = self._spec.utilities[name], partial(self.amount, what="a utility")
+                utility = self._spec.utilities[name]
+                cell = partial(self.amount, what="a utility")
                 if place.holds_mapping():
                     return self.table(utility.given, utility.table, place, cell)
                 return cell(utility.table, place)
@@ -207,8 +213,7 @@ class Namespace:
         )
 
     def _parameter(self, name: str, place: Place) -> Meaning:
-        declared = self._spec.parameters[name]
-        value = self._bundle.parameters.get(name, declared)
+        value = self._bundle.parameters.get(name, self._spec.parameters[name])
         items: list[Any] = value if isinstance(value, list) else [value]
         if not all(isinstance(item, str) or (isinstance(item, int | float) and abs(item) < 1e300) for item in items):
             raise place.error("a parameter is a finite number, true or false, a word, or a list of these")
@@ -216,7 +221,7 @@ class Namespace:
         return meanings if isinstance(value, list) else meanings[0]
 
     def _attribute(self, decision: str, attribute: str, peers: list[str]) -> Expression:
-        owners = [(peer, draft) for peer in peers for draft in self.options[peer]]
+        owners = [(peer, declared) for peer in peers for declared in self.options[peer]]
         types = [self.term(*owner, attribute).type for owner in owners if attribute in owner[1].attributes]
         if attribute == "action":
             type_ = Type("category", (*ACTIONS, SKIPPED))
@@ -225,11 +230,11 @@ class Namespace:
         elif types:
             type_ = common_type(types)
         else:
-            known = dict.fromkeys(name for _, draft in owners for name in draft.attributes)
+            known = dict.fromkeys(name for _, declared in owners for name in declared.attributes)
             raise ExpressionError(f"no option has the attribute '{attribute}'{suggest(attribute, known)}")
         branches = [
-            self.term(decision, draft, attribute) if attribute in draft.attributes else unknown(type_)
-            for draft in self.options[decision]
+            self.term(decision, declared, attribute) if attribute in declared.attributes else unknown(type_)
+            for declared in self.options[decision]
         ]
         if self._spec.decisions[decision].when is not None:
             branches.append(literal(SKIPPED) if attribute == "action" else unknown(type_))

@@ -8,19 +8,21 @@ from decision.policy.definition import CLOCK, NOW, Rule
 from decision.policy.expressions.expression import BOOLEAN, Expression, applied, by_state, condition, literal
 from decision.policy.names import Namespace
 from decision.policy.text.document import Place
-from decision.policy.text.includes import Merged
+from decision.policy.text.includes import MergedPolicy
 from decision.policy.text.schema import ACTIONS, CHANNELS, PolicySpec, RuleSpec
 from decision.times import HOUR, parse_date
 
 # A rule is in force while it is one of its dates anywhere on Earth.
-_FIRST_ZONE, _LAST_ZONE = -14 * HOUR, (24 + 12) * HOUR
+_FIRST_ZONE = -14 * HOUR
+_LAST_ZONE = (24 + 12) * HOUR
 
 
-def bind_rules(merged: Merged, names: Namespace) -> dict[str, list[Rule]]:
+def bind_rules(merged: MergedPolicy, names: Namespace) -> dict[str, list[Rule]]:
     _check_needs(merged, names)
     by_decision: dict[str, list[Rule]] = {name: [] for name in merged.spec.decisions}
     for name, spec in merged.spec.rules.items():
-        place, in_pack = merged.root / "rules" / name, any(name in pack.rules for pack in merged.packs)
+        place = merged.root / "rules" / name
+        in_pack = any(name in pack.rules for pack in merged.packs)
         matches = _matches(spec, place, merged.spec, names, in_pack)
         for decision, marks in matches.items():
             when = names.expression(
@@ -41,7 +43,7 @@ def bind_rules(merged: Merged, names: Namespace) -> dict[str, list[Rule]]:
                 legal=spec.legal,
                 place=place,
                 opens=tuple(marks) if spec.adverse_only_if_best_with else None,
-                requires_block=bool(spec.require) and all(draft.action == "block" for draft in named),
+                requires_block=bool(spec.require) and all(declared.action == "block" for declared in named),
             )
             by_decision[decision].append(rule)
     return by_decision
@@ -55,7 +57,7 @@ def _removals(spec: RuleSpec, when: Expression, marks: list[bool], decision: str
     """For each option, the condition on which the rule removes it."""
     never = literal(False)
     if spec.adverse_only_if_best_with:
-        return [_all([when, names.term(decision, draft, "adverse")]) for draft in names.options[decision]]
+        return [_all([when, names.term(decision, declared, "adverse")]) for declared in names.options[decision]]
     if spec.require:
         if_unknown = applied(BOOLEAN, Graph.branch, when, never, never)  # then it removes even what it names
         return [if_unknown if mark else when for mark in marks]
@@ -73,7 +75,7 @@ def _matches(
         if decision not in policy.decisions:
             raise (place / "decision" / index).error(f"no decision '{decision}'{suggest(decision, policy.decisions)}")
     words = {
-        decision: [draft.kinds() if in_pack else draft.answers_to() for draft in names.options[decision]]
+        decision: [declared.kinds() if in_pack else declared.selectors() for declared in names.options[decision]]
         for decision in spec.decision or policy.decisions
     }
     known = (
@@ -111,23 +113,25 @@ def _in_force(spec: RuleSpec, place: Place, names: Namespace, is_law: bool) -> l
     return [applied(BOOLEAN, lambda graph, *times: graph.any(on(graph, time) for time in times), *clocks)]
 
 
-def _check_needs(merged: Merged, names: Namespace) -> None:
+def _check_needs(merged: MergedPolicy, names: Namespace) -> None:
     for pack in merged.packs:
         if pack.needs_reasons and not merged.spec.ranked_reasons:
             raise (merged.root / "ranked_reasons").error(
                 f"the pack {pack.pack} needs specific reasons, so this cannot be 0"
             )
         has_contact_rules = any({"contact", *CHANNELS} & {*rule.forbid, *rule.require} for rule in pack.rules.values())
-        for draft in (draft for drafts in names.options.values() for draft in drafts):
-            if has_contact_rules and draft.action == "contact" and draft.channel is None:
-                raise draft.place.key_error(
-                    f"with the pack {pack.pack}, the contact '{draft.family}' must name its channel"
+        for declared in (declared for declared_options in names.options.values() for declared in declared_options):
+            if has_contact_rules and declared.action == "contact" and declared.channel is None:
+                raise declared.place.key_error(
+                    f"with the pack {pack.pack}, the contact '{declared.family}' must name its channel"
                 )
-            needed_terms = [term for kind, terms in pack.needs_terms.items() if kind in draft.kinds() for term in terms]
+            needed_terms = [
+                term for kind, terms in pack.needs_terms.items() if kind in declared.kinds() for term in terms
+            ]
             for term in needed_terms:
-                if term not in draft.attributes:
-                    raise draft.place.key_error(
-                        f"the pack {pack.pack} needs '{draft.family}' to have the term `{term}`"
+                if term not in declared.attributes:
+                    raise declared.place.key_error(
+                        f"the pack {pack.pack} needs '{declared.family}' to have the term `{term}`"
                     )
         # A pack may be written for any parameter or value of the right type, and a misspelt word would slip past its rules.
         for name, needed in pack.inputs.items():

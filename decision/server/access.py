@@ -15,7 +15,7 @@ from ruamel.yaml import YAML
 from decision.errors import AccessError, ServiceError, UnknownCallerError, shown, suggest
 from decision.files import read_text, replacing
 from decision.policy.text.document import Document, Place
-from decision.policy.text.schema import Names, Section
+from decision.policy.text.schema import Names, StrictSpec
 from decision.v1 import decision_pb2 as pb
 
 ALL = "*"
@@ -39,14 +39,14 @@ class Caller:
 ANYONE = Caller()
 
 
-class _CallerSpec(Section):
+class _CallerSpec(StrictSpec):
     operations: Names
     policies: Names
     tokens: list[Annotated[str, Field(pattern="^sha256:[0-9a-f]{64}$")]] = []
     certificates: Names = []
 
 
-class _CallersSpec(Section):
+class _CallersSpec(StrictSpec):
     callers: dict[Annotated[str, Field(pattern=r"^[\w.@-]{1,100}$")], _CallerSpec]
 
 

@@ -10,7 +10,7 @@ from decision.cases.contacts import check_contact
 from decision.cases.events import SETTLING_KINDS, EventReport, record_events
 from decision.cases.outcomes import record_outcomes
 from decision.cases.overrides import OverrideRequest, record_override
-from decision.cases.queue import Search, list_decisions
+from decision.cases.queue import DecisionQuery, list_decisions
 from decision.client import status
 from decision.errors import AccessError, DecisionError, InputError, NotFoundError, OverloadError, shown, suggest
 from decision.journal.records import override_key
@@ -141,7 +141,7 @@ class Api:
         request, response = pb.ListDecisionsRequest.FromString(body), pb.ListDecisionsResponse()
         if request.policy:
             call.caller.require(request.policy)
-        search = Search(
+        search = DecisionQuery(
             subject_id=request.subject_id,
             policies=[request.policy] if request.policy else call.caller.policies,
             action=request.action,

@@ -8,7 +8,7 @@ from google.protobuf.timestamp_pb2 import Timestamp
 from decision.cases.case_record import CaseRecord
 from decision.cases.contacts import ContactCheck
 from decision.cases.events import EventReport
-from decision.cases.outcomes import Report, current_values
+from decision.cases.outcomes import OutcomeReport, current_values
 from decision.client.structs import to_dict
 from decision.engine.explain.reasons import Reason
 from decision.engine.explain.sensitivity import Explanation
@@ -37,8 +37,8 @@ def to_request(message: pb.DecideRequest, caller: str) -> Request:
     )
 
 
-def to_report(message: pb.Outcome, caller: str) -> Report:
-    return Report(message.decision_id, to_dict(message.values), time_in(message, "observed_at"), caller)
+def to_report(message: pb.Outcome, caller: str) -> OutcomeReport:
+    return OutcomeReport(message.decision_id, to_dict(message.values), time_in(message, "observed_at"), caller)
 
 
 def to_event(message: pb.Event, caller: str) -> EventReport:

@@ -3,7 +3,7 @@ from contextlib import ExitStack, closing
 import numpy as np
 import pytest
 
-from decision.cases.outcomes import Report, record_outcomes
+from decision.cases.outcomes import OutcomeReport, record_outcomes
 from decision.journal.journal import Journal
 from decision.pipeline.decider import Decider
 from decision.pipeline.requests import Request
@@ -29,7 +29,7 @@ class Log:
     def report(self, made, values, days_later=0):
         later = np.broadcast_to(days_later, len(made)).tolist()
         reports = [
-            Report(each.id, value, each.entry.as_of + round(days * DAY))
+            OutcomeReport(each.id, value, each.entry.as_of + round(days * DAY))
             for each, value, days in zip(made, values, later, strict=True)
             if value
         ]

@@ -12,9 +12,9 @@ from decision.cases.contacts import check_contact
 from decision.cases.events import EventReport, record_events
 from decision.cases.overrides import OverrideRequest, record_override
 from decision.journal.journal import Journal
-from decision.pipeline.active import ActivePolicies
 from decision.pipeline.decider import Decider
 from decision.pipeline.requests import Request
+from decision.pipeline.selection.active import ActivePolicies
 
 DEBT = json.loads((shipped("collections") / "account.json").read_text())["inputs"]
 

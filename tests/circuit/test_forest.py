@@ -8,7 +8,7 @@ from decision.circuit.program import assemble
 from decision.models.features import Feature
 from decision.models.model import Model
 from decision.training.scoring import scorer
-from decision.training.sklearn_trees import from_histogram_boosting
+from decision.training.trees.sklearn_trees import from_histogram_boosting
 
 
 @pytest.mark.parametrize("leaves", [4, 63, 300])

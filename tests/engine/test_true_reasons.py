@@ -15,7 +15,7 @@ import decision
 from decision.authoring.templates import shipped
 from decision.demo.books import AS_OF, BOOKS
 from decision.pipeline.decide import decide
-from decision.pipeline.table_inputs import TableInputs
+from decision.pipeline.table.inputs import TableInputs
 from decision.tables.table import Table
 
 ACCOUNTS = 20_000

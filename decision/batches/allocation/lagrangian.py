@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from decision.circuit.kernel import Ints, Reals, jit
 
-Mask = NDArray[np.bool_]
 Groups = NDArray[np.int32]
 
 ROUNDING = 1e-10  # a sum may pass its bound by this share of its terms' sizes, so that 10 x 0.1 meets 1

@@ -13,8 +13,8 @@ import numpy as np
 from scipy import sparse
 from scipy.optimize import Bounds, LinearConstraint, linprog, milp
 
-from decision.batches.allocation.lagrangian import Infeasible, Mask, Problem, centred, chosen, estimate, highest
-from decision.circuit.kernel import Ints, Reals
+from decision.batches.allocation.lagrangian import Infeasible, Problem, centred, chosen, estimate, highest
+from decision.circuit.kernel import Ints, Mask, Reals
 
 _INFEASIBLE = 2  # SciPy's status
 _STDOUT_LOCK = threading.Lock()

@@ -7,7 +7,7 @@ from functools import cached_property
 from decision.ids import check_id, check_text, stored_id
 from decision.journal.journal import Journal
 from decision.journal.records import pseudonym, pseudonyms
-from decision.policy.history import Lookback, horizons
+from decision.policy.history import HistoryFeature, horizons
 from decision.policy.text.includes import read_policy
 from decision.policy.text.schema import CHANNELS, RetentionSpec
 from decision.times import DAY
@@ -70,5 +70,5 @@ class Retention:
     def _horizons(self) -> dict[str, float]:
         merged = self._merged.values()
         return horizons(
-            Lookback.of(name, spec, each.root) for each in merged for name, spec in each.spec.history.items()
+            HistoryFeature.of(name, spec, each.root) for each in merged for name, spec in each.spec.history.items()
         )

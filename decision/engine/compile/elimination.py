@@ -16,13 +16,13 @@ from typing import Literal, NamedTuple
 from decision.circuit.graph import FALSE, ONE, TRUE, UNKNOWN, ZERO, Graph, Ref
 from decision.circuit.kernel import Op
 from decision.engine.compile.factor import Factor
-from decision.engine.compile.lowering import Lowering, blaming
+from decision.engine.compile.lowering import Lowering, size_errors_at
 from decision.engine.compile.permissions import Permissions, permissions, permissions_if_open
 from decision.policy.checker import SUM_TOLERANCE
 from decision.policy.definition import Chance, Choice
 
 
-class Part(NamedTuple):
+class Summand(NamedTuple):
     """A summand of the expected value: a utility, or a check on the named node. A limit's amount only rides along."""
 
     kind: Literal["utility", "limit", "probability", "when", "dead end", "range", "sum"]
@@ -36,7 +36,7 @@ class Part(NamedTuple):
 
 @dataclass(frozen=True)
 class Solution:
-    parts: dict[Part, list[Ref]]  # one an option
+    summands: dict[Summand, list[Ref]]  # one an option
     evidence: Ref  # the probability of what was observed
     best_if_open: dict[str, Factor]  # see `permissions`
 
@@ -57,7 +57,7 @@ def best_option(graph: Graph, values: Sequence[Ref], usable: Sequence[Ref]) -> l
 
 
 def solve(lowering: Lowering, itemised: bool) -> Solution:
-    """Unless itemised, all parts but the limits are merged into two: a strict one and the rest."""
+    """Unless itemised, all summands but the limits are merged into two: a strict one and the rest."""
     best_if_open: dict[str, Factor] = {}
     if any(rule.opens is not None for choice in lowering.definition.choices for rule in choice.rules):
         best_if_open = _Elimination(lowering, False, partial(permissions_if_open, lowering)).best_options()
@@ -71,17 +71,19 @@ class _Elimination:
         self._itemised = itemised
         self._rules_of = rules_of
         self._contenders: dict[str, tuple[list[Factor], list[Factor]]] = {}  # by decision: values, and which are usable
-        self._graph, self._algebra, self._map = lowering.graph, lowering.algebra, lowering.map
+        self._graph = lowering.graph
+        self._algebra = lowering.algebra
+        self._map = lowering.map
         self._definition = lowering.definition
         self._probabilities: list[_Probability] = []
-        self._utilities: dict[tuple[Part, tuple[str, ...]], Factor] = {}
+        self._utilities: dict[tuple[Summand, tuple[str, ...]], Factor] = {}
 
     def best_options(self) -> dict[str, Factor]:
         """For the decision that is due and each later one, the index of the option that is taken."""
         graph = self._graph
         choice = self._definition.choices[self._lowering.due]
-        parts, _ = self.solve()
-        values = parts.get(Part("utility", ""), [ZERO] * len(choice.options))
+        summands, _ = self.solve()
+        values = summands.get(Summand("utility", ""), [ZERO] * len(choice.options))
         self._contenders[choice.name] = list(map(Factor.of, values)), self._rules_of(choice).usable
 
         def index_of_best(*cells: Ref) -> Ref:
@@ -91,18 +93,21 @@ class _Elimination:
 
         return {name: self._map(index_of_best, *values, *usable) for name, (values, usable) in self._contenders.items()}
 
-    def solve(self) -> tuple[dict[Part, list[Ref]], Ref]:
-        """Each part's value by option, and the probability of what was observed."""
-        definition, due = self._definition, self._lowering.due
+    def solve(self) -> tuple[dict[Summand, list[Ref]], Ref]:
+        """Each summand's value by option, and the probability of what was observed."""
+        definition = self._definition
+        due = self._lowering.due
         for chance in definition.chance.values():
-            with blaming(chance.name, chance.place):
+            with size_errors_at(chance.name, chance.place):
                 self._add_chance(chance)
         for name, utility in definition.utilities.items():
-            with blaming(name, definition.place / "utilities" / name):
-                self._add(Part("utility", name), self._lowering.factor(utility))
+            with size_errors_at(name, definition.place / "utilities" / name):
+                self._add(Summand("utility", name), self._lowering.factor(utility))
         for limit in definition.limits.values():
-            with blaming(limit.name, definition.place / "limits" / limit.name):
-                self._add(Part("limit", limit.name), self._lowering.factor(limit.amounts[definition.choices[due].name]))
+            with size_errors_at(limit.name, definition.place / "limits" / limit.name):
+                self._add(
+                    Summand("limit", limit.name), self._lowering.factor(limit.amounts[definition.choices[due].name])
+                )
 
         learnt_at: dict[str, int] = {}
         for index, choice in reversed(list(enumerate(definition.choices))):
@@ -111,29 +116,31 @@ class _Elimination:
         self._average_out([name for name in open_nodes if learnt_at.get(name, due) <= due])
         for index in range(len(definition.choices) - 1, due, -1):
             choice = definition.choices[index]
-            with blaming(choice.name, choice.place):
+            with size_errors_at(choice.name, choice.place):
                 self._maximise_out(choice)
             self._average_out([name for name in open_nodes if learnt_at.get(name) == index])
 
         choice = definition.choices[due]
-        parts: dict[Part, list[Ref]] = defaultdict(lambda: [ZERO] * len(choice.options))
-        for (part, _), factor in self._utilities.items():
-            parts[part] = [self._graph.add(ref, factor.at(choice.name, i).ref) for i, ref in enumerate(parts[part])]
+        summands: dict[Summand, list[Ref]] = defaultdict(lambda: [ZERO] * len(choice.options))
+        for (summand, _), factor in self._utilities.items():
+            summands[summand] = [
+                self._graph.add(ref, factor.at(choice.name, i).ref) for i, ref in enumerate(summands[summand])
+            ]
         evidence = self._graph.multiply(*(each.factor.at(choice.name, 0).ref for each in self._probabilities))
-        return dict(parts), evidence
+        return dict(summands), evidence
 
-    def _add(self, part: Part, factor: Factor) -> None:
-        if not self._itemised and part.kind != "limit":
-            part = Part("range" if part.strict else "utility", "")
+    def _add(self, summand: Summand, factor: Factor) -> None:
+        if not self._itemised and summand.kind != "limit":
+            summand = Summand("range" if summand.strict else "utility", "")
         if factor.nodes or factor.ref != ZERO:
-            same = self._utilities.pop((part, factor.nodes), None)
+            same = self._utilities.pop((summand, factor.nodes), None)
             if same is None:
-                self._utilities[part, factor.nodes] = factor
+                self._utilities[summand, factor.nodes] = factor
             else:
-                self._add(part, self._map(self._graph.add, same, factor))
+                self._add(summand, self._map(self._graph.add, same, factor))
 
-    def _add_check(self, part: Part, wrong: Factor) -> None:
-        self._add(part, self._map(lambda cell: self._graph.pick(cell, UNKNOWN, ZERO), wrong))
+    def _add_check(self, summand: Summand, wrong: Factor) -> None:
+        self._add(summand, self._map(lambda cell: self._graph.pick(cell, UNKNOWN, ZERO), wrong))
 
     def _add_chance(self, chance: Chance) -> None:
         graph = self._graph
@@ -146,17 +153,15 @@ class _Elimination:
             return graph.less(graph.constant(SUM_TOLERANCE), graph.abs(graph.subtract(graph.add(*cells), ONE)), 0)
 
         faults = {
-            Part("probability", chance.name): self._map(lambda *cells: graph.missing(graph.add(*cells)), *row),
-            Part("range", chance.name): self._map(outside, *row),
-            Part("sum", chance.name): self._map(off_one, *row),
+            Summand("probability", chance.name): self._map(lambda *cells: graph.missing(graph.add(*cells)), *row),
+            Summand("range", chance.name): self._map(outside, *row),
+            Summand("sum", chance.name): self._map(off_one, *row),
         }
-        for part, wrong in faults.items():
-            self._add_check(part, wrong)
+        for summand, wrong in faults.items():
+            self._add_check(summand, wrong)
         # A faulty row is reported by its check. An even one in its place keeps the fault from spreading.
-        faulty, even = (
-            self._map(lambda *cells: graph.any(cells), *faults.values()),
-            graph.constant(1 / len(row)),
-        )
+        faulty = self._map(lambda *cells: graph.any(cells), *faults.values())
+        even = graph.constant(1 / len(row))
         row = [self._map(lambda bad, p: graph.pick(bad, even, graph.clip(p, ZERO, ONE)), faulty, p) for p in row]
         observed = chance.name in self._lowering.known
         heads = frozenset(() if observed else [chance.name])
@@ -171,11 +176,12 @@ class _Elimination:
                     neighbours[node].update(factor.nodes)
             node = min(nodes, key=lambda each: self._algebra.cells(neighbours[each]))
             nodes.remove(node)
-            with blaming(node, self._definition.chance[node].place):
+            with size_errors_at(node, self._definition.chance[node].place):
                 self._average(node)
 
     def _average(self, node: str) -> None:
-        graph, unstack = self._graph, partial(self._algebra.unstack, node)
+        graph = self._graph
+        unstack = partial(self._algebra.unstack, node)
         involved = [each for each in self._probabilities if node in each.heads or node in each.factor.nodes]
         self._probabilities = [each for each in self._probabilities if each not in involved]
         weigh = partial(graph.apply, Op.WEIGH)
@@ -186,14 +192,16 @@ class _Elimination:
             total = self._map(graph.add, *unstack(given_rest))
             self._probabilities.append(_Probability(total, heads, observed))
             given_rest = self._map(partial(graph.apply, Op.SHARE), given_rest, total)
-        for part, factor in self._take_utilities(node):
-            self._add(part, self._map(graph.add, *unstack(self._map(weigh, given_rest, factor))))
+        for summand, factor in self._take_utilities(node):
+            self._add(summand, self._map(graph.add, *unstack(self._map(weigh, given_rest, factor))))
 
     def _maximise_out(self, choice: Choice) -> None:
-        graph, unstack = self._graph, partial(self._algebra.unstack, choice.name)
-        when, rules = self._lowering.when(choice), self._rules_of(choice)
-        self._add_check(Part("when", choice.name), self._map(graph.missing, when))
-        self._add_check(Part("dead end", choice.name), self._map(graph.pick, when, rules.dead_end, Factor.of(FALSE)))
+        graph = self._graph
+        unstack = partial(self._algebra.unstack, choice.name)
+        when = self._lowering.when(choice)
+        rules = self._rules_of(choice)
+        self._add_check(Summand("when", choice.name), self._map(graph.missing, when))
+        self._add_check(Summand("dead end", choice.name), self._map(graph.pick, when, rules.dead_end, Factor.of(FALSE)))
         skip = [self._map(lambda cell: graph.pick(cell, FALSE, TRUE), when)] if choice.when else []
         usable = [self._map(graph.pick, when, each, Factor.of(FALSE)) for each in rules.usable] + skip
         possible = [when] * len(choice.options) + skip
@@ -204,10 +212,11 @@ class _Elimination:
         ]
         utilities = self._take_utilities(choice.name)
         total = self._map(
-            graph.add, *(factor for part, factor in utilities if not part.strict and part.kind != "limit")
+            graph.add, *(factor for summand, factor in utilities if not summand.strict and summand.kind != "limit")
         )
         self._contenders[choice.name] = unstack(total), usable
-        states, best = len(usable), cache(partial(best_option, graph))
+        states = len(usable)
+        best = cache(partial(best_option, graph))
 
         def at_best(*cells: Ref) -> Ref:
             return graph.first(best(cells[:states], cells[states:-states]), cells[-states:])
@@ -215,12 +224,12 @@ class _Elimination:
         def at_any(*cells: Ref) -> Ref:
             return graph.add(*map(graph.pick, cells[:states], cells[states:], [ZERO] * states))
 
-        for part, factor in utilities:
-            if part.strict:
-                self._add(part, self._map(at_any, *possible, *unstack(factor)))
+        for summand, factor in utilities:
+            if summand.strict:
+                self._add(summand, self._map(at_any, *possible, *unstack(factor)))
             else:
-                self._add(part, self._map(at_best, *unstack(total), *usable, *unstack(factor)))
+                self._add(summand, self._map(at_best, *unstack(total), *usable, *unstack(factor)))
 
-    def _take_utilities(self, node: str) -> list[tuple[Part, Factor]]:
+    def _take_utilities(self, node: str) -> list[tuple[Summand, Factor]]:
         keys = [key for key in self._utilities if node in key[1]]
         return [(key[0], self._utilities.pop(key)) for key in keys]

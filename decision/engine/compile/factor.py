@@ -13,7 +13,7 @@ MOST_CELLS = 65_536  # in one table
 MOST_WORK = 600_000  # cells over all tables
 
 
-class TooLargeError(Exception):
+class DiagramTooLargeError(Exception):
     def __init__(self, nodes: Iterable[str], cells: int) -> None:
         super().__init__(f"{cells:,} combinations of {', '.join(nodes)}")
 
@@ -83,7 +83,7 @@ class Algebra:
         cells = self.cells(nodes)
         self._budget -= cells
         if cells > MOST_CELLS or self._budget < 0:
-            raise TooLargeError(nodes, cells)
+            raise DiagramTooLargeError(nodes, cells)
         return nodes
 
     def _spread(self, factor: Factor, nodes: Sequence[str]) -> NDArray[np.int64]:

@@ -14,7 +14,8 @@ from decision.times import to_datetime
 HEADER = 5
 CHOICE, EXPECTED_VALUE, FALLBACK, EVIDENCE, DEGRADED = range(HEADER)
 # What CHOICE holds in place of an option's index.
-NOT_DUE, FAILED = -1, -2
+NOT_DUE = -1
+FAILED = -2
 # Codes from here on are words that the policy does not know, counted within one row or table.
 FIRST_NEW_WORD = 1 << 30
 

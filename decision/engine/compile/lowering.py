@@ -5,17 +5,17 @@ from contextlib import contextmanager
 from functools import partial
 
 from decision.circuit.graph import TRUE, UNKNOWN, Graph, Ref
-from decision.engine.compile.factor import MOST_WORK, Algebra, Factor, TooLargeError
+from decision.engine.compile.factor import MOST_WORK, Algebra, DiagramTooLargeError, Factor
 from decision.policy.definition import SKIPPED, Choice, Definition
 from decision.policy.expressions.expression import Expression
 from decision.policy.text.document import Place
 
 
 @contextmanager
-def blaming(name: str, place: Place) -> Iterator[None]:
+def size_errors_at(name: str, place: Place) -> Iterator[None]:
     try:
         yield
-    except TooLargeError as error:
+    except DiagramTooLargeError as error:
         cause = f"the diagram is too large to compile: '{name}' needs a table of {error}"
         raise place.key_error(cause[:500]) from None
     except RecursionError:
@@ -33,7 +33,9 @@ class Lowering:
         due: int,
         budget: float = MOST_WORK,
     ) -> None:
-        self.definition, self.graph, self.due = definition, graph, due
+        self.definition = definition
+        self.graph = graph
+        self.due = due
         self.algebra = Algebra({name: len(node.states) for name, node in definition.nodes.items()}, budget)
         self.known = {name: graph.input(len(definition.inputs) + i) for i, name in enumerate(observed)}
         for choice in definition.choices[:due]:
@@ -91,6 +93,6 @@ class Lowering:
             if node not in seen and place is not None:
                 raise place.error(f"this depends on '{node}', which is not known when '{choice.name}' is decided")
             if node not in seen or node in left_out:
-                cases = self.algebra.unstack(node, factor)
-                factor = self.map(lambda *cells: cells[0] if len(set(cells)) == 1 else UNKNOWN, *cases)
+                branches = self.algebra.unstack(node, factor)
+                factor = self.map(lambda *cells: cells[0] if len(set(cells)) == 1 else UNKNOWN, *branches)
         return factor

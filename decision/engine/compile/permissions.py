@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from decision.circuit.graph import FALSE, TRUE, Ref
 from decision.engine.compile.factor import Factor
-from decision.engine.compile.lowering import Lowering, blaming
+from decision.engine.compile.lowering import Lowering, size_errors_at
 from decision.policy.definition import Choice, Rule
 
 _Removals = list[list[tuple[Rule, Factor]]]
@@ -63,7 +63,7 @@ def _removals(lowering: Lowering, choice: Choice) -> _Removals:
     for rule in choice.rules:
         if rule.opens is not None:
             continue
-        with blaming(rule.name, rule.place):
+        with size_errors_at(rule.name, rule.place):
             removal = lowering.known_at(choice, rule.removes, rule.place / "when")
         for index, each in enumerate(removals):
             factor = removal.at(choice.name, index)
@@ -79,7 +79,8 @@ def _what_is_left(lowering: Lowering, choice: Choice, removals: _Removals, close
         return lowering.map(lambda *cells: graph.coalesce(graph.negate(graph.any(cells)), FALSE), *conditions)
 
     allowed = [none_of([Factor.of(closed), *(factor for _, factor in each)]) for each in removals]
-    usable, none_allowed = list(allowed), none_of(allowed)
+    usable = list(allowed)
+    none_allowed = none_of(allowed)
     if choice.fallback is not None:
         unforbidden = none_of([factor for rule, factor in removals[choice.fallback] if not rule.requires])
         usable[choice.fallback] = lowering.map(graph.pick, none_allowed, unforbidden, allowed[choice.fallback])

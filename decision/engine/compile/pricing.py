@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from decision.circuit.graph import UNKNOWN, ZERO, Graph, Ref
-from decision.engine.compile.elimination import Part, Solution, best_option
+from decision.engine.compile.elimination import Solution, Summand, best_option
 from decision.engine.compile.lowering import Lowering
 from decision.policy.definition import BySegment, Limit
 
 
-class Demand(NamedTuple):
+class LimitUse(NamedTuple):
     """On one limit. More use is always worse: a floor's is negated, and a mean's is the excess over its bound."""
 
     segment: Ref
@@ -18,22 +18,22 @@ class Demand(NamedTuple):
     uses: list[Ref]  # one an option
 
 
-def demands(lowering: Lowering, solution: Solution, options: int) -> dict[str, Demand]:
-    return {limit.name: _demand(limit, lowering, solution, options) for limit in lowering.definition.limits.values()}
+def limit_uses(lowering: Lowering, solution: Solution, options: int) -> dict[str, LimitUse]:
+    return {limit.name: _limit_use(limit, lowering, solution, options) for limit in lowering.definition.limits.values()}
 
 
-def best_at_prices(graph: Graph, values: Sequence[Ref], usable: Sequence[Ref], on: dict[str, Demand]) -> list[Ref]:
+def best_at_prices(graph: Graph, values: Sequence[Ref], usable: Sequence[Ref], on: dict[str, LimitUse]) -> list[Ref]:
     """Conditions for `Graph.first`."""
-    for demand in on.values():
-        if demand.price != ZERO:
+    for limit_use in on.values():
+        if limit_use.price != ZERO:
             values = [
-                graph.subtract(value, graph.multiply(demand.price, use))
-                for value, use in zip(values, demand.uses, strict=True)
+                graph.subtract(value, graph.multiply(limit_use.price, use))
+                for value, use in zip(values, limit_use.uses, strict=True)
             ]
     return best_option(graph, values, usable)
 
 
-def _demand(limit: Limit, lowering: Lowering, solution: Solution, options: int) -> Demand:
+def _limit_use(limit: Limit, lowering: Lowering, solution: Solution, options: int) -> LimitUse:
     graph = lowering.graph
     segment = lowering.factor(limit.segment).ref if limit.segment else UNKNOWN
 
@@ -43,8 +43,8 @@ def _demand(limit: Limit, lowering: Lowering, solution: Solution, options: int) 
     bound = own(limit.bound, math.nan)
     averaged_over = limit.averaged_over and limit.averaged_over[lowering.definition.choices[lowering.due].name]
     uses = []
-    for index, amount in enumerate(solution.parts.get(Part("limit", limit.name), [ZERO] * options)):
+    for index, amount in enumerate(solution.summands.get(Summand("limit", limit.name), [ZERO] * options)):
         excess = graph.subtract(amount, bound) if averaged_over and averaged_over[index] else amount
         uses.append(graph.pick(graph.missing(bound), ZERO, graph.multiply(graph.constant(limit.sign), excess)))
     # A case pays its price at the first decision. Only a run that takes a later one puts a price on that.
-    return Demand(segment, own(limit.price, 0.0) if lowering.due == 0 else ZERO, uses)
+    return LimitUse(segment, own(limit.price, 0.0) if lowering.due == 0 else ZERO, uses)

@@ -10,13 +10,13 @@ import numpy as np
 
 from decision.circuit.graph import FALSE, TRUE, UNKNOWN, ZERO, Graph, Ref
 from decision.circuit.program import Program, assemble
-from decision.engine.compile.elimination import Part, best_option, solve
+from decision.engine.compile.elimination import Summand, best_option, solve
 from decision.engine.compile.factor import MOST_WORK, Factor
 from decision.engine.compile.faults import Fault, due_faults, field_faults, history_faults
 from decision.engine.compile.layout import FAILED, HEADER, NOT_DUE, Layout, LimitLayout, OptionLayout, RuleText
-from decision.engine.compile.lowering import Lowering, blaming
+from decision.engine.compile.lowering import Lowering, size_errors_at
 from decision.engine.compile.permissions import permissions
-from decision.engine.compile.pricing import best_at_prices, demands
+from decision.engine.compile.pricing import best_at_prices, limit_uses
 from decision.policy.binding import Remote
 from decision.policy.definition import Definition
 from decision.policy.expressions.expression import Expression
@@ -42,7 +42,10 @@ class Stage:
         scored: Sequence[str] = (),
     ) -> None:
         """A row holds the inputs, the `observed` nodes, and then the scores of the models that are `scored` already."""
-        self.definition, self.observed, self.due, self.scored = definition, observed, due, scored
+        self.definition = definition
+        self.observed = observed
+        self.due = due
+        self.scored = scored
         self.choice = definition.choices[due]
         self.words = words
         circuit = _Circuit(self, Graph(words), itemised=False)
@@ -56,7 +59,7 @@ class Stage:
         circuit = _Circuit(self, Graph(self.words), itemised=True)
         outputs = [fault.test for fault in circuit.faults]
         for name in self.definition.utilities:
-            outputs += circuit.solution.parts.get(Part("utility", name), [ZERO] * len(self.choice.options))
+            outputs += circuit.solution.summands.get(Summand("utility", name), [ZERO] * len(self.choice.options))
         return Itemised(circuit.assemble(outputs), circuit.faults, circuit.field_faults)
 
 
@@ -70,7 +73,9 @@ class _Outputs(NamedTuple):
 
 class _Circuit:
     def __init__(self, stage: Stage, graph: Graph, itemised: bool) -> None:
-        self.graph, self._stage, self._choice = graph, stage, stage.choice
+        self.graph = graph
+        self._stage = stage
+        self._choice = stage.choice
         # Itemising multiplies work that has already passed the limit once.
         budget = math.inf if itemised else MOST_WORK
         self._lowering = lowering = Lowering(stage.definition, graph, stage.observed, stage.due, budget)
@@ -78,7 +83,7 @@ class _Circuit:
         for column, name in enumerate(stage.scored, self._columns - len(stage.scored)):
             lowering.define(stage.definition.scores[name].expression, Factor.of(graph.input(column)))
         self.solution = solve(lowering, itemised)
-        with blaming(self._choice.name, self._choice.place):
+        with size_errors_at(self._choice.name, self._choice.place):
             self._due = lowering.when(self._choice).ref
             self._options = [self._outputs(index) for index in range(len(self._choice.options))]
             self._unanswered = self._remote_failures()
@@ -97,13 +102,14 @@ class _Circuit:
         return assemble(self.graph, outputs, self._columns, malformed)
 
     def lay_out(self) -> tuple[Layout, list[Ref]]:
-        graph, choice, definition = self.graph, self._choice, self._stage.definition
-        values = self.solution.parts.get(Part("utility", ""), [ZERO] * len(choice.options))
-        usable, on_limits = (
-            [each.ref for each in self._rules.usable],
-            demands(self._lowering, self.solution, len(values)),
-        )
-        best, indices = best_at_prices(graph, values, usable, on_limits), list(map(graph.constant, range(len(values))))
+        graph = self.graph
+        choice = self._choice
+        definition = self._stage.definition
+        values = self.solution.summands.get(Summand("utility", ""), [ZERO] * len(choice.options))
+        usable = [each.ref for each in self._rules.usable]
+        on_limits = limit_uses(self._lowering, self.solution, len(values))
+        best = best_at_prices(graph, values, usable, on_limits)
+        indices = list(map(graph.constant, range(len(values))))
         failed = graph.first([fault.test for fault in self.faults], [TRUE] * len(self.faults) + [FALSE])
         chosen = graph.first(best, indices)
         limited = graph.negate(graph.equal(chosen, graph.first(best_option(graph, values, usable), indices)))
@@ -116,7 +122,7 @@ class _Circuit:
             self._degraded,
         ]
         if on_limits:  # a run overwrites these, so they share no slot
-            header += [limited, *(demand.price for demand in on_limits.values())]
+            header += [limited, *(limit_use.price for limit_use in on_limits.values())]
         slots: dict[Ref, int] = {}
 
         def slot(ref: Ref) -> int:
@@ -140,12 +146,12 @@ class _Circuit:
             )
         limits = {
             name: LimitLayout(
-                uses=list(map(slot, demand.uses)),
+                uses=list(map(slot, limit_use.uses)),
                 price=HEADER + 1 + index,
-                segment=slot(demand.segment) if definition.limits[name].segment else None,
+                segment=slot(limit_use.segment) if definition.limits[name].segment else None,
                 reason=definition.limits[name].reason,
             )
-            for index, (name, demand) in enumerate(on_limits.items())
+            for index, (name, limit_use) in enumerate(on_limits.items())
         }
         layout = Layout(
             policy=definition.spec.policy,
@@ -175,7 +181,8 @@ class _Circuit:
         ]
 
     def _outputs(self, index: int) -> _Outputs:
-        option, scores = self._choice.options[index], self._stage.definition.scores
+        option = self._choice.options[index]
+        scores = self._stage.definition.scores
         place = self._choice.place / "options" / option.family
         return _Outputs(
             self.graph.coalesce(self._for_option(index, option.adverse, place / "adverse"), TRUE),
@@ -185,7 +192,7 @@ class _Circuit:
 
     def _remote_failures(self) -> dict[str, Ref]:
         """For each remote model, whether any score that this decision asks of it is missing."""
-        used = [self._due, *(ref for refs in self.solution.parts.values() for ref in refs)]
+        used = [self._due, *(ref for refs in self.solution.summands.values() for ref in refs)]
         used += [each.ref for each in permissions(self._lowering, self._choice, self.solution.best_if_open).allowed]
         used += [ref for each in self._options for ref in (each.adverse, *each.terms.values(), *each.scores.values())]
         failures: dict[str, Ref] = {}

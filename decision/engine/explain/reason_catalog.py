@@ -21,7 +21,7 @@ from decision.policy.wording import NO_WORDING, Wording
 
 
 class ReasonCatalog:
-    """`all` starts with one factor for each column of a case's row. The features of several inputs follow."""
+    """`all` starts with one factor for each column of an account's row. The features of several inputs follow."""
 
     def __init__(self, engine: Engine, stage: Stage, asked: AskedOptions, what_if: WhatIf) -> None:
         definition = stage.definition
@@ -36,19 +36,19 @@ class ReasonCatalog:
         # By option and model, the factor behind each feature, or -1.
         self.behind_features = [
             {
-                name: [self._behind(name, place, inputs) for place, inputs in enumerate(seen.inputs)]
-                for name, seen in models.items()
+                name: [self._behind(name, place, inputs) for place, inputs in enumerate(columns.inputs)]
+                for name, columns in models.items()
             }
             if option in (*asked.candidates, *asked.may_be_adverse)
             else {}
-            for option, models in enumerate(what_if.seen)
+            for option, models in enumerate(what_if.model_columns)
         ]
         needs_own_words = any(pack.needs_reasons for pack in definition.packs.values())
         self.texts = [factor.texts(needs_own_words) for factor in self.all]
         self._defaults = np.array([factor.default for factor in self.all[: self.columns]])
 
     def values(self, rows: Reals) -> Reals:
-        """By case and factor, with defaults filled in. The features of several inputs are left unknown."""
+        """By account and factor, with defaults filled in. The features of several inputs are left unknown."""
         values = np.full((len(rows), len(self.all)), np.nan)
         values[:, : self.columns] = np.where(np.isnan(rows), self._defaults, rows)
         return values
@@ -82,7 +82,7 @@ class ReasonCatalog:
     def _behind(self, model: str, place: int, inputs: set[str]) -> int:
         if len(inputs) <= 1:
             return self.index[min(inputs)] if inputs else -1
-        # A feature made of several inputs is a reason in its own right: blaming them all might blame one that helped.
+        # A feature made of several inputs is a reason in its own right: size_errors_at them all might blame one that helped.
         definition = self._engine.definition
         score = definition.scores[model]
         assert score.model is not None
@@ -122,15 +122,15 @@ def _typical(definition: Definition, field: Field) -> Value | None:
 
 def _typical_in_training(feature: Feature) -> Value | None:
     """The commonest word or truth value, or about the median."""
-    seen = feature.reference
-    if seen is None:
+    spread = feature.reference
+    if spread is None:
         return None
     if feature.levels:
-        return feature.levels[int(np.argmax(seen.shares[: len(feature.levels)]))]
-    if seen.mean is None:
+        return feature.levels[int(np.argmax(spread.shares[: len(feature.levels)]))]
+    if spread.mean is None:
         return None
     if feature.type == "boolean":
-        return seen.mean >= 0.5
-    below = np.cumsum(seen.shares[:-1])
+        return spread.mean >= 0.5
+    below = np.cumsum(spread.shares[:-1])
     halfway = int(np.searchsorted(below, below[-1] / 2 - 1e-3))
-    return seen.edges[halfway] if halfway < len(seen.edges) else seen.mean
+    return spread.edges[halfway] if halfway < len(spread.edges) else spread.mean

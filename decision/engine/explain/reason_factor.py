@@ -13,7 +13,7 @@ NOT_NAMED = -1
 
 @dataclass(frozen=True)
 class ReasonFactor:
-    """Its values are numbers, as in a case's row."""
+    """Its values are numbers, as in an account's row."""
 
     name: str
     section: str  # of the policy: inputs, history, values or chance

@@ -10,14 +10,14 @@ from typing import Literal
 import msgspec
 import numpy as np
 
-from decision.circuit.kernel import Ints, Reals
+from decision.circuit.kernel import Ints, Mask, Reals
 from decision.engine.compile.layout import CHOICE
 from decision.engine.compile.stage import Stage
 from decision.engine.explain.asked import AskedOptions, is_cutoff
 from decision.engine.explain.reason_catalog import ReasonCatalog
-from decision.engine.explain.reason_costs import Coster, Flags, Refusals
+from decision.engine.explain.reason_costs import FactorCoster, Refusals
 from decision.engine.explain.reason_factor import FORMS, MISSING, NOT_NAMED
-from decision.engine.explain.reason_trials import Claims, Trials
+from decision.engine.explain.reason_verifier import Claims, ReasonVerifier
 from decision.engine.explain.what_if import WhatIf
 from decision.engine.run.allocation import limit_names, limiting
 from decision.engine.run.engine import Engine
@@ -25,7 +25,7 @@ from decision.engine.run.inputs import InputRows
 from decision.policy.expressions.expression import Expression
 
 _NEGLIGIBLE = 1e-4  # of the largest cost or help
-_CASES_AT_ONCE = 1024  # each takes a row for every variant
+_ACCOUNTS_AT_ONCE = 1024  # each takes a row for every variant
 
 
 class Reason(msgspec.Struct, frozen=True, array_like=True):
@@ -47,8 +47,8 @@ class Reasoner:
         self.asked = AskedOptions(stage)
         self.what_if = WhatIf(stage, self.asked)
         self.factors = ReasonCatalog(engine, stage, self.asked, self.what_if)
-        self._coster = Coster(engine, self.what_if, self.factors)
-        self._trials = Trials(engine, stage, self.asked, self.factors)
+        self._factor_coster = FactorCoster(engine, self.what_if, self.factors)
+        self._verifier = ReasonVerifier(engine, stage, self.asked, self.factors)
         self._listed = lru_cache(10_000)(self._list)
         self._value_slots = np.array([option.value for option in stage.layout.options])
 
@@ -74,9 +74,9 @@ class Reasoner:
         numbers = {text: number for number, text in enumerate(texts)}
         self._text_numbers = np.array([*(numbers[text] for text in texts), NOT_NAMED])
 
-    def reasons(self, cases: InputRows, outputs: Reals) -> list[list[Reason]]:
+    def reasons(self, accounts: InputRows, outputs: Reals) -> list[list[Reason]]:
         """For adverse decisions. Those with the same causes share one list."""
-        rows = np.arange(len(cases))
+        rows = np.arange(len(accounts))
         chosen = outputs[:, CHOICE].astype(np.int64)
         asked = self.asked.of(outputs)
         is_offer = self.asked.is_approval[chosen]
@@ -85,7 +85,7 @@ class Reasoner:
         removals[(self.asked.removals(outputs, chosen) != 0) & ~is_offer[:, None]] = 0
         removed = removals == 1
         unchecked = np.isnan(removals)
-        absent = np.isnan(cases.rows[:, self._optional]) & (unchecked @ self._read_by_rule[:, self._optional])
+        absent = np.isnan(accounts.rows[:, self._optional]) & (unchecked @ self._read_by_rule[:, self._optional])
         unnamed = removed & ~self.asked.is_named
         limits = limiting(self._stage.layout, outputs)
         is_capped = is_offer & (outputs[rows, self._stage.adverse_slots[asked]] != 0)
@@ -97,11 +97,11 @@ class Reasoner:
         by_cutoff = removed @ self._is_cutoff
         by_score = (removed & (self._is_cutoff | ~by_cutoff[:, None])) @ self._scores_of_rule
         by_score |= is_capped[:, None] & self._scores_of_cap[asked]
-        refusals = Refusals(cases, asked, chosen, by_value, by_cutoff, by_score)
-        ranked = np.full((len(cases), min(self._most, len(self.factors.all))), NOT_NAMED)
+        refusals = Refusals(accounts, asked, chosen, by_value, by_cutoff, by_score)
+        ranked = np.full((len(accounts), min(self._most, len(self.factors.all))), NOT_NAMED)
         to_rank = np.flatnonzero(by_value | by_score.any(1) | is_capped) if ranked.size else rows[:0]
-        for first in range(0, len(to_rank), _CASES_AT_ONCE):
-            some = to_rank[first : first + _CASES_AT_ONCE]
+        for first in range(0, len(to_rank), _ACCOUNTS_AT_ONCE):
+            some = to_rank[first : first + _ACCOUNTS_AT_ONCE]
             by_cap = self._read_by_cap[asked[some]] & is_capped[some, None]
             suspected = (unnamed[some] @ self._read_by_rule) | by_cap
             has_threshold = ((unnamed[some] & self._is_threshold) @ self._read_by_rule) | by_cap
@@ -112,20 +112,20 @@ class Reasoner:
         patterns = np.column_stack(causes).astype(np.int32, order="C")
         return list(map(self._listed, patterns.view(f"V{4 * patterns.shape[1]}").ravel().tolist()))
 
-    def _read_directly(self, expressions: list[Expression]) -> Flags:
+    def _read_directly(self, expressions: list[Expression]) -> Mask:
         """By expression and factor."""
         reads = [[factor.name in each.direct_inputs for factor in self.factors.all] for each in expressions]
         return np.array(reads, bool).reshape(len(expressions), len(self.factors.all))
 
-    def _scores_read(self, expressions: list[Expression]) -> Flags:
+    def _scores_read(self, expressions: list[Expression]) -> Mask:
         """By expression and cutoff model."""
-        models = self.what_if.standing.cutoff_models
+        models = self.what_if.approval_gap.cutoff_models
         reads = [[name in each.models for name in models] for each in expressions]
         return np.array(reads, bool).reshape(len(expressions), len(models))
 
-    def _ranked(self, refusals: Refusals, suspected: Flags, has_threshold: Flags, count: int) -> Ints:
-        """For each case, its costliest true reasons, each as FORMS times the factor plus the form; then NOT_NAMED."""
-        costs = self._coster.costs(refusals)
+    def _ranked(self, refusals: Refusals, suspected: Mask, has_threshold: Mask, count: int) -> Ints:
+        """For each account, its costliest true reasons, each as FORMS times the factor plus the form; then NOT_NAMED."""
+        costs = self._factor_coster.costs(refusals)
         negligible = _NEGLIGIBLE * np.abs(costs.costs).max(1, keepdims=True, initial=1e-3)
         is_costly = costs.costs > negligible
         # What an unnamed rule reads may have cost nothing otherwise. It then comes last, if its trial bears it out.
@@ -137,16 +137,16 @@ class Reasoner:
         rows = np.arange(len(order))[:, None]
         untried = priority[rows, order] > 0
 
-        # A trial scores the account again, so each case tries only as many factors as it still lacks.
+        # A trial scores the account again, so each account tries only as many factors as it still lacks.
         found = np.full(order.shape, NOT_NAMED)
         lacking = np.full((len(order), 1), count + len(self.factors.findings))
         while (due := untried & (untried.cumsum(1) <= lacking)).any():
             untried &= ~due
-            case, rank = np.nonzero(due)
-            factor = order[case, rank]
-            claims = Claims(case, factor, suspected[case, factor], has_threshold[case, factor])
-            forms = self._trials.forms(refusals, costs, claims)
-            found[case, rank] = np.where(forms == NOT_NAMED, NOT_NAMED, FORMS * factor + forms)
+            account, rank = np.nonzero(due)
+            factor = order[account, rank]
+            claims = Claims(account, factor, suspected[account, factor], has_threshold[account, factor])
+            forms = self._verifier.forms(refusals, costs, claims)
+            found[account, rank] = np.where(forms == NOT_NAMED, NOT_NAMED, FORMS * factor + forms)
             self._drop_repeats(found)
             lacking = count - (found != NOT_NAMED).sum(1, keepdims=True)
         return found[rows, np.argsort(found == NOT_NAMED, axis=1, kind="stable")[:, :count]]
@@ -157,8 +157,8 @@ class Reasoner:
         rows = np.arange(len(found))[:, None]
         order = np.argsort(texts, axis=1, kind="stable")
         in_order = texts[rows, order]
-        case, place = np.nonzero(in_order[:, 1:] == in_order[:, :-1])
-        found[case, order[case, place + 1]] = NOT_NAMED
+        account, place = np.nonzero(in_order[:, 1:] == in_order[:, :-1])
+        found[account, order[account, place + 1]] = NOT_NAMED
 
     def _list(self, pattern: bytes) -> list[Reason]:
         is_uneconomic, is_unchecked, limits, *flags = np.frombuffer(pattern, np.int32).tolist()
@@ -182,7 +182,7 @@ class Reasoner:
                 reasons.append(reason)
         return reasons or self._last_resort(removed, is_uneconomic)
 
-    def _last_resort(self, removed: Flags, is_uneconomic: bool) -> list[Reason]:
+    def _last_resort(self, removed: Mask, is_uneconomic: bool) -> list[Reason]:
         """Where nothing can be named behind a cutoff, as with `ranked_reasons: 0`, it is the most that can be said."""
         specs = self._stage.definition.spec.rules
         cutoffs = [each for each in compress(self._rules, removed & self._is_cutoff) if not specs[each.code].internal]

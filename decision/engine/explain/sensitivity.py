@@ -53,20 +53,21 @@ class Explanation:
 
 
 def explain(
-    reasoner: Reasoner, planner: Planner, engine: Engine, stage: Stage, case: InputRow, numbers: Sequence[float]
+    reasoner: Reasoner, planner: Planner, engine: Engine, stage: Stage, account: InputRow, numbers: Sequence[float]
 ) -> Explanation:
     """`numbers` are the decision's outputs, with the option that was really taken."""
     asked = int(reasoner.asked.of(np.array([numbers]))[0])
     return Explanation(
-        list(break_evens(engine, stage, reasoner.what_if, case, asked)),
-        list(information(engine, stage, planner, case, numbers)),
-        smallest_changes(engine, stage, case, numbers),
+        list(break_evens(engine, stage, reasoner.what_if, account, asked)),
+        list(information(engine, stage, planner, account, numbers)),
+        smallest_changes(engine, stage, account, numbers),
     )
 
 
 def first_where(holds: Callable[[Reals], Reals]) -> float | None:
     """The least share in 0..1 at which something holds."""
-    shares, found = _STEPS, None
+    shares = _STEPS
+    found = None
     for _ in range(_REFINEMENTS):
         hits = np.flatnonzero(holds(shares))
         if not len(hits):
@@ -76,19 +77,20 @@ def first_where(holds: Callable[[Reals], Reals]) -> float | None:
     return found
 
 
-def break_evens(engine: Engine, stage: Stage, what_if: WhatIf, case: InputRow, asked: int) -> Iterator[BreakEven]:
+def break_evens(engine: Engine, stage: Stage, what_if: WhatIf, account: InputRow, asked: int) -> Iterator[BreakEven]:
     """For each model, the nearest score on each side at which the policy takes another option, all else held.
 
     The logged option may be a person's or a run's, so the comparison is with what the policy itself takes.
     """
-    row, options = np.array([case.row], np.float64), stage.layout.options
-    held = what_if.held.run(row, ask=partial(engine.ask, known=[case.remote_scores]))
+    row = np.array([account.row], np.float64)
+    options = stage.layout.options
+    held = what_if.held.run(row, ask=partial(engine.ask, known=[account.remote_scores]))
 
     def run(model: int, shifts: Reals) -> tuple[Reals, Reals]:
         rows, handles, _ = what_if.rows(row, held, len(shifts))
         handles[0, :, model] = shifts
         choices, scores = what_if.split(
-            what_if.choices.run(rows[0], ask=partial(engine.ask, known=[case.remote_scores] * len(shifts)))
+            what_if.choices.run(rows[0], ask=partial(engine.ask, known=[account.remote_scores] * len(shifts)))
         )
         return choices, scores[:, :, model]
 
@@ -109,15 +111,15 @@ def break_evens(engine: Engine, stage: Stage, what_if: WhatIf, case: InputRow, a
 
 
 def information(
-    engine: Engine, stage: Stage, planner: Planner, case: InputRow, numbers: Sequence[float]
+    engine: Engine, stage: Stage, planner: Planner, account: InputRow, numbers: Sequence[float]
 ) -> Iterator[Information]:
-    """For each option that leads on, how much better the next decision is for seeing the findings. Costs cancel out."""
+    """For each option that leads on, how much better the next decision is for seeing the findings. FactorCosts cancel out."""
     for index, option in enumerate(stage.choice.options):
-        (steps,) = planner.plans(InputRows.of([case]), np.array([[index, *numbers[1:]]]))
+        (steps,) = planner.plans(InputRows.of([account]), np.array([[index, *numbers[1:]]]))
         blind: dict[str, Reals] = defaultdict(lambda: np.zeros(1))
         seeing = 0.0
         for step in steps:
-            parts, _ = engine.decide(InputRows.of([engine.encoder.observe(case, step.observed)]))
+            parts, _ = engine.decide(InputRows.of([engine.encoder.observe(account, step.observed)]))
             for later, outputs in ((later, row) for later, _, _, rows in parts for row in rows):
                 values = [outputs[each.value] if outputs[each.allowed] else np.nan for each in later.layout.options]
                 blind[step.stage] = blind[step.stage] + step.probability * np.array(values)
@@ -128,12 +130,12 @@ def information(
             yield Information(option.name, max(float(worth), 0.0))
 
 
-class _Search:
+class _ChangeSearch:
     def __init__(
-        self, engine: Engine, case: InputRow, action: str, adverse: bool, now: Mapping[str, Value | None]
+        self, engine: Engine, account: InputRow, action: str, adverse: bool, now: Mapping[str, Value | None]
     ) -> None:
         self._engine = engine
-        self._case = case
+        self._case = account
         self._action = action
         self._adverse = adverse
         self._now = now
@@ -141,12 +143,12 @@ class _Search:
 
     def tipped(self, changes: list[dict[str, Value]]) -> list[str | None]:
         """Decides again with each change. An adverse outcome must stop being so; any other must change its action."""
-        cases = [self._case._replace(row=self._case.row.copy(), remote_scores={}) for _ in changes]
-        for case, change in zip(cases, changes, strict=True):
+        accounts = [self._case._replace(row=self._case.row.copy(), remote_scores={}) for _ in changes]
+        for account, change in zip(accounts, changes, strict=True):
             for name, value in change.items():
-                case.row[self._columns[name]] = self._engine.encoder.number(value, [])
-        tipped: list[str | None] = [None] * len(cases)
-        for stage, places, _, outputs in self._engine.decide(InputRows.of(cases))[0] if cases else ():
+                account.row[self._columns[name]] = self._engine.encoder.number(value, [])
+        tipped: list[str | None] = [None] * len(accounts)
+        for stage, places, _, outputs in self._engine.decide(InputRows.of(accounts))[0] if accounts else ():
             for place, numbers in zip(places.tolist(), outputs.tolist(), strict=True):
                 option = stage.layout.options[int(numbers[CHOICE])]
                 if numbers[FALLBACK] != 1 and self._differs(option.action, numbers[option.adverse] == 1):
@@ -190,16 +192,16 @@ class _Search:
         return abs(value / float(start) - 1)
 
 
-def smallest_changes(engine: Engine, stage: Stage, case: InputRow, numbers: Sequence[float]) -> list[Change]:
+def smallest_changes(engine: Engine, stage: Stage, account: InputRow, numbers: Sequence[float]) -> list[Change]:
     """For each changeable input, the least change that tips the outcome, smallest first. Pairs, if none does alone.
 
     There are none if the policy itself already gives another outcome than the logged one, as after an override.
     """
     definition = engine.definition
-    given = engine.values(stage, case.row, case.new_words)
+    given = engine.values(stage, account.row, account.new_words)
     now = {name: field.default if given[name] is None else given[name] for name, field in definition.inputs.items()}
     taken = stage.layout.options[int(numbers[CHOICE])]
-    search = _Search(engine, case, taken.action, numbers[taken.adverse] == 1, now)
+    search = _ChangeSearch(engine, account, taken.action, numbers[taken.adverse] == 1, now)
     if any(search.tipped([{}])):
         return []
     found = []

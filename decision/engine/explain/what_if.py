@@ -16,13 +16,13 @@ from decision.circuit.program import assemble
 from decision.engine.compile.factor import Factor
 from decision.engine.compile.lowering import Lowering
 from decision.engine.compile.stage import Stage
+from decision.engine.explain.approval_gap import ApprovalGap
 from decision.engine.explain.asked import AskedOptions
-from decision.engine.explain.standing import Standing
 from decision.policy.definition import CLOCKS, Score
 
 
 @dataclass(frozen=True)
-class Seen:
+class ModelColumns:
     """A model as one option sees it. The numbers are columns of `WhatIf.held`'s outputs."""
 
     margin: int
@@ -31,25 +31,27 @@ class Seen:
 
 
 class WhatIf:
-    """`held` runs on a case's row. The other programs run on that row, then `held`'s outputs, shifts and replacements.
+    """`held` runs on an account's row. The other programs run on that row, then `held`'s outputs, shifts and replacements.
 
-    `choices` gives the index of the option chosen, and then each option's scores. `standings` gives what `standing`
+    `choices` gives the index of the option chosen, and then each option's scores. `gap_program` gives what `approval_gap`
     lays out, which takes much less work, because it values no review.
     """
 
     def __init__(self, stage: Stage, asked: AskedOptions) -> None:
-        definition, self._choice = stage.definition, stage.choice
+        definition = stage.definition
+        self._choice = stage.choice
         self.graph = graph = Graph(stage.words)
-        self._names, self._width = list(definition.inputs), len(definition.inputs) + len(stage.observed)
+        self._names = list(definition.inputs)
+        self._width = len(definition.inputs) + len(stage.observed)
         plain, varied = (Lowering(definition, graph, stage.observed, stage.due, math.inf) for _ in range(2))
         self.models = list(definition.scores)
         self._columns: dict[Ref, int] = {}
         margins = {name: self._margins(plain, score) for name, score in definition.scores.items() if score.attribution}
-        self.seen = [
+        self.model_columns = [
             {
-                name: seen
+                name: columns
                 for name, factor in margins.items()
-                if (seen := self._see(plain, definition.scores[name], factor, index))
+                if (columns := self._model_columns(plain, definition.scores[name], factor, index))
             }
             for index in range(len(self._choice.options))
         ]
@@ -64,15 +66,15 @@ class WhatIf:
             varied.define(
                 score.expression, varied.map(partial(self._shifted, score, shifts[self.models.index(name)]), margin)
             )
-        self.standing = Standing(varied, stage, asked)
-        choices = [self.standing.choice, *self._scores(varied, stage)]
+        self.approval_gap = ApprovalGap(varied, stage, asked)
+        choices = [self.approval_gap.choice, *self._scores(varied, stage)]
 
         handles = {*shifts, *replacements}
         held = {int(ref) for factor in margins.values() for ref in factor.cells.flat}
-        used = set(graph.needed_for([*choices, *self.standing.outputs], held))
+        used = set(graph.needed_for([*choices, *self.approval_gap.outputs], held))
         for ref in sorted(used & held):
             self._column(ref)
-        weighed = set(graph.needed_for(self.standing.measures, held))
+        weighed = set(graph.needed_for(self.approval_gap.measures, held))
         self.replaceable = [name for name, ref in zip(self._names, replacements, strict=True) if ref in weighed]
         # The kernel reads every handle that is used, so those that no caller needs come last.
         order = [*self._columns, *shifts, *(ref for ref in replacements if ref in weighed)]
@@ -81,12 +83,13 @@ class WhatIf:
         self._handles = len(order) - len(self._columns)
         self.held = assemble(graph, list(self._columns), self._width)
         self.choices = assemble(graph, choices, self._width + len(order), given=given)
-        self.standings = assemble(graph, self.standing.outputs, self._width + len(order), given=given)
+        self.gap_program = assemble(graph, self.approval_gap.outputs, self._width + len(order), given=given)
 
-    def rows(self, cases: Reals, held: Reals, variants: int) -> tuple[Reals, Reals, Reals]:
-        """Rows by case and variant, with nothing changed yet; and views of their shifts and replacements."""
-        fixed, count = np.hstack([cases, held]), len(self.models)
-        rows = np.full((len(cases), variants, fixed.shape[1] + self._handles), np.nan)
+    def rows(self, accounts: Reals, held: Reals, variants: int) -> tuple[Reals, Reals, Reals]:
+        """Rows by account and variant, with nothing changed yet; and views of their shifts and replacements."""
+        fixed = np.hstack([accounts, held])
+        count = len(self.models)
+        rows = np.full((len(accounts), variants, fixed.shape[1] + self._handles), np.nan)
         rows[:, :, : fixed.shape[1]] = fixed[:, None]
         handles = rows[:, :, fixed.shape[1] :]
         handles[:, :, :count] = 0.0
@@ -105,14 +108,16 @@ class WhatIf:
         shifted = self.graph.add(margin, shift)
         return shifted if score.model is None else score.model.linked(self.graph, shifted)
 
-    def _see(self, lowering: Lowering, score: Score, margins: Factor, option: int) -> Seen | None:
+    def _model_columns(self, lowering: Lowering, score: Score, margins: Factor, option: int) -> ModelColumns | None:
         def here(factor: Factor) -> Ref:
             return lowering.settled(self._choice, factor, None).at(self._choice.name, option).ref
 
         if (margin := here(margins)) == UNKNOWN:
             return None
         features = [here(lowering.factor(feature)) for feature in score.features]
-        return Seen(self._column(margin), list(map(self._column, features)), list(map(self._inputs_behind, features)))
+        return ModelColumns(
+            self._column(margin), list(map(self._column, features)), list(map(self._inputs_behind, features))
+        )
 
     def _inputs_behind(self, ref: Ref) -> set[str]:
         nodes = (self.graph.nodes[each] for each in self.graph.needed_for([ref]))

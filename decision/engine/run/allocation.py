@@ -44,7 +44,9 @@ def segments_of(layout: Layout, name: str, numbers: Reals, new_words: Objects) -
 def allocate(layout: Layout, numbers: Reals, new_words: Objects, allocation: Allocation) -> None:
     """In place. If the rules have since removed a row's option, it gets the best that uses no more of any limit."""
     assert layout.limited is not None
-    values, uses, rows = permitted_values(layout, numbers), uses_of(layout, numbers), np.arange(len(numbers))
+    values = permitted_values(layout, numbers)
+    uses = uses_of(layout, numbers)
+    rows = np.arange(len(numbers))
     priced = values.copy()
     for use, (name, limit) in zip(uses, layout.limits.items(), strict=True):
         words, indices = segments_of(layout, name, numbers, new_words)
@@ -55,7 +57,8 @@ def allocate(layout: Layout, numbers: Reals, new_words: Objects, allocation: All
     choice = np.where(np.isfinite(as_lean.max(1)), as_lean.argmax(1), priced.argmax(1))
     choice = np.where((given != BY_PRICE) & np.isfinite(values[rows, given]), given, choice)
     free = np.flatnonzero(numbers[:, FALLBACK] != 1)
-    numbers[free, CHOICE], numbers[free, EXPECTED_VALUE] = choice[free], values[free, choice[free]]
+    numbers[free, CHOICE] = choice[free]
+    numbers[free, EXPECTED_VALUE] = values[free, choice[free]]
     numbers[free, layout.limited] = choice[free] != values[free].argmax(1)
 
 
@@ -64,8 +67,10 @@ def limiting(layout: Layout, numbers: Reals) -> Ints:
     masks = np.zeros(len(numbers), np.int64)
     if layout.limited is None or not len(moved := np.flatnonzero(numbers[:, layout.limited] == 1)):
         return masks
-    numbers, rows = numbers[moved], np.arange(len(moved))
-    uses, best = uses_of(layout, numbers), permitted_values(layout, numbers).argmax(1)
+    numbers = numbers[moved]
+    rows = np.arange(len(moved))
+    uses = uses_of(layout, numbers)
+    best = permitted_values(layout, numbers).argmax(1)
     more = uses[:, rows, best] > uses[:, rows, numbers[:, CHOICE].astype(np.int64)]
     priced = more & (numbers[:, [limit.price for limit in layout.limits.values()]].T > 0)
     masks[moved] = (1 << np.arange(len(uses))) @ np.where(priced.any(0), priced, more)

@@ -49,32 +49,35 @@ class Engine:
                 raise InputError.on("observed", f"with only these nodes observed, {error.cause}") from None
 
     def decide(
-        self, cases: InputRows, threads: int | None = 1
+        self, accounts: InputRows, threads: int | None = 1
     ) -> tuple[list[tuple[Stage, Ints, InputRows, Reals]], dict[int, DecisionError]]:
-        """For each decision that is due for some: their places, cases and outputs. And by place, the failures."""
+        """For each decision that is due for some: their places, accounts and outputs. And by place, the failures."""
         parts: list[tuple[Stage, Ints, InputRows, Reals]] = []
-        errors, places = dict[int, DecisionError](), np.arange(len(cases))
+        errors = dict[int, DecisionError]()
+        places = np.arange(len(accounts))
         try:
-            for stage in self.stages(cases.observed):
-                outputs = self.outputs(stage.program, cases, threads)
+            for stage in self.stages(accounts.observed):
+                outputs = self.outputs(stage.program, accounts, threads)
                 if (decided := outputs[:, CHOICE] >= 0).all():
-                    return [*parts, (stage, places, cases, outputs)], errors
-                parts.append((stage, places[decided], cases[decided], outputs[decided]))
-                failed, later = outputs[:, CHOICE] == FAILED, outputs[:, CHOICE] == NOT_DUE
+                    return [*parts, (stage, places, accounts, outputs)], errors
+                parts.append((stage, places[decided], accounts[decided], outputs[decided]))
+                failed = outputs[:, CHOICE] == FAILED
+                later = outputs[:, CHOICE] == NOT_DUE
                 if failed.any():
-                    errors |= zip(places[failed].tolist(), self._diagnose(stage, cases[failed]), strict=True)
+                    errors |= zip(places[failed].tolist(), self._diagnose(stage, accounts[failed]), strict=True)
                 if not later.any():
                     break
-                places, cases = places[later], cases[later]
+                places = places[later]
+                accounts = accounts[later]
         except InputError as error:
             errors |= dict.fromkeys(places.tolist(), error)
         return parts, errors
 
-    def outputs(self, program: Program, cases: InputRows, threads: int | None = 1) -> Reals:
-        return program.run(cases.rows, "F", threads, partial(self.ask, known=cases.remote_scores))
+    def outputs(self, program: Program, accounts: InputRows, threads: int | None = 1) -> Reals:
+        return program.run(accounts.rows, "F", threads, partial(self.ask, known=accounts.remote_scores))
 
     def ask(self, source: Any, features: Reals, rows: Ints, known: Sequence[dict[bytes, float]] | Objects) -> Reals:
-        """A case asks a remote model each question once, so its plan, its log and a replay all agree."""
+        """An account asks a remote model each question once, so its plan, its log and a replay all agree."""
         if not isinstance(source, Remote):
             return ask_directly(source, features, rows)
         canonical = np.where(np.isnan(features), np.nan, features + 0.0)
@@ -87,12 +90,12 @@ class Engine:
             questions[index][0][questions[index][1]] = score
         return np.array([answers[key] for answers, key in questions])
 
-    def _diagnose(self, stage: Stage, cases: InputRows) -> list[DecisionError]:
+    def _diagnose(self, stage: Stage, accounts: InputRows) -> list[DecisionError]:
         """Why each of these rows failed: all that is wrong with its fields, or else the first cause."""
         itemised = stage.itemised
         errors: list[DecisionError] = []
-        faults = self.outputs(itemised.program, cases)[:, : len(itemised.faults)] == 1
-        for row, new_words, tests in zip(cases.rows, cases.new_words, faults, strict=True):
+        faults = self.outputs(itemised.program, accounts)[:, : len(itemised.faults)] == 1
+        for row, new_words, tests in zip(accounts.rows, accounts.new_words, faults, strict=True):
             found = np.flatnonzero(tests).tolist()
             found = [index for index in found if index < itemised.field_faults] or found[:1]
             values = self.values(stage, row.tolist(), new_words)
@@ -110,10 +113,11 @@ class Engine:
             for field, number in zip(fields, row, strict=True)
         }
 
-    def utilities(self, stage: Stage, case: InputRow) -> dict[str, dict[str, float | None]]:
+    def utilities(self, stage: Stage, account: InputRow) -> dict[str, dict[str, float | None]]:
         """What each utility adds to the value of each option."""
-        itemised, names = stage.itemised, self.definition.utilities
-        outputs = self.outputs(itemised.program, InputRows.of([case]))[0, len(itemised.faults) :]
+        itemised = stage.itemised
+        names = self.definition.utilities
+        outputs = self.outputs(itemised.program, InputRows.of([account]))[0, len(itemised.faults) :]
         by_option = outputs.reshape(len(names), len(stage.choice.options)).T.tolist()
         return {
             option.name: {name: value if value == value else None for name, value in zip(names, values, strict=True)}

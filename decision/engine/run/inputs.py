@@ -14,7 +14,7 @@ from decision.errors import InputError, Violation, shown, suggest
 from decision.policy.definition import CLOCKS, SKIPPED, Definition
 from decision.policy.expressions.expression import Value
 from decision.policy.fields import LARGEST_INTEGER
-from decision.policy.history import History, look_back
+from decision.policy.history import History, history_values
 
 _MOST_VIOLATIONS = 20
 _AS_THEY_ARE: dict[str, tuple[type, ...]] = {
@@ -60,8 +60,8 @@ class InputRows:
     clock: Ints
 
     @classmethod
-    def of(cls, cases: Sequence[InputRow]) -> "InputRows":
-        rows, observed, new_words, remote_scores, now, histories, clocks = zip(*cases, strict=True)
+    def of(cls, accounts: Sequence[InputRow]) -> "InputRows":
+        rows, observed, new_words, remote_scores, now, histories, clocks = zip(*accounts, strict=True)
         return cls(
             np.array(rows, np.float64),
             observed[0],
@@ -81,16 +81,15 @@ class InputRows:
         return InputRows(self.rows[some], self.observed, *(each[some] for each in columns))
 
     def each(self) -> list[InputRow]:
-        observed, rest = (
-            [self.observed] * len(self),
-            (self.new_words, self.remote_scores, self.now.tolist(), self.histories, self.clock.tolist()),
-        )
+        observed = [self.observed] * len(self)
+        rest = (self.new_words, self.remote_scores, self.now.tolist(), self.histories, self.clock.tolist())
         return list(map(InputRow, self.rows.tolist(), observed, *rest))
 
 
 class Encoder:
     def __init__(self, definition: Definition, words: dict[str, int]) -> None:
-        self._definition, self._words = definition, words
+        self._definition = definition
+        self._words = words
         self._blank = [math.nan] * len(definition.inputs)
         self._inputs = {
             name: (column, field, _AS_THEY_ARE.get(field.kind, ()))
@@ -101,7 +100,8 @@ class Encoder:
     def encode(
         self, inputs: Mapping[str, Any], observed: Mapping[str, Any] | None, now: int = 0, clock: int | None = None
     ) -> InputRow:
-        row, words = self._blank.copy(), self._words
+        row = self._blank.copy()
+        words = self._words
         new_words: list[str] = []
         violations: list[Violation] = []
         for name, value in inputs.items():
@@ -122,13 +122,15 @@ class Encoder:
                     break
         if violations:
             raise InputError(*violations)
-        case = InputRow(row, (), new_words, {}, now, None, clock)
-        return self.observe(case, observed) if observed else case
+        account = InputRow(row, (), new_words, {}, now, None, clock)
+        return self.observe(account, observed) if observed else account
 
-    def observe(self, case: InputRow, observed: Mapping[str, Any]) -> InputRow:
+    def observe(self, account: InputRow, observed: Mapping[str, Any]) -> InputRow:
         """The same account with more nodes observed."""
-        count, nodes = len(self._blank), self._definition.nodes
-        numbers, new_words = dict(zip(case.observed, case.row[count:], strict=True)), list(case.new_words)
+        count = len(self._blank)
+        nodes = self._definition.nodes
+        numbers = dict(zip(account.observed, account.row[count:], strict=True))
+        new_words = list(account.new_words)
         for name, value in observed.items():
             try:
                 state = nodes[name].convert(value)
@@ -138,45 +140,46 @@ class Encoder:
             if state is not None and (state != SKIPPED or name in self._definition.chance):
                 numbers[name] = self.number(state, new_words)
         names = tuple(sorted(numbers))
-        return InputRow(case.row[:count] + [numbers[name] for name in names], names, new_words, *case[3:])
+        return InputRow(account.row[:count] + [numbers[name] for name in names], names, new_words, *account[3:])
 
-    def dated(self, case: InputRow, now: int, history: History | None, clock: int | None = None) -> InputRow:
+    def dated(self, account: InputRow, now: int, history: History | None, clock: int | None = None) -> InputRow:
         """The same account at this time, with this past."""
         if len(self._inputs) == len(self._blank):
-            return case if (case.now, case.clock) == (now, clock) else InputRow(*case[:4], now, None, clock)
+            return account if (account.now, account.clock) == (now, clock) else InputRow(*account[:4], now, None, clock)
         values = [
-            value for value, _ in look_back(self._definition.history, history, now, now if clock is None else clock)
+            value
+            for value, _ in history_values(self._definition.history, history, now, now if clock is None else clock)
         ]
-        return InputRow(self._with_context(case, now, clock, values), *case[1:4], now, history, clock)
+        return InputRow(self._with_context(account, now, clock, values), *account[1:4], now, history, clock)
 
-    def date_all(self, cases: InputRows) -> Reals:
+    def date_all(self, accounts: InputRows) -> Reals:
         """Writes each account's times and history into its row. Returns when each history value will next jump."""
-        lookbacks = self._definition.history
+        history_features = self._definition.history
         first = len(self._inputs)
         first_clock = len(self._blank) - len(CLOCKS)
         if first <= first_clock:
-            cases.rows[:, first_clock] = cases.now
-            cases.rows[:, first_clock + 1] = cases.clock
-        if not lookbacks:
-            return np.empty((len(cases), 0))
-        answers = np.tile(np.array(look_back(lookbacks, {}, 0, 0)), (len(cases), 1, 1))
-        if len(own := np.flatnonzero(cases.histories != {})):
-            rows = zip(cases.histories[own], cases.now[own].tolist(), cases.clock[own].tolist(), strict=True)
-            answers[own] = [look_back(lookbacks, *row) for row in rows]
-        cases.rows[:, first:first_clock] = answers[:, :, 0]
+            accounts.rows[:, first_clock] = accounts.now
+            accounts.rows[:, first_clock + 1] = accounts.clock
+        if not history_features:
+            return np.empty((len(accounts), 0))
+        answers = np.tile(np.array(history_values(history_features, {}, 0, 0)), (len(accounts), 1, 1))
+        if len(own := np.flatnonzero(accounts.histories != {})):
+            rows = zip(accounts.histories[own], accounts.now[own].tolist(), accounts.clock[own].tolist(), strict=True)
+            answers[own] = [history_values(history_features, *row) for row in rows]
+        accounts.rows[:, first:first_clock] = answers[:, :, 0]
         return answers[:, :, 1]
 
     def as_logged(
-        self, case: InputRow, now: int, clock: int | None, history: list[float], remote_scores: dict[bytes, float]
+        self, account: InputRow, now: int, clock: int | None, history: list[float], remote_scores: dict[bytes, float]
     ) -> InputRow:
-        row = self._with_context(case, now, clock, history)
-        return case._replace(row=row, now=now, clock=clock, remote_scores=remote_scores)
+        row = self._with_context(account, now, clock, history)
+        return account._replace(row=row, now=now, clock=clock, remote_scores=remote_scores)
 
-    def _with_context(self, case: InputRow, now: int, clock: int | None, history: list[float]) -> list[float]:
+    def _with_context(self, account: InputRow, now: int, clock: int | None, history: list[float]) -> list[float]:
         first = len(self._inputs)
         end = len(self._blank)
         context = [*history, now, now if clock is None else clock]
-        return case.row[:first] + context[: end - first] + case.row[end:]
+        return account.row[:first] + context[: end - first] + account.row[end:]
 
     def number(self, value: Value | None, new_words: list[str]) -> float:
         if not isinstance(value, str):

@@ -21,7 +21,7 @@ _TAKEN = [CHOICE, EXPECTED_VALUE, EVIDENCE]
 _Observed = tuple[tuple[str, Value], ...]
 
 
-class Step(msgspec.Struct, frozen=True, array_like=True):
+class PlanStep(msgspec.Struct, frozen=True, array_like=True):
     observed: dict[str, Value]  # what the follow-up request would add
     probability: float
     stage: str
@@ -30,7 +30,7 @@ class Step(msgspec.Struct, frozen=True, array_like=True):
     expected_value: float | None
 
 
-class _Fork(NamedTuple):
+class _FollowUp(NamedTuple):
     """All that may be found before one decision, and that decision's circuit."""
 
     findings: list[dict[str, Value]]  # each with what was observed on the way
@@ -43,7 +43,9 @@ class Planner:
     """Each step comes from deciding the follow-up itself, so the plan and the follow-up cannot disagree."""
 
     def __init__(self, engine: Engine, stage: Stage) -> None:
-        self._engine, self._stage, definition = engine, stage, stage.definition
+        self._engine = engine
+        self._stage = stage
+        definition = stage.definition
         self._leading = [(index, each.name) for index, each in enumerate(stage.choice.options) if stage.leads_on[index]]
         # Trees are most of the work, and a score that no finding can move need not be worked out again.
         self._scores = {
@@ -51,58 +53,63 @@ class Planner:
             for name, slot in stage.layout.options[0].scores.items()
             if definition.scores[name].model and not definition.scores[name].expression.nodes
         }
-        self._fork = lru_cache(4096)(self._find_fork)
+        self._follow_up = lru_cache(4096)(self._find_follow_up)
 
     def warm_up(self) -> None:
         for _, name in self._leading:
-            self._fork(((self._stage.choice.name, name),), self._stage.due + 1)
+            self._follow_up(((self._stage.choice.name, name),), self._stage.due + 1)
 
-    def plans(self, cases: InputRows, outputs: Reals) -> list[list[Step]]:
-        steps: list[list[Step]] = [[]] * len(cases)
-        chosen, due = outputs[:, CHOICE].tolist(), self._stage.due + 1
+    def plans(self, accounts: InputRows, outputs: Reals) -> list[list[PlanStep]]:
+        steps: list[list[PlanStep]] = [[]] * len(accounts)
+        chosen = outputs[:, CHOICE].tolist()
+        due = self._stage.due + 1
         frontier: list[tuple[Ints, _Observed]] = [
             (np.flatnonzero(outputs[:, CHOICE] == index), ((self._stage.choice.name, name),))
             for index, name in self._leading
             if index in chosen
         ]
         while frontier:
-            branches, frontier = frontier, []
+            branches = frontier
+            frontier = []
             for rows, observed in branches:
-                if fork := self._fork(observed, due):
-                    frontier += self._follow(fork, rows, cases, outputs, steps)
+                if follow_up := self._follow_up(observed, due):
+                    frontier += self._follow(follow_up, rows, accounts, outputs, steps)
             due += 1
         return steps
 
     def _follow(
-        self, fork: _Fork, rows: Ints, cases: InputRows, outputs: Reals, steps: list[list[Step]]
+        self, follow_up: _FollowUp, rows: Ints, accounts: InputRows, outputs: Reals, steps: list[list[PlanStep]]
     ) -> list[tuple[Ints, _Observed]]:
         """Adds the rows' steps. Returns those for which this decision is skipped."""
-        each, waiting, choice = np.tile(rows, len(fork.findings)), [], fork.stage.choice
+        each = np.tile(rows, len(follow_up.findings))
+        waiting = []
+        choice = follow_up.stage.choice
         before = outputs[each]
         table = np.concatenate(
-            [cases.rows[each], fork.states.repeat(len(rows), 0), before[:, list(self._scores.values())]], 1
+            [accounts.rows[each], follow_up.states.repeat(len(rows), 0), before[:, list(self._scores.values())]], 1
         )
-        then = fork.stage.program.run(
-            table[:, fork.columns], ask=partial(self._engine.ask, known=cases.remote_scores[each])
+        then = follow_up.stage.program.run(
+            table[:, follow_up.columns], ask=partial(self._engine.ask, known=accounts.remote_scores[each])
         )
         then[:, EVIDENCE] /= before[:, EVIDENCE]
-        results = then[:, _TAKEN].reshape(len(fork.findings), len(rows), -1).tolist()
-        for observed, taken in zip(fork.findings, results, strict=True):
+        results = then[:, _TAKEN].reshape(len(follow_up.findings), len(rows), -1).tolist()
+        for observed, taken in zip(follow_up.findings, results, strict=True):
             skipped = []
             for row, (index, value, chance) in zip(rows.tolist(), taken, strict=True):
                 if index >= 0:
                     option = choice.options[int(index)]
                     steps[row] = [
                         *steps[row],
-                        Step(observed, chance, choice.name, option.name, option.action, known(value)),
+                        PlanStep(observed, chance, choice.name, option.name, option.action, known(value)),
                     ]
                 elif index == NOT_DUE:
                     skipped.append(row)
             waiting += [(np.array(skipped), tuple(observed.items()))] * bool(skipped)
         return waiting
 
-    def _find_fork(self, observed: _Observed, due: int) -> _Fork | None:
-        stage, definition = self._stage, self._stage.definition
+    def _find_follow_up(self, observed: _Observed, due: int) -> _FollowUp | None:
+        stage = self._stage
+        definition = self._stage.definition
         seen = {node for choice in definition.choices[: stage.due + 1] for node in choice.observes}
         ahead = [node for choice in definition.choices[stage.due + 1 : due + 1] for node in choice.observes]
         states = {name: definition.nodes[name].states for name in ahead if name not in seen}
@@ -112,7 +119,8 @@ class Planner:
         findings = [
             dict(observed) | dict(zip(fresh, each, strict=True)) for each in product(*map(states.__getitem__, fresh))
         ]
-        first, nodes = len(definition.inputs), [*stage.observed, *findings[0]]
+        first = len(definition.inputs)
+        nodes = [*stage.observed, *findings[0]]
         column_of = {name: first + index for index, name in enumerate(nodes)}
         try:
             later = self._engine.stage(tuple(sorted(column_of)), due, tuple(self._scores))
@@ -121,4 +129,4 @@ class Planner:
         scores = range(first + len(nodes), first + len(nodes) + len(self._scores))
         numbers = [[self._engine.encoder.number(state, []) for state in each.values()] for each in findings]
         columns = np.array([*range(first), *(column_of[name] for name in later.observed), *scores])
-        return _Fork(findings, later, columns, np.array(numbers, np.float64))
+        return _FollowUp(findings, later, columns, np.array(numbers, np.float64))

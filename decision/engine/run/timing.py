@@ -9,10 +9,9 @@ from dataclasses import replace
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
 from decision.circuit.graph import ONE, UNKNOWN, ZERO, Graph, Ref
-from decision.circuit.kernel import Ints, Op, Reals
+from decision.circuit.kernel import Ints, Mask, Op, Reals
 from decision.circuit.program import assemble
 from decision.engine.compile.layout import CHOICE
 from decision.engine.compile.lowering import Lowering
@@ -24,7 +23,6 @@ from decision.policy.definition import NOW, Rule
 from decision.policy.history import UNITS
 from decision.times import DAY, EARLIEST, HOUR, LATEST
 
-Mask = NDArray[np.bool_]
 _NO_FLIP = EARLIEST - 1
 _MOST_LOOKS = 200
 HORIZON = 400 * DAY
@@ -43,9 +41,13 @@ class Timer:
     """It watches the rules that read the clock or the history, each as it bears on one option."""
 
     def __init__(self, engine: Engine, stage: Stage) -> None:
-        self._engine, self._stage = engine, stage
-        definition, graph, options = stage.definition, Graph(stage.words), stage.layout.options
-        lowering, columns = Lowering(definition, graph, stage.observed, stage.due, math.inf), list(definition.inputs)
+        self._engine = engine
+        self._stage = stage
+        definition = stage.definition
+        graph = Graph(stage.words)
+        options = stage.layout.options
+        lowering = Lowering(definition, graph, stage.observed, stage.due, math.inf)
+        columns = list(definition.inputs)
         rates = {
             graph.input(columns.index(each.name)): 1 / UNITS[each.measure]
             for each in definition.history
@@ -78,29 +80,34 @@ class Timer:
             if (timed := {rule.name for each, rule, _ in watched if each == index})
         }
 
-    def timings(self, cases: InputRows, outputs: Reals, legal_only: bool = False) -> list[Timing]:
+    def timings(self, accounts: InputRows, outputs: Reals, legal_only: bool = False) -> list[Timing]:
         if not self._rules and self._contacts.isdisjoint(outputs[:, CHOICE].tolist()):
-            return [_UNTIMED] * len(cases)
-        options, lifetime = self._stage.layout.options, round(self._stage.choice.contact_valid_hours * HOUR)
-        chosen, timings = outputs[:, CHOICE].astype(np.int64), [_UNTIMED] * len(cases)
+            return [_UNTIMED] * len(accounts)
+        options = self._stage.layout.options
+        lifetime = round(self._stage.choice.contact_valid_hours * HOUR)
+        chosen = outputs[:, CHOICE].astype(np.int64)
+        timings = [_UNTIMED] * len(accounts)
         contacts = np.flatnonzero(self._is_contact[chosen])
-        ends, opens = cases.now[contacts] + lifetime, defaultdict[int, dict[str, int]](dict)
+        ends = accounts.now[contacts] + lifetime
+        opens = defaultdict[int, dict[str, int]](dict)
         if self._rules:
-            closed = np.zeros((len(cases), len(options)), bool)
+            closed = np.zeros((len(accounts), len(options)), bool)
             for option, slots in self._fixed.items():
                 closed[:, option] = (outputs[:, options[option].allowed] == 0) & (outputs[:, slots] == 0).all(1)
-            closed[np.arange(len(cases)), chosen] = False
+            closed[np.arange(len(accounts)), chosen] = False
             rows, waiting = closed.nonzero()
             flips = self._flips(
-                cases,
+                accounts,
                 np.concatenate([contacts, rows]),
                 np.concatenate([chosen[contacts], waiting]),
                 np.arange(len(contacts) + len(rows)) >= len(contacts),
-                np.concatenate([ends, cases.now[rows] + HORIZON]),
+                np.concatenate([ends, accounts.now[rows] + HORIZON]),
                 legal_only,
             )
-            closes, times = flips[: len(contacts)], flips[len(contacts) :]
-            ends, later = np.where(closes == _NO_FLIP, ends, closes), times > cases.now[rows]
+            closes = flips[: len(contacts)]
+            times = flips[len(contacts) :]
+            ends = np.where(closes == _NO_FLIP, ends, closes)
+            later = times > accounts.now[rows]
             for row, option, time in zip(*(each[later].tolist() for each in (rows, waiting, times)), strict=True):
                 opens[row][options[option].name] = time
         for row, end in zip(contacts.tolist(), ends.tolist(), strict=True):
@@ -109,28 +116,30 @@ class Timer:
             timings[row] = Timing(None, each)
         return timings
 
-    def standing(self, case: InputRow, option: int) -> list[Rule]:
+    def rules_against(self, account: InputRow, option: int) -> list[Rule]:
         """The rules of time and history that remove an option now, or cannot be checked."""
-        removals = self._engine.outputs(self._program, InputRows.of([case]))[0, : len(self._rules)]
+        removals = self._engine.outputs(self._program, InputRows.of([account]))[0, : len(self._rules)]
         return [self._rules[index] for index in np.flatnonzero(self._bears_on[option] & (removals != 0))]
 
-    def flip(self, case: InputRow, option: int, opening: bool, limit: int, legal_only: bool) -> int | None:
+    def next_change(self, account: InputRow, option: int, opening: bool, limit: int, legal_only: bool) -> int | None:
         rows, options, openings, limits = (np.array([each]) for each in (0, option, opening, limit))
-        (time,) = self._flips(InputRows.of([case]), rows, options, openings, limits, legal_only).tolist()
+        (time,) = self._flips(InputRows.of([account]), rows, options, openings, limits, legal_only).tolist()
         return None if time == _NO_FLIP else time
 
     def _flips(
-        self, cases: InputRows, rows: Ints, options: Ints, opening: Mask, limits: Ints, legal_only: bool
+        self, accounts: InputRows, rows: Ints, options: Ints, opening: Mask, limits: Ints, legal_only: bool
     ) -> Ints:
         """Each probe is a row, an option, whether to wait for it to open or else to close, and a time to look up to."""
-        found, times = np.full(len(rows), _NO_FLIP), cases.now[rows]
+        found = np.full(len(rows), _NO_FLIP)
+        times = accounts.now[rows]
         watched = self._bears_on[options] & (self._legal | (not legal_only))
         active = np.flatnonzero(watched.any(1))
         for _ in range(_MOST_LOOKS):
             if not len(active):
                 break
-            removals, changes = self._look(cases, rows[active], times[active])
-            against, to_open = watched[active] & (removals != 0), opening[active]
+            removals, changes = self._look(accounts, rows[active], times[active])
+            against = watched[active] & (removals != 0)
+            to_open = opening[active]
             flipped = to_open != against.any(1)
             found[active[flipped]] = times[active[flipped]]
             # To open, every rule against it must change. To close, any rule will do.
@@ -145,25 +154,27 @@ class Timer:
         found[closing] = times[closing]  # what is not known to hold any longer is not promised
         return found
 
-    def _look(self, cases: InputRows, rows: Ints, times: Ints) -> tuple[Reals, Reals]:
+    def _look(self, accounts: InputRows, rows: Ints, times: Ints) -> tuple[Reals, Reals]:
         """By probe and rule: its removal at that time, and when that can next change."""
         _, distinct, spread = np.unique(rows + 1j * times, return_index=True, return_inverse=True)
-        moved = cases[rows[distinct]]
+        moved = accounts[rows[distinct]]
         # Once a later time has come, the real clock shows it too.
         clock = np.where(times[distinct] > moved.now, np.maximum(moved.clock, times[distinct]), moved.clock)
         moved = replace(moved, now=times[distinct], clock=clock)
         jumps = self._engine.encoder.date_all(moved)
         outputs = self._engine.outputs(self._program, moved)
-        removals, changes = outputs[:, : len(self._rules)], outputs[:, len(self._rules) :]
-        for lookback in np.flatnonzero(np.isfinite(jumps).any(0)):
-            readers = self._reads[lookback]
-            changes[:, readers] = np.minimum(changes[:, readers], jumps[:, lookback, None])
+        removals = outputs[:, : len(self._rules)]
+        changes = outputs[:, len(self._rules) :]
+        for history_feature in np.flatnonzero(np.isfinite(jumps).any(0)):
+            readers = self._reads[history_feature]
+            changes[:, readers] = np.minimum(changes[:, readers], jumps[:, history_feature, None])
         return removals[spread], changes[spread]
 
 
 def _next_change(graph: Graph, root: Ref, now: Ref, rates: dict[Ref, float]) -> Ref:
     """The next time at which a step of the clock, or a comparison that moves with it, could change `root`."""
-    never, instant = graph.constant(LATEST), graph.constant(_INSTANT)
+    never = graph.constant(LATEST)
+    instant = graph.constant(_INSTANT)
     rate: dict[Ref, Ref] = {ref: graph.constant(value) for ref, value in rates.items()}
     times = []
     for ref in graph.needed_for([root]):

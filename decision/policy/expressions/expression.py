@@ -7,7 +7,8 @@ from typing import Literal
 from decision.circuit.graph import UNKNOWN, Graph, Ref
 
 Kind = Literal["number", "integer", "boolean", "category", "date", "timestamp", "time_zones"]
-NUMERIC, TIMES = {"number", "integer", "boolean"}, {"date", "timestamp"}
+NUMERIC = {"number", "integer", "boolean"}
+TIMES = {"date", "timestamp"}
 _KIND_NAMES = {
     "category": "text",
     "boolean": "true or false",
@@ -28,7 +29,9 @@ class Type:
         return _KIND_NAMES.get(self.kind, "a number")
 
 
-NUMBER, INTEGER, BOOLEAN = Type("number"), Type("integer"), Type("boolean")
+NUMBER = Type("number")
+INTEGER = Type("integer")
+BOOLEAN = Type("boolean")
 
 
 class ExpressionError(Exception):

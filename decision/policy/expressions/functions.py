@@ -116,7 +116,8 @@ def call(name: str, arguments: list[Expression]) -> Expression:
         return applied(common_type(argument.type for argument in arguments), build, *arguments)
     numbers = arguments
     if name == "basel_capital" and len(arguments) == 3:
-        numbers, words = arguments[:2], arguments[2].type.words
+        numbers = arguments[:2]
+        words = arguments[2].type.words
         if not words or not set(words) <= set(_ASSET_CLASSES):
             raise ExpressionError(f"the asset class must be one of: {', '.join(map(repr, _ASSET_CLASSES))}")
     type_ = common_type([INTEGER, *(numeric(argument).type for argument in numbers)])

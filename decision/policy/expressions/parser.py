@@ -117,7 +117,8 @@ class _Reader:
                     return literal(-value.literal)
                 return applied(common_type([INTEGER, value.type]), lambda g, x: g.subtract(ZERO, x), value)
             case ast.BinOp(left, operator, right) if type(operator) in _ARITHMETIC:
-                a, b = self.read(left, numeric), self.read(right, numeric)
+                a = self.read(left, numeric)
+                b = self.read(right, numeric)
                 fractional = isinstance(operator, ast.Div | ast.Pow)
                 type_ = common_type([NUMBER if fractional else INTEGER, a.type, b.type])
                 return applied(type_, _ARITHMETIC[type(operator)], a, b)
@@ -128,7 +129,9 @@ class _Reader:
                 pairs = zip(operators, pairwise([left, *others]), strict=True)
                 return _all([self._compare(a, operator, b) for operator, (a, b) in pairs])
             case ast.IfExp(test, body, otherwise):
-                a, test_value, b = self.read(body), self.read(test, condition), self.read(otherwise)
+                a = self.read(body)
+                test_value = self.read(test, condition)
+                b = self.read(otherwise)
                 return applied(common_type([a.type, b.type]), Graph.branch, test_value, a, b)
             case ast.Call(ast.Name("date"), [ast.Constant(str() as text)], []):
                 return date_literal(text)

@@ -25,7 +25,8 @@ def _since(unit: int) -> Build:
 
 
 def _within_hours(graph: Graph, now: Ref, where: Ref, start: Ref, end: Ref) -> Ref:
-    left, minute = graph.external(zones.minutes_of_hours_left, [now, where, start, end]), graph.constant(MINUTE)
+    left = graph.external(zones.minutes_of_hours_left, [now, where, start, end])
+    minute = graph.constant(MINUTE)
     graph.steps[left] = graph.multiply(
         minute, graph.add(graph.apply(Op.FLOOR, graph.divide(now, minute)), graph.abs(left))
     )

@@ -44,7 +44,8 @@ class Place:
 class Document:
     def __init__(self, text: str, file: str) -> None:
         self._file = file
-        self._text, self._characters = text, 0
+        self._text = text
+        self._characters = 0
         self.values: dict[Path, Node] = {}
         self.borrowed: dict[Path, Place] = {}  # entries that stand in a file which this one includes
         self._keys: dict[Path, Node] = {}
@@ -69,7 +70,8 @@ class Document:
 
     def position(self, path: Path, offset: int = 0) -> Position:
         while path not in self.values:
-            path, offset = path[:-1], 0
+            path = path[:-1]
+            offset = 0
         node = self.values[path]
         if not isinstance(node, ScalarNode) or not node.value.strip():
             return self._at(node.start_mark)
@@ -116,7 +118,8 @@ class Document:
         return merged | mapping
 
     def _scalar(self, node: Node) -> Any:
-        tag, text = str(node.tag).removeprefix("tag:yaml.org,2002:"), node.value
+        tag = str(node.tag).removeprefix("tag:yaml.org,2002:")
+        text = node.value
         if tag == "null":
             return None
         if tag == "bool":

@@ -14,7 +14,7 @@ _MOST_PACKS = 50
 
 
 @dataclass
-class Merged:
+class MergedPolicy:
     spec: PolicySpec
     root: Place
     packs: list[PackSpec] = field(default_factory=list)
@@ -29,10 +29,11 @@ def shipped_packs() -> dict[str, Any]:
     }
 
 
-def read_policy(bundle: Bundle) -> Merged:
+def read_policy(bundle: Bundle) -> MergedPolicy:
     document = Document(bundle.files[MAIN], bundle.label)
-    merged = Merged(document.validate(PolicySpec), Place(document))
-    pending, seen = [(name, merged.root / "include") for name in merged.spec.include], set()
+    merged = MergedPolicy(document.validate(PolicySpec), Place(document))
+    pending = [(name, merged.root / "include") for name in merged.spec.include]
+    seen = set()
     for name, place in pending:
         if name not in seen:
             seen.add(name)
@@ -63,8 +64,9 @@ def _text(name: str, place: Place, bundle: Bundle) -> str:
         raise place.error(str(error)) from None
 
 
-def _merge(merged: Merged, pack: PackSpec, origin: Place) -> None:
-    spec, root = merged.spec, merged.root
+def _merge(merged: MergedPolicy, pack: PackSpec, origin: Place) -> None:
+    spec = merged.spec
+    root = merged.root
     for section in ("inputs", "parameters", "values", "history", "rules"):
         ours = getattr(spec, section)
         for name, entry in getattr(pack, section).items():
@@ -79,10 +81,11 @@ def _merge(merged: Merged, pack: PackSpec, origin: Place) -> None:
                 raise (root / home / name).key_error(f"'{name}' is also in the pack {pack.pack}: rename one")
 
 
-def _share_input(merged: Merged, pack: PackSpec, name: str, home: str) -> None:
+def _share_input(merged: MergedPolicy, pack: PackSpec, name: str, home: str) -> None:
     """The policy may supply what a pack needs as its own input, or as a parameter or a value."""
     if home == "inputs":
-        ours, theirs = merged.spec.inputs[name], pack.inputs[name]
+        ours = merged.spec.inputs[name]
+        theirs = pack.inputs[name]
         place = merged.root / home / name
         if ours.type != theirs.type and {ours.type, theirs.type} != {"integer", "number"}:
             raise place.key_error(f"the pack {pack.pack} needs '{name}' to be of type {theirs.type}")

@@ -32,7 +32,7 @@ Names = Annotated[list[Text], BeforeValidator(_as_list, json_schema_input_type=l
 Number = Annotated[float, Field(allow_inf_nan=False)]
 
 
-class Section(BaseModel):
+class StrictSpec(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, use_attribute_docstrings=True)
 
     @model_validator(mode="before")
@@ -54,7 +54,7 @@ class Section(BaseModel):
         return {key: value for key, value in data.items() if value is not None or key not in empty}
 
 
-class WordedSpec(Section):
+class WordedSpec(StrictSpec):
     """Something that can count against an account, with the words that the customer is then given."""
 
     reason: str = ""
@@ -93,7 +93,7 @@ class ValueSpec(WordedSpec):
     value: Text
 
 
-class RemoteSpec(Section):
+class RemoteSpec(StrictSpec):
     """A model behind the Open Inference Protocol's gRPC API. It is sent one matrix, with a row an account."""
 
     address: str
@@ -111,7 +111,7 @@ class RemoteSpec(Section):
     tls: bool = False
 
 
-class ModelSpec(Section):
+class ModelSpec(StrictSpec):
     file: str | None = None
     remote: RemoteSpec | None = None
     with_: dict[str, Text] = Field({}, alias="with")
@@ -126,7 +126,7 @@ class ChanceSpec(WordedSpec):
     table: Any = None
 
 
-class OptionSpec(Section):
+class OptionSpec(StrictSpec):
     """Any other key is a term: an expression that is returned to the caller."""
 
     model_config = ConfigDict(extra="allow")
@@ -138,7 +138,7 @@ class OptionSpec(Section):
     """Repeats the option for every point of this grid."""
 
 
-class DecisionSpec(Section):
+class DecisionSpec(StrictSpec):
     description: str = ""
     options: dict[str, OptionSpec] = Field(min_length=1)
     observes: Names = []
@@ -164,12 +164,12 @@ class DecisionSpec(Section):
         return {action: {"action": action} for action in options}
 
 
-class TableSpec(Section):
+class TableSpec(StrictSpec):
     given: Names = []
     table: Any
 
 
-def _short_for(section: type[Section], key: str) -> BeforeValidator:
+def _short_for(section: type[StrictSpec], key: str) -> BeforeValidator:
     """Lets a bare expression stand for a mapping with only this key."""
     return BeforeValidator(
         lambda value: value if isinstance(value, dict) else {key: value},
@@ -177,7 +177,7 @@ def _short_for(section: type[Section], key: str) -> BeforeValidator:
     )
 
 
-class RuleSpec(Section):
+class RuleSpec(StrictSpec):
     when: Text = "true"
     forbid: Names = []
     require: Names = []
@@ -213,7 +213,7 @@ class HistorySpec(WordedSpec):
     """Calls with one of these results do not count."""
 
 
-class EmissionSpec(Section):
+class GeneratedEventSpec(StrictSpec):
     options: Names = []
     """Only when one of these options, actions or channels is taken. Otherwise, for every first decision."""
     decision: Names = []
@@ -222,7 +222,7 @@ class EmissionSpec(Section):
     """The input that `sum` adds up."""
 
 
-class EventSpec(Section):
+class EventSpec(StrictSpec):
     kind: str
     time: Any = None
     days_ago: Number = Field(0, ge=-36_500, le=36_500)
@@ -233,7 +233,7 @@ class EventSpec(Section):
     result: CallResult | None = None
 
 
-class OutcomeSpec(Section):
+class OutcomeSpec(StrictSpec):
     type: Literal["boolean", "number"]
     description: str = ""
     tests: str | None = None
@@ -259,7 +259,7 @@ Factors = Annotated[
 ]
 
 
-class RiskSpec(Section):
+class RiskSpec(StrictSpec):
     """For the book's expected loss and capital. Each is a product of numbers, models, terms and inputs."""
 
     pd: Factors
@@ -275,7 +275,7 @@ class RiskSpec(Section):
         )
 
 
-class LimitSpec(Section):
+class LimitSpec(StrictSpec):
     """One of `count`, `share`, `sum` and `mean` over a run's decisions, and `at_most` or `at_least`."""
 
     count: Names = []
@@ -299,7 +299,7 @@ class LimitSpec(Section):
     """It is never given to a customer as a reason."""
 
 
-class VariantSpec(Section):
+class VariantSpec(StrictSpec):
     file: str | None = None
     parameters: dict[str, Any] = {}
 
@@ -308,12 +308,12 @@ class ChallengerSpec(VariantSpec):
     share: Number = Field(gt=0, le=1)
 
 
-class HoldoutSpec(Section):
+class HoldoutSpec(StrictSpec):
     share: Number = Field(gt=0, le=1)
     option: str
 
 
-class ExploreSpec(Section):
+class ExploreSpec(StrictSpec):
     share: Number = Field(gt=0, le=1)
     within: Number = Field(ge=0)
     """The most expected value that one decision may give up."""
@@ -321,7 +321,7 @@ class ExploreSpec(Section):
     """By default, those that are not adverse."""
 
 
-class ExperimentSpec(Section):
+class ExperimentSpec(StrictSpec):
     name: Text
     """With the subject, it fixes the arm. A new name deals everyone anew."""
     challengers: dict[str, ChallengerSpec] = {}
@@ -330,7 +330,7 @@ class ExperimentSpec(Section):
     explore: ExploreSpec | None = None
 
 
-class Expectation(Section):
+class Expectation(StrictSpec):
     option: Text | None = None
     action: Action | None = None
     adverse: bool | None = None
@@ -346,7 +346,7 @@ class Expectation(Section):
     error: Text | None = None
 
 
-class TestSpec(Section):
+class TestSpec(StrictSpec):
     name: Text
     inputs: dict[str, Any] = {}
     observed: dict[str, Any] = {}
@@ -355,7 +355,7 @@ class TestSpec(Section):
     expect: Expectation
 
 
-class RetentionSpec(Section):
+class RetentionSpec(StrictSpec):
     """How long `decision erase` and `decision prune` must leave a decision's personal data."""
 
     days: Number = Field(ge=0, le=36_500)
@@ -364,7 +364,7 @@ class RetentionSpec(Section):
     source: str = ""
 
 
-class _Shared(Section):
+class _Shared(StrictSpec):
     description: str = ""
     retention: RetentionSpec | None = None
     include: Names = []
@@ -392,7 +392,7 @@ class PolicySpec(_Shared):
     currency: str = ""
     ranked_reasons: int = Field(4, ge=0)
     """Inputs are named until an adverse decision has this many reasons. Regulation B finds more than four unhelpful."""
-    events: dict[str, EmissionSpec] = {}
+    events: dict[str, GeneratedEventSpec] = {}
     """Events that this policy's own decisions add to the subject's history."""
     reported_events: Names = []
     """Kinds of event of your own, which callers send to RecordEvents."""

@@ -8,7 +8,7 @@ from decision.authoring.policy_files import find_policies, without_variants
 from decision.authoring.policy_tests import load_tested
 from decision.errors import PolicyError
 from decision.files import read_text
-from decision.pipeline.active import ActivePolicies
+from decision.pipeline.selection.active import ActivePolicies
 from decision.policy.text.bundle import MAIN
 
 

@@ -17,7 +17,7 @@ from decision.models.ensemble import Ensemble
 from decision.models.features import Feature
 from decision.models.model import Link, Model
 from decision.training.importers.source import Source
-from decision.training.tree_inputs import last_at_or_below
+from decision.training.trees.tree_inputs import last_at_or_below
 
 _LIGHTGBM_ZERO = float(np.float32(1e-35))  # it reads anything this small as 0
 

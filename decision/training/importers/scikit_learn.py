@@ -19,8 +19,8 @@ from decision.models.features import Feature
 from decision.models.linear import Linear, Term
 from decision.models.model import Link, Model
 from decision.training.importers.source import Source
-from decision.training.sklearn_trees import from_histogram_boosting, from_isolation_forest, from_tree
-from decision.training.tree_inputs import Encode, on_features
+from decision.training.trees.sklearn_trees import from_histogram_boosting, from_isolation_forest, from_tree
+from decision.training.trees.tree_inputs import Encode, on_features
 
 _FORESTS = (
     ensemble.RandomForestClassifier,

@@ -9,8 +9,8 @@ from decision.circuit.kernel import Reals
 from decision.models.ensemble import Ensemble
 from decision.training.dataset import Dataset, Fit, cross_fitted
 from decision.training.settings import Settings
-from decision.training.sklearn_trees import from_isolation_forest
-from decision.training.tree_inputs import on_features
+from decision.training.trees.sklearn_trees import from_isolation_forest
+from decision.training.trees.tree_inputs import on_features
 
 _TREES = 200
 

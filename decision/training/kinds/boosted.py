@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 from decision.models.ensemble import Ensemble
 from decision.training.dataset import Dataset, Fit
 from decision.training.settings import Settings
-from decision.training.sklearn_trees import from_histogram_boosting
+from decision.training.trees.sklearn_trees import from_histogram_boosting
 
 _DEPTHS = (2, 4, 6)
 _LEARNING_RATE = 0.05

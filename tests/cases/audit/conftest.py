@@ -2,7 +2,7 @@ from contextlib import closing
 
 import pytest
 
-from decision.cases.outcomes import Report, record_outcomes
+from decision.cases.outcomes import OutcomeReport, record_outcomes
 from decision.journal.journal import Journal
 from decision.pipeline import decider as deciding
 from decision.pipeline.decider import Decider
@@ -41,7 +41,7 @@ def decide(journal, policy, monkeypatch):
         with monkeypatch.context() as patch:
             patch.setattr(deciding, "now", lambda: now() - days_ago * DAY)
             made = decider.decide(requests)
-        record_outcomes(decider, [Report(each.id, {"paid": 12345.678}) for each in made])
+        record_outcomes(decider, [OutcomeReport(each.id, {"paid": 12345.678}) for each in made])
         return made
 
     return log

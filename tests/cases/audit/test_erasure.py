@@ -13,7 +13,7 @@ from decision.cases.audit.erasure import erase, prune
 from decision.cases.audit.retention import Retention, set_hold
 from decision.cases.audit.verify import verify
 from decision.cases.events import EventReport, record_events
-from decision.cases.outcomes import Report, record_outcomes
+from decision.cases.outcomes import OutcomeReport, record_outcomes
 from decision.cases.overrides import OverrideRequest, record_override
 from decision.journal.journal import Journal
 from decision.pipeline.decider import Decider
@@ -40,7 +40,7 @@ def test_erasure_leaves_nothing_of_the_person_and_a_chain_that_verifies(decide, 
     decider = Decider([], journal)
     with pytest.raises(decision.NotFoundError, match="erased"):
         decider.archive.get(recent.id)
-    assert isinstance(record_outcomes(decider, [Report(old[0].id, {"paid": 1})])[0], decision.NotFoundError)
+    assert isinstance(record_outcomes(decider, [OutcomeReport(old[0].id, {"paid": 1})])[0], decision.NotFoundError)
     assert decider.archive.get(other.id).inputs == {"street": "Other Street"}
     assert len(load_book(journal, "test", now()).cases) == 1
     assert "ok: 3 decisions (2 erased)" in cli("verify", "--store", store)

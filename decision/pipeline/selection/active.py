@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from decision.errors import ForbiddenError, PolicyError
 from decision.journal.journal import Journal
 from decision.pipeline.compiled import CompiledPolicy
-from decision.pipeline.experiment import Experiment, experiment_of
+from decision.pipeline.selection.experiment import Experiment, experiment_of
 
 
 @dataclass(frozen=True)

@@ -6,15 +6,15 @@ import numpy as np
 
 from decision.circuit.graph import FALSE, ONE, UNKNOWN, ZERO, Ref
 from decision.circuit.kernel import Op
-from decision.engine.compile.elimination import Part, solve
+from decision.engine.compile.elimination import Summand, solve
 from decision.engine.compile.lowering import Lowering
 from decision.engine.compile.permissions import permissions
-from decision.engine.compile.pricing import best_at_prices, demands
+from decision.engine.compile.pricing import best_at_prices, limit_uses
 from decision.engine.compile.stage import Stage
 from decision.engine.explain.asked import AskedOptions
 
 
-class Standing:
+class ApprovalGap:
     """`values`, `scores`, `obstacles`, `best_offer` and `evidence` are columns of `outputs`."""
 
     def __init__(self, lowering: Lowering, stage: Stage, asked: AskedOptions) -> None:
@@ -23,13 +23,13 @@ class Standing:
         options = range(len(choice.options))
         solution = solve(lowering, itemised=False)
         rules = permissions(lowering, choice, solution.best_if_open)
-        values = solution.parts.get(Part("utility", ""), [ZERO] * len(options))
+        values = solution.summands.get(Summand("utility", ""), [ZERO] * len(options))
         adverse = [
             graph.coalesce(lowering.known_at(choice, option.adverse, None).at(choice.name, index).ref, ONE)
             for index, option in enumerate(choice.options)
         ]
         usable = [each.ref for each in rules.usable]
-        best = best_at_prices(graph, values, usable, demands(lowering, solution, len(options)))
+        best = best_at_prices(graph, values, usable, limit_uses(lowering, solution, len(options)))
         self.choice = graph.first(best, [*map(graph.constant, options), UNKNOWN])
         # A review is not yet an answer, so it does not count as getting what was asked for.
         is_granted = [FALSE if stage.leads_on[index] else graph.negate(adverse[index]) for index in options]

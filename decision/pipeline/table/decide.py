@@ -13,7 +13,7 @@ from decision.engine.run.allocation import limit_names, limiting
 from decision.engine.run.inputs import Objects
 from decision.pipeline.compiled import CompiledPolicy
 from decision.pipeline.decide import decide
-from decision.pipeline.table_inputs import TableInputs
+from decision.pipeline.table.inputs import TableInputs
 from decision.policy.expressions.expression import TIMES, Kind
 from decision.tables.table import Table
 

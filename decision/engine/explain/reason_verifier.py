@@ -12,16 +12,16 @@ from typing import NamedTuple
 import numpy as np
 
 from decision.circuit.graph import Graph
-from decision.circuit.kernel import Ints, Reals
+from decision.circuit.kernel import Ints, Mask, Reals
 from decision.circuit.program import Program, assemble
 from decision.engine.compile.factor import Factor
 from decision.engine.compile.lowering import Lowering
 from decision.engine.compile.stage import Stage
+from decision.engine.explain.approval_gap import ApprovalGap
 from decision.engine.explain.asked import AskedOptions
 from decision.engine.explain.reason_catalog import ReasonCatalog
-from decision.engine.explain.reason_costs import Costs, Flags, Refusals
+from decision.engine.explain.reason_costs import FactorCosts, Refusals
 from decision.engine.explain.reason_factor import EITHER, FORMS, HIGH, LOW, MISSING, NOT_NAMED
-from decision.engine.explain.standing import Standing
 from decision.engine.run.engine import Engine
 from decision.engine.run.inputs import objects
 from decision.policy.expressions.expression import Expression
@@ -36,44 +36,44 @@ _TOLERANCE = 1e-9
 
 
 class Claims(NamedTuple):
-    """Each says that one factor counted against one case."""
+    """Each says that one factor counted against one account."""
 
-    case: Ints
+    account: Ints
     factor: Ints
-    is_suspected: Flags  # an unnamed rule or a cap reads the factor, so it is tested even if it has no words
-    has_threshold: Flags  # that rule or cap reads no model, so its own threshold stands in for the typical value
+    is_suspected: Mask  # an unnamed rule or a cap reads the factor, so it is tested even if it has no words
+    has_threshold: Mask  # that rule or cap reads no model, so its own threshold stands in for the typical value
 
-    def only(self, some: Flags | Ints) -> "Claims":
-        return Claims(self.case[some], self.factor[some], self.is_suspected[some], self.has_threshold[some])
+    def only(self, some: Mask | Ints) -> "Claims":
+        return Claims(self.account[some], self.factor[some], self.is_suspected[some], self.has_threshold[some])
 
 
 class _Effects(NamedTuple):
     """By claim and value tried."""
 
-    helps: Flags
-    hurts: Flags
-    clears: Flags  # it removes an obstacle
-    may_grant: Flags  # an option that was asked for is then open, and worth as much as the one chosen
-    helps_in_part: Flags  # it is better in some respect, though perhaps worse in another
-    is_same: Flags  # it changes nothing
+    helps: Mask
+    hurts: Mask
+    clears: Mask  # it removes an obstacle
+    may_grant: Mask  # an option that was asked for is then open, and worth as much as the one chosen
+    helps_in_part: Mask  # it is better in some respect, though perhaps worse in another
+    is_same: Mask  # it changes nothing
 
 
-class Trials:
+class ReasonVerifier:
     def __init__(self, engine: Engine, stage: Stage, asked: AskedOptions, factors: ReasonCatalog) -> None:
         self._engine = engine
         self._columns = factors.columns
         self._width = len(factors.all)
         self._is_remote = any(score.model is None for score in stage.definition.scores.values())
-        # A row is a case's own, and then a shift for each feature of several inputs. Inner features are shifted first.
+        # A row is an account's own, and then a shift for each feature of several inputs. Inner features are shifted first.
         graph = Graph(stage.words)
         lowering = Lowering(stage.definition, graph, stage.observed, stage.due, math.inf)
         shifted = {each: index for index, factor in enumerate(factors.all) for each in factor.expressions}
         for expression in sorted(shifted, key=lambda each: len(_parts(each))):
             shift = Factor.of(graph.input(shifted[expression]))
             lowering.define(expression, lowering.map(graph.add, lowering.factor(expression), shift))
-        self._standing = Standing(lowering, stage, asked)
-        self._standings = assemble(graph, self._standing.outputs, self._width)
-        self._is_granted = assemble(graph, [self._standing.is_granted], self._width)
+        self._approval_gap = ApprovalGap(lowering, stage, asked)
+        self._gap_program = assemble(graph, self._approval_gap.outputs, self._width)
+        self._is_granted = assemble(graph, [self._approval_gap.is_granted], self._width)
 
         self._has_text = np.array([list(map(bool, texts)) for texts in factors.texts], bool).reshape(-1, FORMS)
         self._has_words = np.array([factor.wording.has_words for factor in factors.all], bool)
@@ -92,10 +92,10 @@ class Trials:
         for index, states in enumerate(others):
             self._states[index, : len(states)] = states
 
-    def forms(self, refusals: Refusals, costs: Costs, claims: Claims) -> Ints:
+    def forms(self, refusals: Refusals, costs: FactorCosts, claims: Claims) -> Ints:
         """For each claim, the form in which it is true, or NOT_NAMED."""
         factor = claims.factor
-        values = costs.values[claims.case, factor]
+        values = costs.values[claims.account, factor]
         is_missing = np.isnan(values)
         forms = np.where(is_missing, MISSING, EITHER)
         # The bare name of a scored factor, or words for a category, claim no more than the ranking has shown.
@@ -110,14 +110,14 @@ class Trials:
             forms[states] = self._of_states(refusals, costs, claims.only(states), values[states])
         return np.where(self._has_text[factor, forms] & (forms != NOT_NAMED), forms, NOT_NAMED)
 
-    def _of_states(self, refusals: Refusals, costs: Costs, claims: Claims, values: Reals) -> Ints:
+    def _of_states(self, refusals: Refusals, costs: FactorCosts, claims: Claims, values: Reals) -> Ints:
         others = self._states[claims.factor]
         others[others == values[:, None]] = np.nan
         helps = self._effects(refusals, costs, claims, values, others).helps.any(1)
         side = np.where(values == 1, HIGH, LOW)
         return np.where(helps, np.where(self._has_text[claims.factor, side], side, EITHER), NOT_NAMED)
 
-    def _of_numbers(self, refusals: Refusals, costs: Costs, claims: Claims, values: Reals) -> Ints:
+    def _of_numbers(self, refusals: Refusals, costs: FactorCosts, claims: Claims, values: Reals) -> Ints:
         """Most claims are settled by the typical value and a few on the far side. The rest get a thorough search."""
         factor = claims.factor
         typical = self._typical[factor]
@@ -132,7 +132,7 @@ class Trials:
         typical_helps = effects.helps[:, 0]
         # Where the factor decides a rule, or a rule reads it beside a score, the far side may hold a narrow range that
         # gets what was asked for, and of which a few values show no sign.
-        is_delicate = effects.clears[:, 0] | (claims.is_suspected & ~refusals.by_cutoff[claims.case])
+        is_delicate = effects.clears[:, 0] | (claims.is_suspected & ~refusals.by_cutoff[claims.account])
         is_clear = (
             is_claimed & typical_helps & ~(is_delicate | effects.helps_in_part[:, 1:].any(1) | claims.has_threshold)
         )
@@ -151,7 +151,13 @@ class Trials:
         return forms
 
     def _searched(
-        self, refusals: Refusals, costs: Costs, claims: Claims, values: Reals, typical_helps: Flags, has_no_side: Flags
+        self,
+        refusals: Refusals,
+        costs: FactorCosts,
+        claims: Claims,
+        values: Reals,
+        typical_helps: Mask,
+        has_no_side: Mask,
     ) -> Ints:
         typical = self._typical[claims.factor]
         signs = np.where(values > typical, 1.0, -1.0)
@@ -166,7 +172,7 @@ class Trials:
         is_lower = tried < values[:, None]
         is_higher = tried > values[:, None]
 
-        def holds(is_beyond_typical: Flags, is_back: Flags, is_further: Flags) -> Flags:
+        def holds(is_beyond_typical: Mask, is_back: Mask, is_further: Mask) -> Mask:
             helps = (effects.helps & is_back).any(1)
             is_granted = (grants & is_back).any(1)
             against_typical = is_beyond_typical & helps & (is_granted | ~effects.hurts[:, 0])
@@ -183,7 +189,7 @@ class Trials:
         return np.select([is_high, is_low, is_either], [HIGH, LOW, EITHER], NOT_NAMED)
 
     def _towards_the_end(self, claims: Claims, values: Reals, signs: Reals, steps: Reals) -> Reals:
-        """By claim and step. A value that would be tried twice, or is the case's own, is NaN."""
+        """By claim and step. A value that would be tried twice, or is the account's own, is NaN."""
         factor = claims.factor
         typical = self._typical[factor]
         scale = np.fmax(np.abs(values), np.abs(typical))
@@ -198,37 +204,37 @@ class Trials:
         is_new[:, 1:] &= distances[:, 1:] > distances[:, :-1]
         return np.where(is_new, values[:, None] + signs[:, None] * distances, np.nan)
 
-    def _effects(self, refusals: Refusals, costs: Costs, claims: Claims, values: Reals, tried: Reals) -> _Effects:
-        standing = self._standing
-        case = claims.case
-        outputs = self._run(self._standings, refusals, claims, values, tried, with_own=True)
+    def _effects(self, refusals: Refusals, costs: FactorCosts, claims: Claims, values: Reals, tried: Reals) -> _Effects:
+        approval_gap = self._approval_gap
+        account = claims.account
+        outputs = self._run(self._gap_program, refusals, claims, values, tried, with_own=True)
         own = outputs[:, :1]
         changes = outputs[:, 1:] - own
-        rows = np.arange(len(case))
+        rows = np.arange(len(account))
 
-        asked = refusals.asked[case]
-        chosen = refusals.chosen[case]
-        least = _TOLERANCE * (1 + np.abs(own[rows, :, standing.values[asked]]))
-        value = changes[rows, :, standing.values[asked]]
-        lead = value - np.where((asked == chosen)[:, None], 0, changes[rows, :, standing.values[chosen]])
-        by_value = refusals.by_value[case, None]
+        asked = refusals.asked[account]
+        chosen = refusals.chosen[account]
+        least = _TOLERANCE * (1 + np.abs(own[rows, :, approval_gap.values[asked]]))
+        value = changes[rows, :, approval_gap.values[asked]]
+        lead = value - np.where((asked == chosen)[:, None], 0, changes[rows, :, approval_gap.values[chosen]])
+        by_value = refusals.by_value[account, None]
         # Making every option worse is no help, even where it makes the one asked for the least bad.
         gains = by_value & (lead > least) & (value >= -least)
 
         score = np.zeros_like(value)  # the relative progress of the scores that stand in the way
         for place in np.flatnonzero(costs.to_pass.any(0)):
-            slots = standing.scores[asked, place]
+            slots = approval_gap.scores[asked, place]
             progress = changes[rows, :, slots] / (np.abs(own[rows, :, slots]) + _TOLERANCE)
-            score += np.where(np.isnan(progress), 0, progress) * costs.to_pass[case, place, None]
+            score += np.where(np.isnan(progress), 0, progress) * costs.to_pass[account, place, None]
         falls_back = score < -_TOLERANCE
         # Where a rule reads the factor beside a score, a better score does not show that the rule is nearer to passing.
-        scores_better = (score > _TOLERANCE) & (refusals.by_cutoff[case] | ~claims.is_suspected)[:, None]
+        scores_better = (score > _TOLERANCE) & (refusals.by_cutoff[account] | ~claims.is_suspected)[:, None]
 
-        gaps = outputs[rows, :, standing.values[chosen]] - outputs[:, :, standing.best_offer]
-        is_possible = outputs[:, 1:, standing.evidence] > 0
+        gaps = outputs[rows, :, approval_gap.values[chosen]] - outputs[:, :, approval_gap.best_offer]
+        is_possible = outputs[:, 1:, approval_gap.evidence] > 0
         may_grant = is_possible & (gaps[:, 1:] <= least)
         comes_near = may_grant | (gaps[:, 1:] < _NEAR * gaps[:, :1])
-        obstacles = changes[:, :, standing.obstacles]
+        obstacles = changes[:, :, approval_gap.obstacles]
         clears = is_possible & (obstacles < 0)
         advances = is_possible & (obstacles <= 0) & ~falls_back & (scores_better | gains | (clears & (value > least)))
         helps = advances | (clears & may_grant)
@@ -244,17 +250,19 @@ class Trials:
     def _run(
         self, program: Program, refusals: Refusals, claims: Claims, values: Reals, tried: Reals, with_own: bool = False
     ) -> Reals:
-        """The outputs by claim and value tried, unknown where that is NaN. The case's own outputs may come first."""
-        cases = refusals.cases
+        """The outputs by claim and value tried, unknown where that is NaN. The account's own outputs may come first."""
+        accounts = refusals.accounts
         claim, place = np.nonzero(~np.isnan(tried))
-        unchanged, of_claim = np.unique(claims.case if with_own else claims.case[:0], return_inverse=True)
-        owners = np.concatenate([claims.case[claim], unchanged])
+        unchanged, of_claim = np.unique(claims.account if with_own else claims.account[:0], return_inverse=True)
+        owners = np.concatenate([claims.account[claim], unchanged])
         rows = np.zeros((len(owners), self._width))
-        rows[:, : self._columns] = cases.rows[owners]
+        rows[:, : self._columns] = accounts.rows[owners]
         factor = claims.factor[claim]
         rows[np.arange(len(claim)), factor] = tried[claim, place] - np.where(factor < self._columns, 0, values[claim])
         # A remote model's answers to these questions are no part of the decision, so they are not logged with it.
-        known = objects(map(dict, cases.remote_scores))[owners] if self._is_remote else cases.remote_scores[owners]
+        known = (
+            objects(map(dict, accounts.remote_scores))[owners] if self._is_remote else accounts.remote_scores[owners]
+        )
         results = program.run(rows, ask=partial(self._engine.ask, known=known))
         first = 1 if with_own else 0
         outputs = np.full((len(tried), first + tried.shape[1], program.width), np.nan)

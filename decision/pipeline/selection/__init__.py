@@ -1,0 +1,1 @@
+"""Which policy decides a request: the policies that are served, and the arms of their experiments."""
