@@ -108,13 +108,18 @@ class DeadlineError(ServiceError):
         return "the deadline passed before the call's turn came"
 
 
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """The end of a message that names the nearest known name. It is empty if no name is near."""
+    by_folded = {name.casefold(): name for name in known}
+    nearest = get_close_matches(word[:100].casefold(), by_folded, n=1)
+    return f" (did you mean '{by_folded[nearest[0]]}'?)" if nearest else ""
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """The end of a message about a name that does not exist: the nearest one, or a short list."""
     names = list(known)
-    by_folded = {name.casefold(): name for name in names}
-    nearest = get_close_matches(word[:100].casefold(), by_folded, n=1)
-    if nearest:
-        return f" (did you mean '{by_folded[nearest[0]]}'?)"
+    if nearest := did_you_mean(word, names):
+        return nearest
     return f" (expected one of: {', '.join(names)})" if 0 < len(names) <= 12 else ""
 
 

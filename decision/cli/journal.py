@@ -61,13 +61,13 @@ def explain(
 def migrate(store: Store = DEFAULT_STORE) -> None:
     """Create the journal's tables, or bring them up to date. A server does the same when it starts."""
     with opened(store, create=True) as journal:
-        print(f"{journal.name} has schema version {journal.store.schema_version()}")
+        print(f"{journal.name} has schema version {journal.schema_version()}")
 
 
 def backup(output: Annotated[Path, Argument(help="A new file.")], store: Store = DEFAULT_STORE) -> None:
     """Copy a SQLite journal, even while it is in use. For PostgreSQL, use pg_dump."""
     with opened(store) as journal:
-        journal.store.copy_to(output)
+        journal.back_up(output)
     print(f"Wrote {output}")
 
 

@@ -31,7 +31,7 @@ _BEGIN = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '60s'"
 
 
 class Postgres:
-    """A connection that breaks fails what was under way, and the next use connects again."""
+    """If the connection breaks, the work under way fails, and the next use connects again."""
 
     def __init__(self, url: str) -> None:
         try:
@@ -45,7 +45,8 @@ class Postgres:
             self._connection = self._connect()
 
     def execute(self, sql: str, parameters: Row = ()) -> list[Any]:
-        query, values = sql.replace("?", "%s"), _without_nul(parameters) or None
+        query = sql.replace("?", "%s")
+        values = _without_nul(parameters) or None
         with self._translating():
             connection = self._live()
             try:
@@ -53,11 +54,13 @@ class Postgres:
             except psycopg.OperationalError:
                 if self._in_transaction or not connection.closed:
                     raise
-                cursor = self._live().execute(query, values)  # it broke while idle; any lone statement may run twice
+                cursor = self._live().execute(
+                    query, values
+                )  # it broke while idle, and a lone statement can be repeated
             return cursor.fetchall() if cursor.description else []
 
     def stream(self, sql: str, parameters: Row = ()) -> Iterator[Any]:
-        # On a connection of its own, so that other queries can run while it is read.
+        # The stream has a connection of its own, so that other queries can run while it is read.
         with self._translating(), self._connect() as connection, connection.transaction():
             connection.execute("SET LOCAL enable_seqscan = on; SET LOCAL cursor_tuple_fraction = 1")
             cursor = connection.cursor("stream", binary=True)
@@ -101,7 +104,7 @@ class Postgres:
             self._in_transaction = False
 
     def lock(self, names: Collection[str]) -> None:
-        """Rows, as advisory locks run out after some thousands. In order, so that no two writers deadlock."""
+        """Locks rows, because advisory locks run out after some thousands. A fixed order prevents deadlock."""
         if names:
             self.execute(
                 "INSERT INTO locks SELECT unnest(?::bigint[]) ON CONFLICT (id) DO UPDATE SET id = 0 WHERE false",
@@ -160,5 +163,5 @@ class Postgres:
 
 
 def _without_nul(values: Row) -> list[Any]:
-    """PostgreSQL refuses text with a NUL. None is ever stored, so a search for it finds nothing."""
+    """PostgreSQL refuses text with a NUL. No such text is ever stored, so a search for it must find nothing."""
     return [None if type(value) is str and "\0" in value else value for value in values]

@@ -1,17 +1,20 @@
 """The rows of the journal."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from hashlib import sha256
 from typing import Any, NamedTuple
 
 import msgspec
 
-# The states of an event. All but the last count.
+# The states of an event. A released event does not count in a history, and the others do.
 RESERVED = "reserved"
 CLEARED = "cleared"  # it has passed CheckContact, so it may be under way
 CONFIRMED = "confirmed"
 RELEASED = "released"
+
+# Adds a commit with these entries to the writer's hash chain, and returns the writer and the commit's number.
+AddCommit = Callable[[Sequence[Sequence[Any]]], tuple[str, int]]
 
 
 class StoredDecision(NamedTuple):
@@ -81,7 +84,7 @@ class Event(NamedTuple):
 
 
 def next_link(chain: bytes, entries: Iterable[Sequence[Any]]) -> bytes:
-    """A commit's entries are envelopes, outcomes' keys and digests, events' digests, or an act."""
+    """The hash of the next commit. Its entries are envelopes, the digests of outcomes or events, or an audit event."""
     return sha256(chain + msgspec.msgpack.encode(sorted(entries))).digest()
 
 
@@ -90,22 +93,22 @@ def salted_digest(row: Sequence[Any], salt: bytes) -> bytes:
 
 
 def override_key(decision_id: str) -> bytes:
-    """An override's request key. No hash has this length."""
+    """An override's request key. It is longer than the hash of a request, so the two cannot clash."""
     return b"override " + decision_id.encode()
 
 
 def pseudonym(name: str) -> str:
-    """What stands for an erased id. No real one starts with a space."""
+    """The text that replaces an erased id. It starts with a space, which no real id does."""
     return " " + sha256(name.encode()).hexdigest()[:32]
 
 
 def pseudonyms(name: str) -> set[str]:
-    """Those that an id may be stored under. Schema 2 hashed it as it was spelt, and pandas spells 9001 as 9001.0."""
+    """All the pseudonyms of an id. Schema 2 hashed an id as it was spelt, and pandas spells 9001 as 9001.0."""
     return {pseudonym(name), pseudonym(f"{name}.0")} if name.isdigit() else {pseudonym(name)}
 
 
 def id_floor(at: int) -> str:
-    """It sorts before the ids made at this time or later, and after those of earlier milliseconds."""
+    """A text that sorts before the ids made at this time or later, and after those of earlier milliseconds."""
     clock = f"{max(at, 0) // 1000:012x}"
     return f"{clock[:8]}-{clock[8:]}"
 

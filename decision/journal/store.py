@@ -1,7 +1,7 @@
 """What the journal needs of a database, and the numbered migrations that give it its tables."""
 
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from importlib.resources import files
 from pathlib import Path
@@ -19,9 +19,9 @@ class DuplicateError(JournalError):
 
 
 class Store(Protocol):
-    """For one thread at a time. Queries are written as for SQLite, with `?` for a parameter."""
+    """A database connection for one thread at a time. Queries are written as for SQLite, with `?` for a parameter."""
 
-    name: str  # fit to show: it holds no password
+    name: str  # safe to show, as it holds no password
 
     def execute(self, sql: str, parameters: Row = ()) -> list[Any]: ...
 
@@ -33,13 +33,13 @@ class Store(Protocol):
     def insert(self, table: str, rows: Sequence[Row]) -> None: ...
 
     def transaction(self, locks: Collection[str] = ()) -> AbstractContextManager[None]:
-        """Shuts out other writers who lock any of these names. When it ends well, what was written is on disk.
+        """Blocks other writers who lock any of these names. Once it has committed, what was written is on disk.
 
-        Inside another, it is part of that one, which must hold the locks.
+        A nested transaction joins the outer one, which must already hold the locks.
         """
 
     def lock(self, names: Collection[str]) -> None:
-        """More locks for the transaction that is under way."""
+        """Takes more locks for the transaction that is under way."""
 
     def scrub(self) -> None:
         """Clears what it can of deleted data that still lies in its files."""
@@ -49,22 +49,31 @@ class Store(Protocol):
     def close(self) -> None: ...
 
     def schema_version(self) -> int:
-        """0 for a blank database. Raises JournalError for one that holds something else."""
+        """Returns 0 for a blank database. Raises JournalError for one that holds something else."""
 
     def migrating(self) -> AbstractContextManager[None]:
-        """A transaction that shuts out all others who would migrate."""
+        """Starts a transaction during which no other connection can migrate."""
 
     def apply(self, version: int, statements: list[str]) -> None: ...
 
 
+def select_by_keys(store: Store, query: str, keys: Iterable[Any], *parameters: Any) -> list[Any]:
+    """Runs a query that ends with the column whose value must be among the keys. A key may be repeated."""
+    return store.select(query, list(dict.fromkeys(keys)), *parameters)
+
+
+def insert_if_new(store: Store, table: str, *row: Any) -> None:
+    store.execute(f"INSERT INTO {table} VALUES ({', '.join('?' * len(row))}) ON CONFLICT DO NOTHING", row)
+
+
 def migrations() -> list[list[str]]:
-    """The statements of each, from version 1 on."""
+    """The statements of each migration, from version 1 on."""
     scripts = sorted((files(__package__) / "migrations").iterdir(), key=lambda file: file.name)
     return [re.sub("--.*", "", file.read_text()).split(";")[:-1] for file in scripts if file.name.endswith(".sql")]
 
 
 def migrate(store: Store, create: bool, then: Callable[[int], None]) -> None:
-    """`then` does, in the same transaction, what SQL cannot. It is told the version that the store had."""
+    """Brings the schema up to date. `then` is called with the old version, in the same transaction, for the rest."""
     steps = migrations()
 
     def checked_version() -> int:
@@ -86,7 +95,7 @@ def migrate(store: Store, create: bool, then: Callable[[int], None]) -> None:
 
 
 def retry_on_duplicate(work: Callable[[], _Result], items: int) -> _Result:
-    """Another writer may store one of the items meanwhile. The next try finds that one as a repeat."""
+    """Runs `work` again whenever another writer stored one of its items first. It then finds that item as a repeat."""
     for _ in range(items + 1):
         with suppress(DuplicateError):
             return work()

@@ -1,64 +1,59 @@
 """The parts of the migrations that SQL cannot do. They run in the migration's own transaction."""
 
-from typing import TYPE_CHECKING
-
 import msgspec
 
 from decision.ids import stored_id
-from decision.journal.records import RELEASED, Event, Outcome
+from decision.journal import events, outcomes
+from decision.journal.records import RELEASED, AddCommit, Event, Outcome
+from decision.journal.store import Store
 from decision.policy.history import LIFTING_KINDS
 from decision.times import CLOCK_SKEW, latest_plausible, now
 
-if TYPE_CHECKING:
-    from decision.journal.journal import Journal
-
 _PAGE = 10_000
+_PREVIOUS_DECISION_ID = 5  # its position in a payload
 
 
-def finish_migration(journal: "Journal", old_version: int) -> None:
+def finish_migration(store: Store, add_commit: AddCommit, old_version: int) -> None:
     if old_version == 1:
-        _chain_outcomes(journal)
-        _link_follow_ups(journal)
+        _chain_outcomes(store, add_commit)
+        _link_follow_ups(store)
     if old_version in (1, 2):
-        _respell_decisions(journal)
-        _chain_events(journal)
+        _normalise_subject_ids(store)
+        _chain_events(store, add_commit)
 
 
-def _chain_outcomes(journal: "Journal") -> None:
-    rows = journal.store.execute(f"SELECT {', '.join(Outcome._fields)} FROM outcomes")
-    journal.store.execute("DELETE FROM outcomes")
-    journal.add_outcomes(list(map(Outcome._make, rows)))
+def _chain_outcomes(store: Store, add_commit: AddCommit) -> None:
+    rows = store.execute(outcomes.SELECT_OUTCOMES)
+    store.execute("DELETE FROM outcomes")
+    outcomes.add(store, add_commit, list(map(Outcome._make, rows)))
 
 
-def _link_follow_ups(journal: "Journal") -> None:
+def _link_follow_ups(store: Store) -> None:
     """In schema 1, only a decision's payload said which decision it follows."""
-    store = journal.store
     rows = store.stream("SELECT id, payload FROM decisions ORDER BY id")
-    links = ((msgspec.msgpack.decode(payload)[5], key) for key, payload in rows)
+    links = ((msgspec.msgpack.decode(payload)[_PREVIOUS_DECISION_ID], key) for key, payload in rows)
     for link in [each for each in links if each[0]]:
         store.execute("UPDATE decisions SET previous_id = ? WHERE id = ?", link)
         store.execute("INSERT INTO successors VALUES (?, ?) ON CONFLICT DO NOTHING", link)
 
 
-def _respell_decisions(journal: "Journal") -> None:
+def _normalise_subject_ids(store: Store) -> None:
     """Only the column that is searched changes. The payload keeps the id as it was sent."""
     may_be_a_number = " OR ".join(f"replace(subject_id, '{sign}', '') != subject_id" for sign in ".,+")
-    for (subject,) in journal.store.execute(f"SELECT DISTINCT subject_id FROM decisions WHERE {may_be_a_number}"):
+    for (subject,) in store.execute(f"SELECT DISTINCT subject_id FROM decisions WHERE {may_be_a_number}"):
         if stored_id(subject) != subject:
-            journal.store.execute(
-                "UPDATE decisions SET subject_id = ? WHERE subject_id = ?", [stored_id(subject), subject]
-            )
+            store.execute("UPDATE decisions SET subject_id = ? WHERE subject_id = ?", [stored_id(subject), subject])
 
 
-def _chain_events(journal: "Journal") -> None:
+def _chain_events(store: Store, add_commit: AddCommit) -> None:
     time = now()
-    for events in journal.events_in_pages(_PAGE):
-        journal.delete_events(events)
-        journal.add_events([_mended(event, time) for event in events])
+    for page in events.in_pages(store, _PAGE):
+        events.delete(store, page)
+        events.add(store, add_commit, [_corrected(event, time) for event in page])
 
 
-def _mended(event: Event, time: int) -> Event:
-    """Schema 2 took any spelling of an id and any time. Whatever cannot be right is set on the safe side."""
+def _corrected(event: Event, time: int) -> Event:
+    """Schema 2 accepted any spelling of an id and any time. An impossible time is corrected in the customer's favour."""
     event = event._replace(subject_id=stored_id(event.subject_id), account_id=stored_id(event.account_id))
     if event.kind in LIFTING_KINDS and event.time > time + CLOCK_SKEW:
         return event._replace(state=RELEASED)

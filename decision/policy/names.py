@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from decision.circuit.graph import Graph, Ref
-from decision.errors import suggest
+from decision.errors import did_you_mean, suggest
 from decision.policy.binding import bind_model
 from decision.policy.declarations import DeclaredOption, chance_field, expand_options, input_field
 from decision.policy.definition import CLOCKS, NOW, SKIPPED, Score
@@ -266,7 +266,7 @@ class Namespace:
         if name not in self._section:
             raise place.key_error(
                 f"the model '{model}' needs '{name}': declare it as an input or a value, or give it under `with`"
-                + suggest(name, self.inputs).partition(" (expected")[0]
+                + did_you_mean(name, self.inputs)
                 + ". `decision init NAME --model FILE` drafts them all"
             )
         try:

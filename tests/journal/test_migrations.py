@@ -110,7 +110,7 @@ def test_what_schema_2_let_through_is_kept_and_does_no_more_harm(kind, restored,
 def test_replicas_that_start_together_migrate_once(store, monkeypatch):
     def start(_):
         with closing(Journal(store)) as journal:
-            return journal.store.schema_version()
+            return journal.schema_version()
 
     steps = stores.migrations()
     with ThreadPoolExecutor(6) as pool:

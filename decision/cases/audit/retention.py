@@ -12,12 +12,13 @@ from decision.policy.text.includes import read_policy
 from decision.policy.text.schema import CHANNELS, RetentionSpec
 from decision.times import DAY
 
-HOLD, RELEASE = "hold", "release"
+HOLD = "hold"
+RELEASE = "release"
 HOLDS_LOCK = " holds"  # so that no erasure is under way while a hold is placed
 
 
 def set_hold(journal: Journal, subject: str, who: str, why: str, released: bool = False) -> bool:
-    """Holds are acts, so the chain covers them. Returns whether this changed anything."""
+    """Places or releases a legal hold, as an audit event in the chain. Returns whether this changed anything."""
     check_id("subject", subject)
     subject = stored_id(subject)
     check_text("why", why, 2000)
@@ -33,15 +34,15 @@ def set_hold(journal: Journal, subject: str, who: str, why: str, released: bool 
 
 def held(journal: Journal) -> set[str]:
     """The pseudonyms of the subjects under a legal hold."""
-    balance: dict[str, int] = {}  # counted, as the clocks of two machines may disagree on the order
-    for act in journal.acts(HOLD, RELEASE):
-        subject = json.loads(act.detail)["subject"]
-        balance[subject] = balance.get(subject, 0) + (1 if act.kind == HOLD else -1)
+    balance: dict[str, int] = {}  # holds and releases are counted, as two clocks may disagree on their order
+    for event in journal.acts(HOLD, RELEASE):
+        subject = json.loads(event.detail)["subject"]
+        balance[subject] = balance.get(subject, 0) + (1 if event.kind == HOLD else -1)
     return {subject for subject, count in balance.items() if count > 0}
 
 
 class Retention:
-    """As the policy versions in the journal declare it."""
+    """The retention periods that the policy versions in the journal declare."""
 
     def __init__(self, journal: Journal) -> None:
         self.policy_of = {version: name for name, version in journal.versions()}
@@ -55,7 +56,7 @@ class Retention:
         self.periods = {version: own[version] + own[newest[name]] for version, name in self.policy_of.items()}
 
     def kept_until(self, version: str, time: int, last_time: int) -> tuple[int, RetentionSpec | None]:
-        """`last_time` is that of the subject's latest decision under the same policy."""
+        """When the longest period ends, and that period. `last_time` is the subject's latest decision by the policy."""
         ends = [
             ((time if each.since == "decision" else last_time) + round(each.days * DAY), each)
             for each in self.periods[version]
@@ -63,7 +64,10 @@ class Retention:
         return max(ends, key=lambda end: end[0], default=(0, None))
 
     def still_counts(self, kind: str, time: int, now: int) -> bool:
-        """A kind that no policy reads yet may be a request never to be called, so only contacts lapse unread."""
+        """Whether an event is still needed.
+
+        Of the kinds that no policy reads yet, only contacts may be erased. Any other may be a request not to be called.
+        """
         return time > now - self._horizons.get(kind, -math.inf if kind in CHANNELS else math.inf)
 
     @cached_property

@@ -9,6 +9,7 @@ from decision.cases.audit.erasure import erase
 from decision.cases.audit.verify import verify
 from decision.cases.events import EventReport, record_events
 from decision.cases.overrides import OverrideRequest, record_override
+from decision.journal.events import delete
 from decision.journal.journal import Journal
 from decision.journal.records import salted_digest
 from decision.pipeline.decider import Decider
@@ -67,7 +68,7 @@ def test_an_event_cannot_be_passed_off_as_changed_or_erased(journal, store):
     (event,) = journal.events_of_subject("a")
     [(salt, *link)] = query(store, "SELECT salt, writer, commit_number FROM events")
     with journal.transaction():
-        journal.delete_events([event])
+        delete(journal.store, [event])
         journal.store.insert("former_events", [(salted_digest(event, salt), b"", *link)])
     assert event.caller == "crm"
     assert verify(journal, {}).faults == ["an event was removed, and no change or erasure is logged for it"]
