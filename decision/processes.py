@@ -11,10 +11,8 @@ from types import ModuleType
 
 def worker_process() -> ProcessPoolExecutor:
     """Spawned, as Polars and database connections do not survive a fork."""
-    pool, main = (
-        ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _serve_the_parent),
-        sys.modules["__main__"],
-    )
+    pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _serve_the_parent)
+    main = sys.modules["__main__"]
     sys.modules["__main__"] = ModuleType("__main__")  # or it would begin by running the user's script again
     try:
         pool.submit(int)

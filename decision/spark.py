@@ -44,11 +44,32 @@ def decide(
     with_inputs: bool = False,
     on_ration: Callable[[survey.AllocationResult], None] = lambda allocated: None,
 ) -> Any:
-    """A DataFrame with the columns that `decision batch` writes. Without a store it is a dry run, and lazy.
+    """Decides each row of a Spark DataFrame, within the policy's limits.
 
-    With one, every row is logged before this returns. `on_ration` is told the shadow prices and the gap.
+    Args:
+        frame: A DataFrame with a column for each of the policy's inputs.
+        policy: A loaded policy.
+        store: The URL of a PostgreSQL journal. With one, every row is logged before this returns. Without one, this
+            is a dry run, and Spark does the work only when the result is used.
+        dry_run: Read histories from the store, but log nothing.
+        run: A name for the run. A run that is started again under its name logs no row twice.
+        as_of: The time to decide for, where a row has no `as_of` of its own. By default, now.
+        subject: The column that identifies the customer, if it is not `subject_id`.
+        account: The column that identifies the account, if it is not `account_id`.
+        with_inputs: Keep the input columns in the result.
+        on_ration: If the policy has limits, this is called once with their shadow prices and the optimality gap.
+
+    Returns:
+        A DataFrame with the columns that `decision batch` writes.
+
+    Example:
+        >>> import decision, decision.spark
+        >>> loans = spark.read.csv("policies/german-credit/loans.csv", header=True, inferSchema=True)
+        >>> decision.spark.decide(loans, decision.load("policies/german-credit")).where("error is null").count()
+        1000
     """
-    functions, types = need("pyspark.sql.functions", "spark"), need("pyspark.sql.pandas.types", "spark")
+    functions = need("pyspark.sql.functions", "spark")
+    types = need("pyspark.sql.pandas.types", "spark")
     if store is not None and not is_url(store):
         raise JournalError("executors cannot share a SQLite file: give the URL of a PostgreSQL database")
     job = Job(policy, as_of_or_now(as_of), run_name(run), store, dry_run or not store, subject, account)
@@ -56,7 +77,8 @@ def decide(
     head = Table(pl.DataFrame(given.empty_table()), "the DataFrame")
     job = job.fitted_to(head)
     planner = ChunkDecider(replace(job, dry_run=True))
-    carried, subjects = planner.carried(head, with_inputs), job.subjects(head)
+    carried = planner.carried(head, with_inputs)
+    subjects = job.subjects(head)
     if store and not job.dry_run:
         require_met(policy)
         _begin(job, store, head, frame)
@@ -66,15 +88,17 @@ def decide(
         frame = frame.withColumn(_ROW, functions.monotonically_increasing_id()).localCheckpoint()
         given = given.append(pa.field(_ROW, pa.int64()))
     if takes_turns and subjects is not None:  # so that a subject's earlier row has first call on a contact
-        frame, carried[_ROW] = frame.repartition(frame[f"`{subjects.name}`"]).sortWithinPartitions(_ROW), _ROW
+        frame = frame.repartition(frame[f"`{subjects.name}`"]).sortWithinPartitions(_ROW)
+        carried[_ROW] = _ROW
     broadcast = frame.sparkSession.sparkContext.broadcast
-    shared_job, numbers = broadcast(job), np.empty(0, np.int64)
+    shared_job = broadcast(job)
+    numbers = np.empty(0, np.int64)
 
     def mapped(task: Task, kept: Mapping[str, str], columns: Mapping[str, Any], allocation: Allocation | None) -> Any:
         schema = pa.schema([*(given.field(old).with_name(new) for old, new in kept.items()), *_arrow(columns)])
-        job_of, shared = shared_job, broadcast(allocation and (numbers, allocation))
+        shared = broadcast(allocation and (numbers, allocation))
         return frame.mapInArrow(
-            lambda batches: _work(job_of.value, task, batches, list(kept), schema, shared.value),
+            lambda batches: _work(shared_job.value, task, batches, list(kept), schema, shared.value),
             types.from_arrow_schema(schema),
         )
 

@@ -10,7 +10,8 @@ HOUR = 60 * MINUTE
 DAY = 24 * HOUR
 CLOCK_SKEW = 5 * MINUTE  # how far a caller's clock may be ahead of ours
 MOST_DAYS_AHEAD = 93  # for anything that is logged: enough to plan a quarter
-_EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
 
 
 def now() -> int:

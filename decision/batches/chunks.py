@@ -34,7 +34,9 @@ from decision.tables import cells
 from decision.tables.table import Table
 from decision.times import now
 
-_ROWS_ALONE, _ROWS_BESIDE_A_SERVER = 10_000, 200  # a commit, during which live calls wait
+# The rows of one commit, during which live calls wait.
+_ROWS_ALONE = 10_000
+_ROWS_BESIDE_A_SERVER = 200
 _MOST_PARTS = 10
 Task = Callable[..., pl.DataFrame]  # ChunkDecider.survey, simulate_contacts or ChunkDecider.decide
 RESUMED = " resumed"  # a working column: no name in a policy starts with a space
@@ -69,7 +71,7 @@ class ChunkDecider:
             ]
         ]
         more: dict[str, Any] = {
-            **({"stage": pl.String} if self.job.follows_up else {}),
+            **({"stage": pl.String} if self.job.follows_up and "stage" not in self._scores else {}),
             **dict.fromkeys(["reasons", "reason_codes"], pl.List(pl.String)),
             "valid_until": TIMESTAMP,
             **dict.fromkeys(
@@ -91,7 +93,8 @@ class ChunkDecider:
         head = replace(table, frame=table.frame.clear(), problems={})
         ids = {each.name for each in (self.job.subjects(head), self.job.accounts(head)) if each is not None}
         inputs = self.job.inputs(head, self.job.follows_up).columns_read - ids
-        taken, names = {name.casefold() for name in self.schema}, {}
+        taken = {name.casefold() for name in self.schema}
+        names = {}
         for column in table.frame.columns:
             if with_inputs or column not in inputs:
                 name = column

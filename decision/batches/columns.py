@@ -14,9 +14,10 @@ from decision.pipeline.table.decide import TIMESTAMP, result_columns
 def output_columns(part: Decisions, scores: Sequence[str]) -> pl.DataFrame:
     ids = pl.Series([each.id for each in part.entries]) if part.entries else None
     arms = pl.Series([each and each.arm for each in part.trials], dtype=pl.String) if any(part.trials) else None
+    stage = {} if "stage" in scores else {"stage": pl.lit(part.layout.decision)}  # a model may have that name
     return result_columns(part.layout, part.numbers, part.new_words, scores).with_columns(
+        **stage,
         decision_id=pl.lit(ids, pl.String),
-        stage=pl.lit(part.layout.decision),
         policy_version=pl.lit(part.layout.version),
         **_reason_columns(part.reasons),
         valid_until=pl.Series([each.valid_until for each in part.timings], dtype=pl.Int64).cast(TIMESTAMP),

@@ -22,19 +22,20 @@ from decision.batches.workers import WorkerPool
 from decision.errors import ConflictError, DataError, shown
 from decision.files import remove_drafts
 from decision.journal.journal import Address, Journal, is_url
-from decision.pipeline.policy import Policy
+from decision.pipeline.policy import Policy, load
 from decision.tables.header import without_empty_unnamed
 from decision.tables.read import read_parts
 from decision.tables.table import Table
 from decision.tables.write import table_writer
 from decision.times import as_of_or_now
 
-_ROWS_IN_COLUMNS, _ROWS_AS_REQUESTS = 50_000, 20_000
+_ROWS_IN_COLUMNS = 50_000
+_ROWS_AS_REQUESTS = 20_000
 _MOST_SQLITE_WRITERS = 4  # more would only queue for its one lock, and some would wait too long
 
 
 def batch(
-    policy: Policy,
+    policy: Policy | str | PathLike[str],
     data: str | PathLike[str],
     output: str | PathLike[str],
     *,
@@ -48,8 +49,43 @@ def batch(
     workers: int | None = None,
     on_progress: Callable[[float], None] = lambda share: None,
 ) -> Summary:
-    """Without a store it is a dry run, in which nobody has a history."""
-    start, data, output, limits = time.perf_counter(), Path(data), Path(output), policy.definition.limits
+    """Decides each row of a file, within the policy's limits, and writes the decisions to another file.
+
+    Args:
+        policy: A loaded policy, or the path of one.
+        data: A CSV, Parquet or Excel file with a column for each of the policy's inputs.
+        output: The file to write. Its ending chooses the format.
+        store: The journal: a SQLite file or a PostgreSQL URL. Without one, this is a dry run and nobody has a history.
+        dry_run: Read histories from the store, but log nothing.
+        run: A name for the run. A run that is started again under its name logs no row twice.
+        as_of: The time to decide for, where a row has no `as_of` of its own. By default, now.
+        subject: The column that identifies the customer, if it is not `subject_id`.
+        account: The column that identifies the account, if it is not `account_id`.
+        with_inputs: Copy the input columns to the output too.
+        workers: The most cores to use. By default, all.
+        on_progress: Called from time to time with the share of the work that is done.
+
+    Returns:
+        The counts by option, the total expected value, the first errors and each limit's shadow price.
+
+    Raises:
+        DataError: A file cannot be read or written, or a column is missing.
+        LimitError: The policy's limits cannot be met.
+
+    Example:
+        >>> import pathlib, tempfile, decision
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     output = pathlib.Path(folder, "decisions.csv")
+        ...     summary = decision.batch("policies/german-credit", "policies/german-credit/loans.csv", output)
+        >>> summary.rows, summary.failed
+        (1000, 0)
+    """
+    start = time.perf_counter()
+    if not isinstance(policy, Policy):
+        policy = load(policy)
+    data = Path(data)
+    output = Path(output)
+    limits = policy.definition.limits
     if output.resolve() in (data.resolve(), store and Path(store).resolve()):
         raise DataError(f"the output would replace {output}, which this run reads: give it another name")
     address = None if store is None else os.fspath(store)
@@ -72,7 +108,8 @@ def batch(
 
     planner = ChunkDecider(replace(job, dry_run=True))
     carried = planner.carried(replace(first, frame=without_empty_unnamed(first.frame)), with_inputs)
-    columns, is_small = list(planner.schema), len(first.frame) < _ROWS_AS_REQUESTS and first.progress >= 1
+    columns = list(planner.schema)
+    is_small = len(first.frame) < _ROWS_AS_REQUESTS and first.progress >= 1
     remove_drafts(output)
     with ExitStack() as stack:
         journal = None if job.dry_run or store is None else stack.enter_context(closing(Journal(store)))
@@ -80,18 +117,12 @@ def batch(
             if journal:
                 job = replace(job, run=_begin_or_resume(journal, job, run is not None, _source(job, data, as_of)))
             summary = Summary(policy.name, policy.version, "" if job.dry_run else job.run)
-            pool = working.enter_context(
-                closing(
-                    WorkerPool(
-                        working.enter_context(open_chunk_decider(job)), 1 if is_small else workers or _cores(job)
-                    )
-                )
-            )
+            decider = working.enter_context(open_chunk_decider(job))
+            pool = working.enter_context(closing(WorkerPool(decider, 1 if is_small else workers or _cores(job))))
             allocated = _allocate(pool, limits, lambda: parts(0)) if limits else None
             totals: dict[str, list[pl.DataFrame]] = {name: [] for name in limits}
-            for part, results in pool.map(
-                ChunkDecider.decide, parts(passes - 1), allocated.allocation if allocated else None
-            ):
+            allocation = allocated.allocation if allocated else None
+            for part, results in pool.map(ChunkDecider.decide, parts(passes - 1), allocation):
                 append(pl.DataFrame([*(part.frame[old].alias(new) for old, new in carried.items()), *results[columns]]))
                 summary.add(results)
                 for name in limits:
@@ -100,7 +131,9 @@ def batch(
             journal.finish_run(job.run)
     if allocated:
         allocated = replace(allocated, value=summary.expected_value)  # live calls may have taken a contact meanwhile
-        summary.bound, summary.gap, summary.unlimited_value = allocated.bound, allocated.gap, allocated.unlimited
+        summary.bound = allocated.bound
+        summary.gap = allocated.gap
+        summary.unlimited_value = allocated.unlimited
         for name, limit in limits.items():
             summary.limits += usage.usages(limit, totals[name], allocated.prices[name])
     summary.seconds = time.perf_counter() - start

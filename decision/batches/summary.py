@@ -1,4 +1,4 @@
-"""What a batch came to."""
+"""The summary of a batch: its counts, its value and what its limits cost."""
 
 import json
 from collections import Counter
@@ -15,6 +15,8 @@ _ERRORS_SHOWN = 10
 
 @dataclass
 class Summary:
+    """What `decision.batch` returns."""
+
     policy: str
     version: str
     run: str  # empty for a dry run
@@ -39,7 +41,8 @@ class Summary:
         errors = results["error"]
         for row in errors.is_not_null().arg_true()[: _ERRORS_SHOWN - len(self.errors)]:
             self.errors[self.rows + row + 1] = errors[row]
-        self.rows, self.failed = self.rows + len(results), self.failed + errors.count()
+        self.rows += len(results)
+        self.failed += errors.count()
         self.resumed += int(results[RESUMED].sum())
         self.options.update(dict(results["option"].drop_nulls().value_counts().rows()))
         self.expected_value += float(results["expected_value"].sum())
@@ -48,24 +51,30 @@ class Summary:
     def sheets(self) -> list[Sheet]:
         decided = self.rows - self.failed
         notes = [
-            f"Logged as run {self.run}" if self.run else "A dry run: nothing was logged",
-            *([f"{self.resumed:,} had been decided before, and were not decided again"] if self.resumed else []),
-            f"Total expected value: {figure(self.expected_value)}",
+            f"The decisions were logged as run {self.run}."
+            if self.run
+            else "This was a dry run, so nothing was logged."
         ]
+        if self.resumed:
+            notes.append(f"{self.resumed:,} rows had been decided before, and were not decided again.")
+        notes.append(f"The total expected value is {figure(self.expected_value)}.")
         counts = [[name, f"{count:,}", f"{count / decided:.1%}"] for name, count in self.options.most_common()]
         title = f"{self.policy}: decided {decided:,} of {self.rows:,} rows in {self.seconds:.1f} s"
         sheets = [Sheet(title, notes, ["Option", "Accounts", "Share"], counts), *self._limit_sheets()]
         if self.failed:
             lines = [f"data row {row}: {cause}" for row, cause in self.errors.items()]
-            sheets.append(Sheet(f"{self.failed:,} rows failed; the column `error` has each one's cause", lines))
+            sheets.append(
+                Sheet(f"Rows that failed: {self.failed:,}. The output's column `error` gives each one's cause", lines)
+            )
         return sheets
 
     def _limit_sheets(self) -> list[Sheet]:
         if self.gap is None:
             return []
         notes = [
-            f"They moved {self.limited:,} accounts from their best option, which together are worth {figure(self.unlimited_value)}",
-            f"No assignment within them is worth more than {figure(self.bound)}: the gap is {self.gap:.5%}",
+            f"The limits kept {self.limited:,} accounts from their best option.",
+            f"Without limits, the total expected value would be {figure(self.unlimited_value)}.",
+            f"Within them, no assignment is worth more than {figure(self.bound)}, so the gap is {self.gap:.5%}.",
             *(f"NOT MET: {each.limit} {each.segment}".strip() for each in self.limits if not each.met),
         ]
         rows = [
@@ -89,7 +98,9 @@ class Summary:
             Sheet(
                 "Limits", notes, ["Limit", "Segment", "Worth", "Bound", "Used", "Shadow price"], rows, text_columns=3
             ),
-            Sheet("To allocated live decisions in the same way, add each price to its limit in the policy", lines),
+            Sheet(
+                "To apply the same limits to live decisions, add these shadow prices to the limits in the policy", lines
+            ),
         ]
 
 

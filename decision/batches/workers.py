@@ -29,7 +29,8 @@ class WorkerPool:
     """Work on columns lets go of the GIL, so threads will do. Work on requests needs processes."""
 
     def __init__(self, decider: ChunkDecider, workers: int) -> None:
-        self._job, self._workers = decider.job, workers
+        self._job = decider.job
+        self._workers = workers
         self._executors: list[Executor]
         self._run: Task
         if workers > 1 and decider.job.needs_details:
@@ -38,7 +39,8 @@ class WorkerPool:
                 executor.submit(_begin, decider.job)
             self._run = _with_own_decider
         else:
-            self._executors, self._run = [ThreadPoolExecutor(workers)], partial(_with_decider, decider)
+            self._executors = [ThreadPoolExecutor(workers)]
+            self._run = partial(_with_decider, decider)
         self._turns = cycle(self._executors)
 
     def map(
@@ -98,6 +100,5 @@ def _with_own_decider(task: Task, *arguments: Any) -> pl.DataFrame:
 def _begin(job: Job) -> None:
     global _own_decider
     kept_open = ExitStack()
-    _own_decider = cache(
-        lambda: kept_open.enter_context(open_chunk_decider(job))
-    )  # on first use, so that errors reach the user
+    # It is opened on first use, so that errors reach the user.
+    _own_decider = cache(lambda: kept_open.enter_context(open_chunk_decider(job)))

@@ -34,9 +34,7 @@ class SQLite:
             raise JournalError(f"cannot open the journal {path}: {getattr(error, 'strerror', error)}") from None
         self.execute("PRAGMA synchronous = FULL")
         self.execute("PRAGMA cache_size = -32000")  # kilobytes, so that the indexes' upper pages stay in memory
-        self.execute(
-            "PRAGMA wal_autocheckpoint = 4000"
-        )  # pages, so that an index page is copied once for several commits
+        self.execute("PRAGMA wal_autocheckpoint = 4000")  # pages, so that one copy serves several commits
         self.execute("PRAGMA secure_delete = ON")
         self.execute("PRAGMA fullfsync = ON")  # without it, macOS does not flush the drive's cache
 

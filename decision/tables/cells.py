@@ -49,14 +49,18 @@ class Cells:
 
 
 def read(column: pl.Series, kind: str, decimal_mark: DecimalMark | None) -> Cells:
-    return (
-        words(column) if kind == "category" else truths(column) if kind == "boolean" else numbers(column, decimal_mark)
-    )
+    if kind == "category":
+        return words(column)
+    if kind == "boolean":
+        return truths(column)
+    return numbers(column, decimal_mark)
 
 
 def coded(text: pl.Series, codes: Mapping[str, int], other: float = math.nan) -> NDArray[np.float64]:
     """Each word's code, `other` for a word without one, and NaN for none."""
-    indices = text.cast(pl.Enum(list(codes)), strict=False).to_physical().cast(pl.UInt32).fill_null(len(codes))
+    indices = text.cast(pl.Enum(list(codes)), strict=False).to_physical().cast(pl.UInt32)
+    if indices.has_nulls():
+        indices = indices.fill_null(len(codes))
     numbers = np.array([*codes.values(), other], np.float64)[indices.to_numpy()]
     return np.where(text.is_null().to_numpy(), np.nan, numbers) if text.has_nulls() else numbers
 
@@ -65,7 +69,8 @@ def numbers(column: pl.Series, decimal_mark: DecimalMark | None) -> Cells:
     """No cell's value depends on its neighbours, so a file gives the same whole as in parts."""
     if column.dtype.is_numeric() or column.dtype == pl.Null:
         values = column.cast(pl.Float64)
-        return Cells(values.fill_nan(None) if values.is_nan().any() else values)  # filling is slow even when idle
+        # Filling is slow even when there is nothing to fill, and a sum is the quickest way to find a NaN.
+        return Cells(values.fill_nan(None) if math.isnan(values.sum()) else values)
     text = _text(column, "numbers")
     plain = text.cast(pl.Float64, strict=False)
     if decimal_mark != ".":
@@ -107,7 +112,10 @@ def words(column: pl.Series) -> Cells:
         column = column.fill_nan(None)
         whole = column.cast(pl.Int64, strict=False)
         return _checked(column, whole.set((whole != column).fill_null(False), None).cast(pl.String), "text")
-    text = _text(column, "text").replace("", None)
+    text = _text(column, "text")
+    if str(text.min()) >= "$":  # an empty cell and a spreadsheet's errors sort before this, so there are none
+        return Cells(text)
+    text = text.replace("", None)
     return _checked(text, text.set(text.is_in(list(SPREADSHEET_ERRORS.values())).fill_null(False), None), "text")
 
 

@@ -58,7 +58,9 @@ def _layout(path: Path) -> tuple[str, int, list[str]]:
 
 
 def _split(path: Path, separator: str, header_lines: int, names: list[str]) -> Iterator[Table]:
-    lines_before, held, skip = header_lines, pl.Series(dtype=pl.String), header_lines
+    lines_before = header_lines
+    held = pl.Series(dtype=pl.String)
+    skip = header_lines
     for block in blocks(path):
         lines = pl.concat([held, pl.Series([block.text]).str.split("\n")[0][skip:]])
         # The last lines wait for the next block, since a quoted cell may run on into it.
@@ -71,7 +73,9 @@ def _split(path: Path, separator: str, header_lines: int, names: list[str]) -> I
         rows = (kept.cum_sum().gather(list(problems)) - 1).to_list()
         messages = [f"line {lines_before + index + 1}: {problem}" for index, problem in problems.items()]
         yield Table(frame.filter(kept), str(path), None, dict(zip(rows, messages, strict=True)), block.progress)
-        lines_before, held, skip = lines_before + len(regular), lines[len(regular) :], 0
+        lines_before = lines_before + len(regular)
+        held = lines[len(regular) :]
+        skip = 0
 
 
 def _regular(lines: pl.Series, end: int, separator: str, width: int) -> tuple[pl.Series, dict[int, str]]:
@@ -79,7 +83,8 @@ def _regular(lines: pl.Series, end: int, separator: str, width: int) -> tuple[pl
 
     Bad rows become blank, as do the further lines of a row that has several.
     """
-    cell, line = rf'(?:"(?:[^"]|"")*"|[^"{separator}]*)', pl.first()
+    cell = rf'(?:"(?:[^"]|"")*"|[^"{separator}]*)'
+    line = pl.first()
     is_regular = (
         line.str.contains(rf"^{cell}(?:[{separator}]{cell})*$")
         & (line.str.replace_all('"[^"]*"', "").str.count_matches(separator, literal=True) == width - 1)
@@ -88,7 +93,10 @@ def _regular(lines: pl.Series, end: int, separator: str, width: int) -> tuple[pl
     odd = lines[:end].to_frame().select(~is_regular).to_series().arg_true().to_list()
     if not odd:
         return lines[:end], {}
-    text, blank, problems, after = lines.to_list(), _line([""] * width, separator), {}, 0
+    text = lines.to_list()
+    blank = _line([""] * width, separator)
+    problems = {}
+    after = 0
     for index in odd:
         if index < after:
             continue
@@ -100,7 +108,8 @@ def _regular(lines: pl.Series, end: int, separator: str, width: int) -> tuple[pl
                 if cells is None or taken > 1
                 else f"{len(cells)} cells under a header of {width}"
             )
-            cells, taken = [], 1
+            cells = []
+            taken = 1
         after = index + taken
         text[index:after] = [_line(cells[:width], separator) if any(cells) else blank] + [blank] * (taken - 1)
     return pl.Series(text[: max(end, after)]), problems

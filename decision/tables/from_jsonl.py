@@ -80,7 +80,8 @@ def _mended(text: str, lines_before: int) -> tuple[str, dict[int, str]]:
     for number, line in enumerate(text.split("\n"), lines_before + 1):
         if line.strip():
             if isinstance(problem := _object(line), str):
-                problems[len(lines)], line = f"line {number}: {problem}", "{}"
+                problems[len(lines)] = f"line {number}: {problem}"
+                line = "{}"
             lines.append(line)
     return "\n".join(lines), problems
 

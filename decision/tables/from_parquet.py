@@ -16,7 +16,8 @@ def parquet_pieces(path: Path, rows: int) -> Iterator[Table]:
     try:
         path.open("rb").close()  # for the system's short message, if it cannot be opened
         with parquet.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
-            done, total = 0, file.metadata.num_rows
+            done = 0
+            total = file.metadata.num_rows
             if not total:
                 yield Table(pl.DataFrame(file.read()), str(path))
                 return

@@ -33,7 +33,8 @@ def read_parts(path: Path, rows: int) -> Iterator[Table]:
 
     CSV and Excel cells stay text until it is known what they should be, so that ids keep their leading zeros.
     """
-    before, any_rows = 0.0, False
+    before = 0.0
+    any_rows = False
     for piece in _pieces(path, rows):
         count = len(piece.frame)
         for first in range(0, count, rows):
@@ -41,7 +42,8 @@ def read_parts(path: Path, rows: int) -> Iterator[Table]:
             problems = {row - first: piece.problems[row] for row in piece.problems if first <= row < end}
             progress = piece.progress - (piece.progress - before) * (count - end) / count
             yield replace(piece, frame=piece.frame[first:end], problems=problems, progress=progress)
-        before, any_rows = piece.progress, any_rows or count > 0
+        before = piece.progress
+        any_rows = any_rows or count > 0
     if not any_rows:
         yield piece
 

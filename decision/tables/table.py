@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any, Literal
 
 import polars as pl
@@ -12,6 +13,7 @@ from decision.errors import DataError, suggest
 DecimalMark = Literal[".", ","]
 
 
+@lru_cache(4096)
 def _plain(name: str) -> str:
     return re.sub(r"[\s_-]+", "", name).casefold()
 

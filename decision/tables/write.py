@@ -43,7 +43,8 @@ def table_writer(path: Path) -> Iterator[Append]:
             nonlocal schema, parquet
             if schema is not None and frame.schema != schema:
                 raise ValueError(f"the schema changed from {schema} to {frame.schema}")
-            is_first, schema = schema is None, frame.schema
+            is_first = schema is None
+            schema = frame.schema
             try:
                 if ending == ".parquet":
                     rows = frame.to_arrow()

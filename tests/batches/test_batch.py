@@ -240,3 +240,16 @@ def test_many_workers_give_what_one_gives(dial, run, tmp_path):
     frame = frame.with_columns(frame["gain"].scatter(range(0, count, 999), None))
     one, three = (run(dial(), frame, store=tmp_path / f"{n}.db", workers=n, as_of=AS_OF)[0] for n in (1, 3))
     assert_frame_equal(one.drop("decision_id"), three.drop("decision_id"))
+
+
+def test_a_model_may_be_called_stage(policy, run, tmp_path, simulated_loans):
+    loans = simulated_loans(300, 0).select("tenure", "bad")
+    model = decision.train(loans, "bad", "scorecard")
+    model.save(tmp_path / "stage.json")
+    loaded = policy("""
+    inputs: {tenure: {type: integer}}
+    models: {stage: {file: stage.json}}
+    decisions: {verdict: {options: [approve, block]}}
+    utilities: {u: '1 - 3 * stage if verdict == "approve" else 0'}
+    """)
+    assert run(loaded, loans)[0]["stage"].to_list() == loaded.decide_table(loans)["stage"].to_list()

@@ -14,6 +14,7 @@ import decision
 import decision.spark
 from decision.authoring.templates import shipped
 from decision.demo.books import AS_OF, BOOKS
+from tests.examples import run_example
 from tests.postgres import query
 
 
@@ -62,6 +63,10 @@ def test_the_output_is_the_local_one_row_for_row(spark, spread, run):
     assert_frame_equal(results, run(policy, frame, as_of=AS_OF)[0], check_exact=True)
     assert results["error"].count() == 1
     assert spark.sparkContext._jsc.sc().getExecutorMemoryStatus().size() == 3  # the driver too
+
+
+def test_the_example_runs(spark):
+    run_example(decision.spark.decide, spark=spark)
 
 
 def test_limits_hold_over_all_partitions(spread, run, treatment, accounts):

@@ -72,7 +72,8 @@ def _exchangeable(problem: Problem, choices: Ints, broken: int, met: list[int], 
     A budget may conflict with a floor in each of hundreds of segments, and this saves a whole solve for each.
     """
     sizes = np.bincount(problem.groups.ravel() + 1, minlength=len(problem.bounds) + 1)[1:]
-    room, found = np.add(*problem.room(choices)), []
+    room = np.add(*problem.room(choices))
+    found = []
     for other in met:
         if other in known or sizes[broken] + sizes[other] > len(choices) / 4:
             continue

@@ -18,7 +18,8 @@ class Infeasible(Exception):  # noqa: N818
 
     def __init__(self, constraints: list[int], proven: bool = True) -> None:
         super().__init__(constraints, proven)
-        self.constraints, self.proven = constraints, proven
+        self.constraints = constraints
+        self.proven = proven
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,8 @@ class Problem:
 
     def among(self, accounts: Ints) -> "Problem":
         """These accounts alone, under the same bounds."""
-        uses, groups = self.uses.take(accounts, axis=1), self.groups.take(accounts, axis=1)
+        uses = self.uses.take(accounts, axis=1)
+        groups = self.groups.take(accounts, axis=1)
         return Problem(self.values[accounts], uses, groups, self.bounds)
 
     def accounts_in(self, constraints: list[int]) -> Ints:
@@ -107,10 +109,12 @@ def _leads(values: Reals) -> Reals:
 @jit()
 def _totals(uses: Reals, groups: Groups, choices: Ints, count: int) -> tuple[Reals, Reals]:
     """By constraint, the sum of the chosen uses and the sum of their sizes."""
-    total, size = np.zeros(count), np.zeros(count)
+    total = np.zeros(count)
+    size = np.zeros(count)
     for limit in range(len(uses)):
         for account in range(len(choices)):
-            row, use = groups[limit, account], uses[limit, account, choices[account]]
+            row = groups[limit, account]
+            use = uses[limit, account, choices[account]]
             if row >= 0:
                 total[row] += use
                 size[row] += abs(use)
@@ -133,11 +137,16 @@ def _scores(values: Reals, uses: Reals, groups: Groups, prices: Reals, scores: R
 @jit()
 def _softened(scores: Reals, uses: Reals, groups: Groups, count: int, blur: Reals) -> tuple[float, Reals, Reals, Reals]:
     """With softmax in place of argmax: the total score, the uses, their curvature and each account's doubt."""
-    total, used, curvature, doubt = 0.0, np.zeros(count), np.zeros((count, count)), np.zeros(len(scores))
+    total = 0.0
+    used = np.zeros(count)
+    curvature = np.zeros((count, count))
+    doubt = np.zeros(len(scores))
     options = scores.shape[1]
-    weights, means = np.empty(options), np.empty(len(uses))
+    weights = np.empty(options)
+    means = np.empty(len(uses))
     for account in range(len(scores)):
-        top, mass = -math.inf, 0.0
+        top = -math.inf
+        mass = 0.0
         for option in range(options):
             top = max(top, scores[account, option])
         for option in range(options):
@@ -147,7 +156,8 @@ def _softened(scores: Reals, uses: Reals, groups: Groups, count: int, blur: Real
         total += top + (blur[account] * math.log(mass) if mass > 1.0 else 0.0)
         doubt[account] = 1.0 - 1.0 / mass
         for limit in range(len(uses)):
-            row, mean = groups[limit, account], 0.0
+            row = groups[limit, account]
+            mean = 0.0
             if row < 0:
                 continue
             for option in range(options):
@@ -196,7 +206,9 @@ def estimate(problem: Problem, doubtful: float) -> Reals:
         total, used, curvature, doubt = _softened(scores, source.uses, source.groups, len(prices), blur)
         return total + float(prices @ source.bounds), source.bounds - used, curvature, doubt
 
-    prices, stake, damping = np.zeros(len(problem.bounds)), stakes(problem.values), 1e-2
+    prices = np.zeros(len(problem.bounds))
+    stake = stakes(problem.values)
+    damping = 1e-2
     worst = -highest(np.where(np.isfinite(problem.values), -problem.values, -np.inf)).sum()
     stiffness = evaluate(problem.without_values(), prices, stake)[2].diagonal()
     for softness in 0.2 ** np.arange(1, 10):
@@ -212,7 +224,9 @@ def estimate(problem: Problem, doubtful: float) -> Reals:
             trial = np.maximum(prices + step, 0.0)
             outcome = evaluate(problem, trial, blur)
             if outcome[0] < dual:
-                prices, (dual, slope, curvature, doubt), damping = trial, outcome, max(damping / 5, 1e-12)
+                prices = trial
+                (dual, slope, curvature, doubt) = outcome
+                damping = max(damping / 5, 1e-12)
             else:
                 damping *= 20
         if dual < worst:
@@ -229,9 +243,11 @@ def estimate(problem: Problem, doubtful: float) -> Reals:
 @jit()
 def _price_ranges(scores: Reals, uses: Reals, groups: Groups, choices: Ints, prices: Reals) -> tuple[Reals, Reals]:
     """Under one limit, how far each price can fall and rise before some account prefers another option."""
-    fall, rise = prices.copy(), np.full(len(prices), np.inf)
+    fall = prices.copy()
+    rise = np.full(len(prices), np.inf)
     for account in range(len(scores)):
-        row, held = groups[account], choices[account]
+        row = groups[account]
+        held = choices[account]
         for option in range(scores.shape[1] if row >= 0 else 0):
             lead = max(scores[account, held] - scores[account, option], 0.0)
             extra = uses[account, option] - uses[account, held]

@@ -42,14 +42,16 @@ def _sweep(values: Reals, uses: Reals, groups: Groups, moves: Ints, fines: Reals
                 row = groups[limit, account]
                 if row >= 0:
                     excess[row] = _excess_after(excess[row], uses[limit, account, held], uses[limit, account, option])
-            choices[account], moved = option, True
+            choices[account] = option
+            moved = True
     return moved
 
 
 def _settled(problem: Problem, choices: Ints, first: Ints) -> Ints:
     """Give every account the best option that the constraints leave room for, trying the moves in `first` first."""
     better = np.flatnonzero(problem.values >= chosen(problem.values, choices)[:, None])
-    excess, forbidden = problem.excess(choices), np.full(len(problem.bounds), np.inf)
+    excess = problem.excess(choices)
+    forbidden = np.full(len(problem.bounds), np.inf)
     for moves in (first, better):
         while _sweep(problem.values, problem.uses, problem.groups, moves, forbidden, excess, choices):
             pass
@@ -58,11 +60,16 @@ def _settled(problem: Problem, choices: Ints, first: Ints) -> Ints:
 
 def _repaired(problem: Problem, start: Relaxation, moves: Ints) -> Ints | None:
     """Fine each excess at just over its price, and raise the fines of the constraints that stay broken."""
-    choices, excess, options = start.choices.copy(), problem.excess(start.choices), problem.values.shape[1]
+    choices = start.choices.copy()
+    excess = problem.excess(start.choices)
+    options = problem.values.shape[1]
     # The sweeps are many, so their accounts are copied out to where they fit in the CPU's cache.
     accounts, places = np.unique(moves // options, return_inverse=True)
-    near, held, moves = problem.among(accounts), choices[accounts], places * options + moves % options
-    sizes, groups = np.ptp(near.uses, axis=2).ravel(), near.groups.ravel() + 1
+    near = problem.among(accounts)
+    held = choices[accounts]
+    moves = places * options + moves % options
+    sizes = np.ptp(near.uses, axis=2).ravel()
+    groups = near.groups.ravel() + 1
     typical = np.bincount(groups, sizes, len(excess) + 1) / np.maximum(np.bincount(groups, None, len(excess) + 1), 1)
     unpriced = np.median(stakes(near.values)) / np.where(typical > 0, typical, np.inf)[1:]
     surcharge = 0.02 * np.where(start.prices > 0, start.prices, unpriced)
@@ -77,7 +84,8 @@ def _repaired(problem: Problem, start: Relaxation, moves: Ints) -> Ints | None:
 
 def _rounded(problem: Problem, start: Relaxation) -> Ints:
     """Search near the LP's solution: by single moves, then by a MILP where that is needed or cheap."""
-    scores, rng = problem.scores(start.prices), np.random.default_rng(0)
+    scores = problem.scores(start.prices)
+    rng = np.random.default_rng(0)
     scores /= stakes(problem.values)[:, None]
     scores += 1e-9 * rng.random(scores.shape)  # so that the likeliest moves come from every tied kind
     near = likeliest(scores, start.choices, 20_000 + 200 * len(problem.bounds))
@@ -88,7 +96,8 @@ def _rounded(problem: Problem, start: Relaxation) -> Ints:
         best = _settled(problem, best, and_back)
         if start.bound <= problem.value(best):
             return best
-    permitted, priced = np.isfinite(problem.values), int(np.count_nonzero(start.prices))
+    permitted = np.isfinite(problem.values)
+    priced = int(np.count_nonzero(start.prices))
     searches = [(size + 4 * priced, NEAR_NODES) for size in (200, 1000, 5000)]
     if np.count_nonzero(permitted.sum(axis=1) > 1) <= EXACT_ACCOUNTS:
         searches = [(len(near), EXACT_NODES)]
@@ -134,7 +143,9 @@ def _barring(problem: Problem, barred: list[int]) -> Problem:
 
 def whole_choices(problem: Problem, root: Relaxation) -> Ints:
     """Round the LP. Where it splits a giant, also solve it again with and without that giant's option."""
-    best, value, failure = None, -math.inf, Infeasible([])
+    best = None
+    value = -math.inf
+    failure = Infeasible([])
     queue: list[tuple[float, list[int]]] = [(-root.bound, [])]
     options = problem.values.shape[1]
     for _ in range(min(max(2_000_000 // len(problem.values), 5), 25)):

@@ -54,7 +54,9 @@ class Subproblem:
     """A variable counts how many accounts of one kind, all identical, move from their choice to one other option."""
 
     def __init__(self, problem: Problem, choices: Ints, moves: Mask) -> None:
-        self.problem, self.choices, self.accounts = problem, choices, np.flatnonzero(moves.any(axis=1))
+        self.problem = problem
+        self.choices = choices
+        self.accounts = np.flatnonzero(moves.any(axis=1))
         parts = (choices, moves, problem.values, problem.groups.T, *problem.uses)
         traits = np.ascontiguousarray(np.column_stack([part[self.accounts] for part in parts]))
         _, first, self.kinds, self.counts = np.unique(traits.view(f"V{traits.strides[0]}").ravel(), True, True, True)
@@ -81,11 +83,13 @@ class Subproblem:
         table = np.zeros((len(self.counts), self.problem.values.shape[1]))
         table[self.kind, self.option] = moved
         order = np.argsort(self.kinds, kind="stable")
-        kinds, accounts = self.kinds[order], self.accounts[order]
+        kinds = self.kinds[order]
+        accounts = self.accounts[order]
         past_middle = (
             table.cumsum(axis=1)[kinds] - (np.arange(len(kinds)) - np.searchsorted(kinds, kinds) + 0.5)[:, None]
         )
-        choices, moves = self.choices.copy(), past_middle[:, -1] > 0
+        choices = self.choices.copy()
+        moves = past_middle[:, -1] > 0
         choices[accounts[moves]] = (past_middle[moves] > 0).argmax(axis=1)
         return choices, accounts[(abs(past_middle) < 0.5 - 1e-7).any(axis=1)]
 
@@ -96,7 +100,8 @@ class Subproblem:
 
     def fractional(self) -> tuple[Reals, tuple[Ints, Ints] | None]:
         """The LP's prices and solution. If it has none, the prices of coming as near to the bounds as it can."""
-        (room, leeway), most = self.problem.room(self.choices), self.counts[self.kind].astype(float)
+        (room, leeway) = self.problem.room(self.choices)
+        most = self.counts[self.kind].astype(float)
         for allowed in (room, room + leeway):
             result, prices = self._linear(self.costs, self.matrix, most, allowed)
             if result.success:
@@ -141,7 +146,8 @@ def likeliest(scores: Reals, choices: Ints, count: int, among: Mask | bool = Tru
 
 def relax(problem: Problem) -> Relaxation:
     """Solve the LP on the moves in most doubt, and open more until its prices agree with all that were left out."""
-    count, moves = 3000 + 20 * len(problem.bounds), np.zeros(problem.values.shape, bool)
+    count = 3000 + 20 * len(problem.bounds)
+    moves = np.zeros(problem.values.shape, bool)
     guess = estimate(problem, count / 10) if problem.values.size > count else problem.values
     start = guess.argmax(axis=1)
     moves.flat[likeliest(guess, start, count)] = True

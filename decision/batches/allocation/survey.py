@@ -59,14 +59,16 @@ def surveyed(part: Decisions, own: CompiledPolicy, policy: CompiledPolicy) -> pl
 
     `own` is the version that decided the part.
     """
-    layout, numbers = part.layout, part.numbers
+    layout = part.layout
+    numbers = part.numbers
     if not layout.limits and layout.decision != own.definition.choices[0].name:  # logged outside any limits
         return pl.DataFrame({" 0": np.nan_to_num(numbers[:, EXPECTED_VALUE])})
     if measures(own) != measures(policy) or not set(layout.limits) <= set(policy.definition.limits):
         raise LimitError(
             f"this run was begun under other limits, by version {layout.version}: finish it with that version and its settings"
         )
-    values, by_chance = permitted_values(layout, numbers), [bool(each and each.by_chance) for each in part.trials]
+    values = permitted_values(layout, numbers)
+    by_chance = [bool(each and each.by_chance) for each in part.trials]
     settled = np.flatnonzero((numbers[:, FALLBACK] == 1) | by_chance | bool(part.entries))
     values[settled] = -np.inf
     values[settled, numbers[settled, CHOICE].astype(np.int64)] = np.nan_to_num(numbers[settled, EXPECTED_VALUE])
@@ -87,7 +89,8 @@ def allocate_run(
     survey = pl.concat(surveys, rechunk=False)
     is_open = survey[" 0"].is_not_null().to_numpy()
     remote = survey.drop_in_place("remote")
-    remote_scores, survey = objects(remote) if remote.count() else None, survey.filter(is_open)
+    remote_scores = objects(remote) if remote.count() else None
+    survey = survey.filter(is_open)
     if len(repeats := (survey["request"].is_not_null() & ~survey["request"].is_first_distinct()).arg_true()):
         raise DataError(
             f"data row {np.flatnonzero(is_open)[repeats[0]] + 1} repeats a request_id, and would count twice against the limits"
@@ -99,8 +102,10 @@ def allocate_run(
             raise DataError(
                 f"{shown(other)} and {shown(segment)} would each get the whole of the limit '{name}': spell them alike"
             )
-    problem, subjects = _problem(limits, names, survey), survey["subject"]
-    competes, unlimited = (subjects.is_duplicated() & subjects.is_not_null()).to_numpy(), problem.values.max(1).sum()
+    problem = _problem(limits, names, survey)
+    subjects = survey["subject"]
+    competes = (subjects.is_duplicated() & subjects.is_not_null()).to_numpy()
+    unlimited = problem.values.max(1).sum()
 
     def allocation(best: Assignment, options: Ints) -> Allocation:
         prices: dict[str, dict[str, float]] = {name: {} for name in limits}
@@ -147,7 +152,8 @@ def measures(policy: CompiledPolicy) -> list[object]:
 def _problem(limits: Limits, names: list[tuple[str, str]], survey: pl.DataFrame) -> Problem:
     """Each column leaves the survey as soon as it is copied, or memory would hold all of them twice."""
     options = sum(name.startswith(" ") for name in survey.columns)
-    values, uses = np.empty((len(survey), options)), np.empty((len(limits), len(survey), options))
+    values = np.empty((len(survey), options))
+    uses = np.empty((len(limits), len(survey), options))
     groups = np.empty((len(limits), len(survey)), np.int32)
     for option in range(options):
         values[:, option] = survey.drop_in_place(f" {option}").fill_null(-np.inf).to_numpy()
@@ -165,13 +171,15 @@ def _keep_the_best(values: Reals, scores: Reals, choices: Ints, subjects: pl.Ser
     """Where a subject could not have an option so often, only the rows that gain most keep it. False if none loses it."""
     any_lost = False
     for option in np.unique(choices[refused]).tolist():
-        given, others = choices == option, np.delete(scores, option, 1).max(1, initial=-np.inf)
+        given = choices == option
+        others = np.delete(scores, option, 1).max(1, initial=-np.inf)
         gain = np.subtract(scores[:, option], others, out=np.full(len(given), -np.inf), where=given)
         rows = pl.DataFrame({"subject": subjects, "gain": gain, "given": given, "refused": refused & given})
         granted = pl.col("given").sum() - pl.col("refused").sum()
         loses = pl.col("refused").any() & (pl.col("gain").rank("ordinal", descending=True) > granted)
         lost = rows.select(loses.over("subject")).to_series().to_numpy() & np.isfinite(others)
-        values[lost, option], any_lost = -np.inf, any_lost or bool((lost & given).any())
+        values[lost, option] = -np.inf
+        any_lost = any_lost or bool((lost & given).any())
     return any_lost
 
 

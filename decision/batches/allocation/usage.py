@@ -39,7 +39,8 @@ def used(part: Decisions, policy: CompiledPolicy) -> list[pl.Series]:
     """Working columns with what each row's final option uses."""
     if not part.layout.limits:
         return []
-    choice, columns = part.numbers[:, CHOICE].astype(np.int64), []
+    choice = part.numbers[:, CHOICE].astype(np.int64)
+    columns = []
     for name, uses in zip(part.layout.limits, uses_of(part.layout, part.numbers), strict=True):
         averaged_over = policy.definition.limits[name].averaged_over
         counts = np.array(averaged_over[part.layout.decision] if averaged_over else [True] * uses.shape[1])
@@ -60,9 +61,11 @@ def totals(limit: str, results: pl.DataFrame) -> pl.DataFrame:
 
 def usages(limit: Limit, parts: list[pl.DataFrame], prices: Mapping[str, float]) -> list[Usage]:
     whole = pl.concat(parts).group_by("segment").sum()
-    found, rows = [], whole.rows_by_key("segment", unique=True)
+    found = []
+    rows = whole.rows_by_key("segment", unique=True)
     for segment in bounded_segments(limit, whole["segment"]):
-        (use, size, accounts), bound = rows.get(segment, (0.0, 0.0, 0)), limit.bound_of(segment) or 0.0
+        (use, size, accounts) = rows.get(segment, (0.0, 0.0, 0))
+        bound = limit.bound_of(segment) or 0.0
         mean = bound + limit.sign * use / accounts if accounts else None
         found.append(
             Usage(

@@ -14,7 +14,8 @@ from decision.policy.text.document import Place
 from decision.policy.text.includes import read_policy
 from decision.policy.text.schema import ExperimentSpec, VariantSpec
 
-CHAMPION, HOLDOUT = "champion", "holdout"
+CHAMPION = "champion"
+HOLDOUT = "holdout"
 _random = random.SystemRandom()
 Result = Decision | DecisionError
 
@@ -23,7 +24,8 @@ class Experiment:
     """It acts on a policy's first decision. A follow-up stays with the version that made that."""
 
     def __init__(self, champion: CompiledPolicy, spec: ExperimentSpec) -> None:
-        self._spec, place = spec, champion.definition.place / "experiment"
+        self._spec = spec
+        place = champion.definition.place / "experiment"
         self._first = champion.definition.choices[0]
         for name in spec.challengers.keys() & {CHAMPION, HOLDOUT, *spec.shadows}:
             raise (place / "challengers" / name).key_error(f"the name '{name}' is taken")
@@ -79,21 +81,21 @@ class Experiment:
 
     def _imposed(self, arm: str, decision: Decision) -> tuple[float, list[str]]:
         """How often this arm sets its recommendation aside, and for which options. Never for one that the rules removed."""
-        numbers, explore = decision.numbers, self._spec.explore
+        numbers = decision.numbers
+        explore = self._spec.explore
         allowed = [each for each in decision.layout.options if numbers[each.allowed] and decision.source.stage.due == 0]
         if arm == HOLDOUT and self._spec.holdout:
-            share, options = 1.0, [each.name for each in allowed if each.name == self._spec.holdout.option]
+            share = 1.0
+            options = [each.name for each in allowed if each.name == self._spec.holdout.option]
         elif explore and allowed:
             least = max(numbers[each.value] for each in allowed) - explore.within
-            share, options = (
-                explore.share,
-                [
-                    each.name
-                    for each in allowed
-                    if (each.name in explore.options if explore.options else not numbers[each.adverse])
-                    and numbers[each.value] >= least
-                ],
-            )
+            share = explore.share
+            options = [
+                each.name
+                for each in allowed
+                if (each.name in explore.options if explore.options else not numbers[each.adverse])
+                and numbers[each.value] >= least
+            ]
         else:
             return 0.0, []
         return share if options else 0.0, options

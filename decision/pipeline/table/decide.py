@@ -1,7 +1,6 @@
 """Decides a whole table, and lays decisions out as one."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -36,45 +35,50 @@ def decide_table(
 
 def in_order(parts: list[tuple[Ints, pl.DataFrame]], errors: Mapping[int, object]) -> pl.DataFrame:
     """One table from the rows that each part holds. A row that failed has only its `error`."""
-    if errors:
-        parts = [*parts, (np.array(list(errors)), pl.DataFrame({"error": list(map(str, errors.values()))}))]
-    table = pl.concat(
-        [*(frame for _, frame in parts), pl.DataFrame(schema={"error": pl.String})], how="diagonal_relaxed"
-    )
-    rows = np.concatenate([np.empty(0, np.int64), *(rows for rows, _ in parts)])
+    failed = pl.Series("error", list(map(str, errors.values())), pl.String).to_frame()
+    table = pl.concat([*(frame for _, frame in parts), failed], how="diagonal_relaxed")
+    rows = np.concatenate([*(rows for rows, _ in parts), np.array(list(errors), np.int64)])
     return table if (rows[1:] > rows[:-1]).all() else table[np.argsort(rows)]
 
 
 def result_columns(layout: Layout, numbers: Reals, new_words: Objects, scores: Sequence[str]) -> pl.DataFrame:
-    options, choice = layout.options, numbers[:, CHOICE].astype(np.uint32)
+    """The columns that `decide_table` and a batch give for decisions that share a layout."""
+    options = layout.options
+    choice = numbers[:, CHOICE].astype(np.uint32)
 
-    chosen = partial(of_choice, numbers, choice)
-
-    def column(slots: Sequence[int | None], kind: Kind = "number") -> pl.Series:
+    def column(name: str, slots: Sequence[int | None], kind: Kind = "number") -> pl.Series:
+        """`slots` says where each option keeps the value."""
+        chosen = of_choice(numbers, choice, slots)
         if kind == "category":
-            words, indices = words_in(layout, chosen(slots), new_words)
-            return pl.Series(words, dtype=pl.String).gather(indices)
-        values = pl.Series(chosen(slots), nan_to_null=True)
+            return _picked(name, *words_in(layout, chosen, new_words))
+        values = pl.Series(name, chosen, nan_to_null=True)
         if kind in TIMES:
             return values.cast(pl.Int64).cast(TIMESTAMP).cast(pl.Date if kind == "date" else TIMESTAMP)
-        return values.cast({"number": pl.Float64, "integer": pl.Int64, "boolean": pl.Boolean}[kind], strict=False)
+        if kind == "number":
+            return values
+        return values.cast(pl.Int64 if kind == "integer" else pl.Boolean, strict=False)
 
-    results = {
-        "option": pl.Series([option.name for option in options]).gather(choice),
-        "action": pl.Series([option.action for option in options]).gather(choice),
-        "expected_value": column([EXPECTED_VALUE]),
-        **{f"ev_{option.name}": column([option.value]) for option in options},
-        **{name: column([option.scores.get(name) for option in options]) for name in scores},
-    }
+    columns = [
+        _picked("option", [option.name for option in options], choice),
+        _picked("action", [option.action for option in options], choice),
+        column("expected_value", [EXPECTED_VALUE]),
+        *(column(f"ev_{option.name}", [option.value]) for option in options),
+        *(column(name, [option.scores.get(name) for option in options]) for name in scores),
+    ]
     for name in dict.fromkeys(name for option in options for name in option.terms):
         terms = [option.terms.get(name) for option in options]
         kinds = {term[1] for term in terms if term}
         kind = kinds.pop() if len(kinds) == 1 else "timestamp" if kinds == TIMES else "number"
-        results[f"term_{name}"] = column([term[0] if term else None for term in terms], kind)
-    results["adverse"] = column([option.adverse for option in options], "boolean")
-    results["fallback"], results["degraded"] = column([FALLBACK], "boolean"), column([DEGRADED], "boolean")
+        columns.append(column(f"term_{name}", [term[0] if term else None for term in terms], kind))
+    columns.append(column("adverse", [option.adverse for option in options], "boolean"))
+    columns.append(column("fallback", [FALLBACK], "boolean"))
+    columns.append(column("degraded", [DEGRADED], "boolean"))
     if layout.limits:
         masks, indices = np.unique(limiting(layout, numbers), return_inverse=True)
         names = ["|".join(limit_names(layout, mask)) or None for mask in masks.tolist()]
-        results["limited_by"] = pl.Series(names, dtype=pl.String).gather(indices)
-    return pl.DataFrame(results)
+        columns.append(_picked("limited_by", names, indices))
+    return pl.DataFrame(columns)
+
+
+def _picked(name: str, words: Sequence[str | None], indices: Any) -> pl.Series:
+    return pl.Series(name, words, pl.String)[np.asarray(indices)]

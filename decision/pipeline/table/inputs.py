@@ -35,7 +35,8 @@ class TableInputs:
         count = len(table.frame)
         for name in set(nodes) - definition.nodes.keys():
             raise InputError.on("observed", f"unknown node '{name}'{suggest(name, definition.nodes)}")
-        self._words, self._new_words = policy.engine.words, dict[str, int]()
+        self._words = policy.engine.words
+        self._new_words: dict[str, int] = {}
         self.errors: dict[int, str] = dict(table.problems)
         self.values: dict[str, pl.Series] = {}  # of the columns that were read, as a caller would send them
         self.columns_read: set[str] = set()
@@ -67,10 +68,11 @@ class TableInputs:
         if field.kind in (*TIMES, "time_zones"):
             return self._converted(field, column)
         read = cells.read(column, field.kind, table.decimal_mark)
-        self.errors, self.values[field.name] = read.problems | self.errors, read.values
+        self.errors = read.problems | self.errors
+        self.values[field.name] = read.values
         if field.kind != "category":
             return read.values.cast(pl.Float64).to_numpy()
-        words = read.values.drop_nulls().unique().to_list()
+        words = [word for word in read.values.unique().to_list() if word is not None]
         if too_long := [word for word in words if len(word) > LONGEST_WORD]:
             cause = f"{field.name} may hold {LONGEST_WORD:,} characters at most"
             self.errors = dict.fromkeys(read.values.is_in(too_long).arg_true(), cause) | self.errors
@@ -84,7 +86,8 @@ class TableInputs:
             column = pl.Series(column.name, [None if each is None else str(each) for each in column], pl.String)
         distinct = column.unique(maintain_order=True).to_frame("cell").with_row_index()
         indices = column.to_frame("cell").join(distinct, "cell", nulls_equal=True, maintain_order="left")["index"]
-        numbers, sent = np.full(len(distinct), np.nan), list[Any]()
+        numbers = np.full(len(distinct), np.nan)
+        sent: list[Any] = []
         problems: dict[int, str] = {}
         for index, cell in enumerate(distinct["cell"].to_list()):
             try:
@@ -93,8 +96,10 @@ class TableInputs:
                 problems[index] = str(error)
             text = cell.isoformat()[: 10 if field.kind == "date" else None] if isinstance(cell, date) else cell
             sent.append(None if np.isnan(numbers[index]) else text)
-        self.errors = {row: problems[indices[row]] for row in indices.is_in(list(problems)).arg_true()} | self.errors
-        self.values[field.name] = pl.Series(sent, dtype=pl.String).gather(indices)
+        if problems:
+            bad_rows = indices.is_in(list(problems)).arg_true()
+            self.errors = {row: problems[indices[row]] for row in bad_rows} | self.errors
+        self.values[field.name] = pl.Series(sent, dtype=pl.String)[indices]
         return numbers.take(indices.to_numpy())
 
     def _code(self, word: str) -> int:
