@@ -62,9 +62,11 @@ def _fill(folder: Path, text: str, rows: pl.DataFrame, truth: np.ndarray, seed: 
     shutil.copyfile(shipped("retention") / "models" / "pd.json", folder / "pd.json")
     (folder / "policy.yaml").write_text(text)
     rng = np.random.default_rng([seed, 1])
-    times, bad = (now() - rng.integers(370, 1100, len(rows)) * DAY).tolist(), (rng.random(len(rows)) < truth).tolist()
+    times = (now() - rng.integers(370, 1100, len(rows)) * DAY).tolist()
+    bad = (rng.random(len(rows)) < truth).tolist()
     with closing(Journal(folder / "j.db")) as journal:
-        decider, reports = Decider([decision.load(folder)], journal), []
+        decider = Decider([decision.load(folder)], journal)
+        reports = []
         made = decider.decide(
             [Request("lend", row, subject_id=f"{seed}-{i}", as_of=times[i]) for i, row in enumerate(rows.to_dicts())]
         )
@@ -140,7 +142,8 @@ def scale(folder: Path) -> None:
                         f"INSERT INTO {table} SELECT {columns} FROM {table} WHERE {key} < 'x' ORDER BY {key}",
                         [f"x{copy:03}"],
                     )
-        copied, start = copies, time.perf_counter()
+        copied = copies
+        start = time.perf_counter()
         command = [
             sys.executable,
             "-m",

@@ -18,7 +18,8 @@ def realised_profit(loans: pl.DataFrame, funding_rate: float) -> np.ndarray:
     """Only totals are known, so payments are spread evenly up to the last, and recoveries come a year after it."""
     issued, last = (pl.col(name).str.to_date() for name in ("issue_d", "last_pymnt_d"))
     months = ((last - issued).dt.total_days() / 30.44).round().fill_null(1).clip(1)
-    recovered, monthly = pl.col("recoveries") - pl.col("collection_recovery_fee"), funding_rate / 12
+    recovered = pl.col("recoveries") - pl.col("collection_recovery_fee")
+    monthly = funding_rate / 12
     paid = pl.col("total_pymnt") - pl.col("recoveries")
     final = pl.when(months > 1).then(pl.min_horizontal(pl.col("last_pymnt_amnt"), paid)).otherwise(paid)
     earlier = (paid - final) / (months - 1).clip(1) * (1 - (1 + monthly) ** (1 - months)) / monthly
@@ -27,7 +28,8 @@ def realised_profit(loans: pl.DataFrame, funding_rate: float) -> np.ndarray:
 
 
 def fit_models(past: pl.DataFrame, folder: Path) -> None:
-    exposure, bad = pl.col("funded_amnt") - pl.col("total_rec_prncp"), pl.col("bad") == 1
+    exposure = pl.col("funded_amnt") - pl.col("total_rec_prncp")
+    bad = pl.col("bad") == 1
     scheduled = pl.col("installment") * pl.col("term") - pl.col("funded_amnt")
     targets = {
         "pd": ("boosted", pl.lit(True), pl.col("bad")),
@@ -48,11 +50,13 @@ def fit_models(past: pl.DataFrame, folder: Path) -> None:
 
 def main(folder: Path) -> None:
     loans = datasets.lending_club()
-    past, now = loans.filter(pl.col("issue_year") <= 2010), loans.filter(pl.col("issue_year") == 2011)
+    past = loans.filter(pl.col("issue_year") <= 2010)
+    now = loans.filter(pl.col("issue_year") == 2011)
     fit_models(past, folder)
     print(f"Realised discounted profit an application, on the {len(now):,} loans of 2011, with 95% bootstrap intervals")
     for rate in (0.04, 0.06, 0.08):
-        results, profit = decision.load(folder, {"funding_rate": rate}).decide_table(now), realised_profit(now, rate)
+        results = decision.load(folder, {"funding_rate": rate}).decide_table(now)
+        profit = realised_profit(now, rate)
         cutoff = best_cutoff(decision.score(folder / "pd.json", past), realised_profit(past, rate))
         ours = (results["action"] == "approve").to_numpy()
         rivals = {"approve all": np.ones_like(ours), f"PD up to {cutoff:.3f}": results["pd"].to_numpy() <= cutoff}

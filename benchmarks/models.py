@@ -36,7 +36,8 @@ inputs:
 
 def accuracy(folder: Path) -> None:
     for name, (train, test, target) in datasets.classification_sets().items():
-        events, ones = test[target].cast(float).to_numpy(), np.ones(len(test))
+        events = test[target].cast(float).to_numpy()
+        ones = np.ones(len(test))
         both = pl.concat([train, test]).drop(target).with_columns(pl.col(pl.String).cast(pl.Categorical)).to_pandas()
         booster = lightgbm.LGBMClassifier(verbose=-1).fit(both[: len(train)], train[target].to_numpy())
         train.write_parquet(folder / "train.parquet")
@@ -81,13 +82,13 @@ def savings(folder: Path) -> None:
     def annuity(yearly: float) -> float:
         return (1 - (1 + yearly / 12) ** -24) / (yearly / 12)
 
-    income, debt, target = pl.col("MonthlyIncome"), pl.col("DebtRatio"), "SeriousDlqin2yrs"
+    income = pl.col("MonthlyIncome")
+    debt = pl.col("DebtRatio")
+    target = "SeriousDlqin2yrs"
     credit = datasets.read("give_me_some_credit").drop("id").drop_nulls().filter(income > 0, debt < 1)
-    line, margin, rate = (
-        pl.min_horizontal(3 * income, 25_000, income * (1 - debt) * annuity(0.0479)),
-        annuity(0.0294) / annuity(0.0479) - 1,
-        pl.col(target).mean(),
-    )
+    line = pl.min_horizontal(3 * income, 25_000, income * (1 - debt) * annuity(0.0479))
+    margin = annuity(0.0294) / annuity(0.0479) - 1
+    rate = pl.col(target).mean()
     false_alarm = (line * margin - (1 - rate) * line.mean() * margin + rate * line.mean() * 0.75).clip(0)
     credit = credit.with_columns(false_alarm=false_alarm, miss=0.75 * line, catch=0.0)
     print(
@@ -119,10 +120,13 @@ def savings(folder: Path) -> None:
 def targeting(folder: Path) -> None:
     """Every customer is scored by models fitted on the other three quarters."""
     mail = datasets.read("hillstrom").drop("conversion", "spend")
-    control, arms, fold = "No E-Mail", ("Womens E-Mail", "Mens E-Mail"), np.arange(len(mail)) % 4
+    control = "No E-Mail"
+    arms = ("Womens E-Mail", "Mens E-Mail")
+    fold = np.arange(len(mail)) % 4
     scores = {(arm, by): np.empty(len(mail)) for arm in arms for by in ("uplift", "response")}
     for index in range(4):
-        train, test = mail.filter(fold != index), mail.filter(fold == index)
+        train = mail.filter(fold != index)
+        test = mail.filter(fold == index)
         model = decision.train(train, "visit", "uplift", arm="segment", control=control)
         for arm in arms:
             under = [decision.score(model, test.with_columns(segment=pl.lit(each))) for each in (arm, control)]
@@ -137,7 +141,8 @@ def targeting(folder: Path) -> None:
     for arm in arms:
         rows = mail["segment"].is_in([arm, control]).to_numpy()
         data = [column.cast(float).to_numpy()[rows] for column in (mail["visit"], mail["segment"] == arm)]
-        ours, theirs = scores[arm, "uplift"][rows], scores[arm, "response"][rows]
+        ours = scores[arm, "uplift"][rows]
+        theirs = scores[arm, "response"][rows]
         lead = bootstrap(
             lambda visits, treated, a, b: gain(visits, treated, a) - gain(visits, treated, b),
             *data,
@@ -154,7 +159,8 @@ def targeting(folder: Path) -> None:
 def _simulated_calls(rows: int) -> pl.DataFrame:
     """20 numbers and 13 categories, two of them with thousands of levels."""
     rng = np.random.default_rng(0)
-    bad, common = rng.random(rows) < 0.1, rng.normal(size=(4, rows))
+    bad = rng.random(rows) < 0.1
+    common = rng.normal(size=(4, rows))
     columns = {f"x{i}": (rng.normal(size=rows) + common[i % 4] + 0.4 * bad).round(3) for i in range(20)}
     for i, levels in enumerate([3000, 2000, *range(3, 14)]):
         codes = (expit(rng.normal(size=rows) + common[i % 4] + 0.4 * bad) * levels).astype(int)
@@ -200,7 +206,8 @@ def bayesnet(folder: Path) -> None:
     )
     start = time.perf_counter()
     decision.train(small, "bad", "bayesnet")
-    ours, start = time.perf_counter() - start, time.perf_counter()
+    ours = time.perf_counter() - start
+    start = time.perf_counter()
     tree = TreeSearch(binned, root_node="x0", n_jobs=-1).estimate("tan", class_node="bad", show_progress=False)
     DiscreteBayesianNetwork(tree.edges()).fit(binned)
     theirs = time.perf_counter() - start
@@ -218,8 +225,10 @@ def imported(folder: Path) -> None:
         lightgbm.Dataset(matrix[:50_000], events[:50_000]),
         200,
     )
-    model, rows = decision.import_model(booster), matrix[50_000:]
-    frame, feed = pl.DataFrame(rows, booster.feature_name(), orient="row"), {"x": rows.astype(np.float32)}
+    model = decision.import_model(booster)
+    rows = matrix[50_000:]
+    frame = pl.DataFrame(rows, booster.feature_name(), orient="row")
+    feed = {"x": rows.astype(np.float32)}
     session = peers.onnx_session(peers.onnx_model(model.predictor, len(model.features)), 1)
     assert np.quantile(abs(session.run(None, feed)[0][:, 0] - booster.predict(rows)), 0.99) < 1e-5
     ours, theirs = speed.in_turn(

@@ -44,8 +44,10 @@ def with_true_models(policy: decision.Policy) -> decision.Policy:
 
 
 def evaluate(name: str, count: int) -> Result:
-    policy, accounts = decision.load(shipped(name)), BOOKS[name].requests(count, seed=1)
-    truth, decided = with_true_models(policy), [policy.decide(**account) for account in accounts]
+    policy = decision.load(shipped(name))
+    accounts = BOOKS[name].requests(count, seed=1)
+    truth = with_true_models(policy)
+    decided = [policy.decide(**account) for account in accounts]
     options = [each.option for each in decided[0].alternatives]
     # A rule that holds adverse options to the policy's own choice would cripple a rival, so the rival is free of it.
     comparing = {rule.name for rule in policy.definition.choices[0].rules if rule.opens is not None}
@@ -78,7 +80,8 @@ def evaluate(name: str, count: int) -> Result:
         for pair in permutations(final, 2)
     }
     low, high = max(totals, key=lambda pair: totals[pair].max())
-    theirs, below = within_rules[:, high].copy(), order[: totals[low, high].argmax()]
+    theirs = within_rules[:, high].copy()
+    below = order[: totals[low, high].argmax()]
     theirs[below] = within_rules[below, low]
     rule = f"{options[low]} for the lowest {len(below) / count:.0%}, else {options[high]}"
     return Result(

@@ -56,7 +56,8 @@ class Book:
     def exclusions(self, outcome: str) -> dict[str, pl.Expr]:
         """Why a case says nothing about the score that predicts this outcome, in order."""
         spec = self.outcomes[outcome]
-        affected, per_option = not spec.unaffected, spec.tests in self.ledger.by_option
+        affected = not spec.unaffected
+        per_option = spec.tests in self.ledger.by_option
         return {
             "not yet mature": ~self.mature(outcome),
             "blocked": (pl.col("action") == "block") & affected,
@@ -100,12 +101,15 @@ def load_book(journal: Journal, policy: str, now: int, segments: Sequence[str] =
             *(spec.models if all_inputs else ()),
             *(spec.approval_terms() if protected else ()),
         }
-    archive, stride = Archive(journal), 1 if all_inputs else 1 + journal.size() // _SAMPLE_ROWS
+    archive = Archive(journal)
+    stride = 1 if all_inputs else 1 + journal.size() // _SAMPLE_ROWS
     ledger = Ledger(archive, policy, sorted(names), {name: each.type for name, each in inputs.items()}, stride)
-    rows, ledger.rows = ledger.rows, pl.DataFrame()
+    rows = ledger.rows
+    ledger.rows = pl.DataFrame()
     if rows.is_empty():
         return Book(journal, specs, outcomes, ledger, 0, rows, now)
-    decisions, rows = len(rows), rows.with_columns(released=pl.col("id").is_in(list(map(hash, journal.released()))))
+    decisions = len(rows)
+    rows = rows.with_columns(released=pl.col("id").is_in(list(map(hash, journal.released()))))
     cases, members = _cases(rows)
     del rows
     reports = pl.concat(reported_outcomes(archive, outcomes), rechunk=False)

@@ -42,7 +42,8 @@ def fairness_section(book: Book) -> Section | None:
             for key, part in parts.items()
         }
         # The yardstick is the group that is most surely well treated, so that a small lucky one cannot be it.
-        top, rows = max(rates, key=lambda key: rates[key].low or 0), []
+        top = max(rates, key=lambda key: rates[key].low or 0)
+        rows = []
         for key, part in sorted(parts.items(), key=lambda item: str(item[0])):
             ratio, p = _impact(rates[key].value, len(part), rates[top].value, len(parts[top]))
             light: Light = (
@@ -54,7 +55,8 @@ def fairness_section(book: Book) -> Section | None:
                 if p < 0.025
                 else "yellow"
             )
-            group, lent = "missing" if key[0] is None else str(key[0]), part.filter("approved")
+            group = "missing" if key[0] is None else str(key[0])
+            lent = part.filter("approved")
             means = {f"mean {term[6:]}": lent[term].mean() for term in terms}
             rows.append(
                 {
@@ -76,11 +78,10 @@ def fairness_section(book: Book) -> Section | None:
 
 def _impact(rate: float, rows: int, top_rate: float, top_rows: int) -> tuple[Estimate, float]:
     """The ratio of approval rates with Katz's interval, and the p-value that it is four fifths or more."""
-    approved, top_approved = max(rate * rows, 0.5), max(top_rate * top_rows, 0.5)
-    ratio, error = (
-        approved / rows / (top_approved / top_rows),
-        math.sqrt(max(1 / approved - 1 / rows + 1 / top_approved - 1 / top_rows, 1e-12)),
-    )
+    approved = max(rate * rows, 0.5)
+    top_approved = max(top_rate * top_rows, 0.5)
+    ratio = approved / rows / (top_approved / top_rows)
+    error = math.sqrt(max(1 / approved - 1 / rows + 1 / top_approved - 1 / top_rows, 1e-12))
     estimate = Estimate(
         rate / (top_approved / top_rows),
         ratio * math.exp(-Z_95 * error) if rate else 0.0,
@@ -96,7 +97,8 @@ def grouped(values: pl.Series, name: str) -> pl.Series:
             values.cast(pl.String).str.strip_suffix(".0").cast(pl.Categorical) if values.dtype.is_numeric() else values
         )
     if name == "age" or name.startswith("age_"):
-        edges, labels = np.array([24.999, 61.999]), ["under 25", "25 to 61", "62 and over"]
+        edges = np.array([24.999, 61.999])
+        labels = ["under 25", "25 to 61", "62 and over"]
     else:
         edges = calibration.quantile_edges(values.drop_nulls().to_numpy(), 4)
         labels = [

@@ -31,18 +31,22 @@ class Ledger:
         self, archive: Archive, policy: str, names: Collection[str], kinds: dict[str, str], stride: int
     ) -> None:
         """`names` are the scores, terms and inputs to keep for every decision, and `kinds` the inputs' types."""
-        self._names, self._kinds = names, kinds
+        self._names = names
+        self._kinds = kinds
         self.rules: dict[str, Counter[str]] = defaultdict(Counter)
         self.shadows: Counter[tuple[str, str, str | None]] = Counter()
         self.by_option: set[str] = set()
-        rows, samples, self._pairs = [], [], list[tuple[Any, ...]]()
+        rows = []
+        samples = []
+        self._pairs = list[tuple[Any, ...]]()
         records = archive.journal.decisions_of(policy)
         while chunk := list(islice(records, _CHUNK)):
             groups: dict[str, list[StoredDecision]] = defaultdict(list)
             for record in chunk:
                 groups[record.layout].append(record)
             for key, group in groups.items():
-                layout, payloads = archive.journal.layout(key), [_skim(record.payload) for record in group]
+                layout = archive.journal.layout(key)
+                payloads = [_skim(record.payload) for record in group]
                 rows.append(self._columns(layout, group, payloads))
                 samples.append(self._inputs(layout, group[::stride], payloads[::stride]))
         self.rows, self.sample = (
@@ -52,8 +56,10 @@ class Ledger:
         self.pairs = pl.DataFrame(self._pairs, ["id", "model", "option", "treated", "uplift", "chance"], orient="row")
 
     def _columns(self, layout: Layout, records: list[StoredDecision], payloads: list[Payload]) -> pl.DataFrame:
-        numbers, options = np.array([each.numbers for each in payloads]), layout.options
-        choice, ids = numbers[:, CHOICE].astype(np.int64), [hash(each.id) for each in records]
+        numbers = np.array([each.numbers for each in payloads])
+        options = layout.options
+        choice = numbers[:, CHOICE].astype(np.int64)
+        ids = [hash(each.id) for each in records]
         by_a_person = np.array([each.override is not None for each in payloads])
         self.by_option.update(layout.scores_by_option)
         self._count_rules(layout, numbers[~by_a_person])
@@ -138,7 +144,8 @@ class Ledger:
 
     def _note_trial(self, layout: Layout, key: int, payload: Payload) -> None:
         """Where chance chose between doing nothing and another option, the case can test an uplift model."""
-        trial, taken = payload.trial, layout.options[int(payload.numbers[CHOICE])]
+        trial = payload.trial
+        taken = layout.options[int(payload.numbers[CHOICE])]
         if trial is None or payload.previous_decision_id:
             return
         self.shadows.update((name, taken.name, option) for name, option in trial.shadows.items())

@@ -31,7 +31,8 @@ def logged_chunks(journal: Journal, policy: str) -> Iterator[list[Decision]]:
 
 def rerun(policy: CompiledPolicy, decisions: Sequence[Decision]) -> list[Answer]:
     """With the inputs, history, time and remote scores that were logged. What the log lacks is unknown."""
-    encoder, spec = policy.encoder, policy.definition.spec
+    encoder = policy.encoder
+    spec = policy.definition.spec
     cases: list[InputRow | DecisionError] = []
     for each in decisions:
         history = dict(zip(each.layout.history, each.payload.history, strict=True))
@@ -56,7 +57,9 @@ def rerun(policy: CompiledPolicy, decisions: Sequence[Decision]) -> list[Answer]
 @rarely_collected()
 def check(journal: Journal, policy: str) -> Findings:
     policy_specs(journal, policy)
-    archive, total, differences = Archive(journal), 0, []
+    archive = Archive(journal)
+    total = 0
+    differences = []
     for chunk in logged_chunks(journal, policy):
         by_version = defaultdict(list)
         for logged in chunk:

@@ -60,9 +60,12 @@ def _at_logged_prices(old: Decision, new: Decision) -> Decision:
 @rarely_collected()
 def _compared(book: Book, chooser: Chooser) -> tuple[pl.DataFrame, Counter[str], dict[str, list[tuple[float, float]]]]:
     """A row for each first decision that the candidate can decide; its errors; and both sides' scores by model."""
-    rows, errors, scores = [], Counter[str](), defaultdict(list)
+    rows = []
+    errors = Counter[str]()
+    scores = defaultdict(list)
     for chunk in logged_chunks(book.journal, book.spec.policy):
-        first, lines = [each for each in chunk if not each.payload.previous_decision_id], []
+        first = [each for each in chunk if not each.payload.previous_decision_id]
+        lines = []
         for logged, new in zip(first, chooser(first), strict=True):
             old = logged
             trial = logged.payload.trial
@@ -127,7 +130,8 @@ def _realised(book: Book, rows: pl.DataFrame) -> tuple[dict[str, Any], list[str]
         ]
     )
     known = judged["reward"].is_not_null().to_numpy()
-    rewards, weights = judged["reward"].fill_null(0).to_numpy(), judged["weight"].to_numpy()
+    rewards = judged["reward"].fill_null(0).to_numpy()
+    weights = judged["weight"].to_numpy()
     stands_for = known / np.maximum(judged["reported"].to_numpy(), 1e-12)
     ratios = (judged["logged"] == judged["candidate"]).to_numpy() * stands_for / judged["chance"].to_numpy()
     if np.count_nonzero(ratios) < 2:
@@ -154,7 +158,8 @@ def _guesses(judged: pl.DataFrame, rewards: Reals, known: Any) -> tuple[Reals, R
     """The reward of the logged and of the candidate's option: a line on its expected value, fitted on the other half."""
     options = [judged[name].to_numpy() for name in ("logged", "candidate")]
     values = [judged[name].fill_nan(None).fill_null(0).to_numpy() for name in ("logged_value", "old_view")]
-    guesses, half = (values[0].copy(), values[1].copy()), np.arange(len(judged)) % 2
+    guesses = (values[0].copy(), values[1].copy())
+    half = np.arange(len(judged)) % 2
     for option in judged["logged"].unique():
         for side in (0, 1):
             fitted_on = (options[0] == option) & known & (half != side)

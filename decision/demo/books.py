@@ -60,7 +60,9 @@ def _sometimes(rng: Generator, values: Any, share_missing: float) -> Any:
 
 
 def _applications(rng: Generator, n: int) -> dict[str, Any]:
-    strain, income, odd = rng.normal(size=n), rng.lognormal(10.95, 0.45, n), rng.random(n) < 0.06
+    strain = rng.normal(size=n)
+    income = rng.lognormal(10.95, 0.45, n)
+    odd = rng.random(n) < 0.06
     return {
         "amount": rng.lognormal(9.1, 0.6, n).clip(1000, 50_000).round(-2),
         "months": rng.choice([24, 36, 48, 60], n, p=[0.2, 0.45, 0.15, 0.2]),
@@ -88,10 +90,8 @@ def _past_offers(rng: Generator, loans: pl.DataFrame) -> dict[str, Any]:
 
 
 def _arrears(rng: Generator, n: int) -> dict[str, Any]:
-    limit, days = (
-        rng.lognormal(8.2, 0.7, n).clip(500, 30_000).round(-2),
-        rng.exponential(35, n).clip(1, 150).astype(int),
-    )
+    limit = rng.lognormal(8.2, 0.7, n).clip(500, 30_000).round(-2)
+    days = rng.exponential(35, n).clip(1, 150).astype(int)
     return {
         "balance": (limit * rng.beta(1.6, 1, n)).round(),
         "limit": limit,
@@ -129,7 +129,8 @@ def _customers(rng: Generator, n: int) -> dict[str, Any]:
 
 
 def _transactions(rng: Generator, n: int) -> dict[str, Any]:
-    usual, odd = rng.lognormal(3.9, 0.5, n).round(), rng.random(n) < 0.06
+    usual = rng.lognormal(3.9, 0.5, n).round()
+    odd = rng.random(n) < 0.06
     merchants = ["groceries", "fuel", "dining", "travel", "electronics", "gift_cards"]
     return {
         "amount": (usual * rng.lognormal(1.3 * odd, 0.9, n)).round(2),

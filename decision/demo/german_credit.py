@@ -40,9 +40,12 @@ class GermanCredit:
         self._policy = load(folder)
 
     def decide_and_judge(self, client: Client, store: Path, page: Path) -> Iterator[Sheet]:
-        loans, held_out, policy = self._loans, self._held_out, self._policy
+        loans = self._loans
+        held_out = self._held_out
+        policy = self._policy
         bad = (loans["creditability"] == "bad").cast(pl.Float64).to_numpy()
-        weights, profit = population_weights(bad, np.ones(len(bad)), POPULATION_RATE), _profit(policy, loans, bad)
+        weights = population_weights(bad, np.ones(len(bad)), POPULATION_RATE)
+        profit = _profit(policy, loans, bad)
         accounts = loans.filter(held_out).select(*policy.definition.inputs).to_dicts()
         decisions = [client.decide(policy.name, each, subject_id=f"loan-{i}") for i, each in enumerate(accounts)]
         approved = np.array([decision.action == "approve" for decision in decisions])
@@ -92,7 +95,8 @@ def best_cutoff(scores: Reals, gains: Reals) -> float:
 def _profit(policy: Policy, loans: pl.DataFrame, bad: Reals) -> Reals:
     """What each loan earned if it was made, from its real end and the policy's assumed prices."""
     assumed = policy.definition.spec.parameters
-    amount, months = loans["credit_amount"].to_numpy(), loans["duration_in_month"].to_numpy()
+    amount = loans["credit_amount"].to_numpy()
+    months = loans["duration_in_month"].to_numpy()
     funding, lending = (
         (1 - (1 + rate) ** -months) / rate for rate in (assumed["funding_rate"] / 12, assumed["lending_rate"] / 12)
     )

@@ -28,7 +28,8 @@ def run(directory: Path | None) -> Iterator[Sheet]:
         raise DataError(f"{directory} is not an empty folder")
     for name in ("german-credit", *BOOKS):
         shutil.copytree(shipped(name), directory / name, copy_function=shutil.copyfile)
-    store, loans = directory / "decision.db", GermanCredit(directory / "german-credit")
+    store = directory / "decision.db"
+    loans = GermanCredit(directory / "german-credit")
     with running_server([directory], store) as server, Client(server.address, timeout=60) as client:
         yield _simulated(client)
         yield from loans.decide_and_judge(client, store, directory / "report.html")
@@ -41,7 +42,8 @@ def run(directory: Path | None) -> Iterator[Sheet]:
 
 
 def _simulated(client: Client) -> Sheet:
-    rows, notes = [], []
+    rows = []
+    notes = []
     for name, book in BOOKS.items():
         requests = {
             f"simulated-{name}-{index}": each for index, each in enumerate(book.requests(_SIMULATED_ACCOUNTS, seed=1))

@@ -27,7 +27,8 @@ def true_values(truth: Truth, rows: pl.DataFrame) -> np.ndarray:
 
 
 def fit(book: Book, truth: Truth, seed: int) -> Model:
-    rng, accounts = np.random.default_rng(seed), book.draw(ROWS, seed)
+    rng = np.random.default_rng(seed)
+    accounts = book.draw(ROWS, seed)
     rows = accounts.with_columns(**book.past(rng, accounts)).select(
         dict.fromkeys(re.findall(r"{(\w+)}", truth.formula)).keys()
     )

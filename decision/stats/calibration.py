@@ -25,7 +25,8 @@ def quantile_edges(values: Reals, groups: int, weights: Reals | None = None) -> 
 
 def rate(events: Reals, weights: Reals) -> Estimate:
     """With Wilson's interval, which stays honest when there are few events or none."""
-    share, count = float(np.average(events, weights=weights)), effective_size(weights)
+    share = float(np.average(events, weights=weights))
+    count = effective_size(weights)
     spread = Z_95**2 / count
     margin = (spread * share * (1 - share) + spread**2 / 4) ** 0.5
     low, high = ((share + spread / 2 + sign * margin) / (1 + spread) for sign in (-1, 1))

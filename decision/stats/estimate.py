@@ -48,7 +48,8 @@ def mean(values: Reals, weights: Reals, least: float = -math.inf) -> Estimate:
 
 def bootstrap(statistic: Callable[..., float], *columns: Reals, rounds: int = 200, most: int = 50_000) -> Estimate:
     """From the spread over resamples. Beyond `most` rows they are smaller, and the spread is scaled to match."""
-    rng, rows = np.random.default_rng(0), len(columns[0])
+    rng = np.random.default_rng(0)
+    rows = len(columns[0])
     size = min(rows, most)
     draws = [
         statistic(*(column[drawn] for column in columns))

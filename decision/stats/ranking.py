@@ -18,10 +18,8 @@ def auc(events: Reals, scores: Reals, weights: Reals) -> Estimate:
 def auc_difference(events: Reals, first: Reals, second: Reals, weights: Reals) -> tuple[Estimate, float]:
     """DeLong's paired test: the first score's lead in AUC on the same rows, and the two-sided p-value."""
     lead = _placements(events, first, weights) - _placements(events, second, weights)
-    value, variance = (
-        float(np.average(lead[events == 1], weights=weights[events == 1])),
-        _delong_variance(events, lead, weights),
-    )
+    value = float(np.average(lead[events == 1], weights=weights[events == 1]))
+    variance = _delong_variance(events, lead, weights)
     p_value = math.erfc(abs(value) / math.sqrt(2 * variance)) if variance > 0 else float(value == 0)
     return Estimate.normal(value, variance), p_value
 
@@ -29,7 +27,8 @@ def auc_difference(events: Reals, first: Reals, second: Reals, weights: Reals) -
 def auc_if_right(scores: Reals, weights: Reals) -> float:
     """The AUC to expect on these very rows, if each score were the true probability."""
     _, rank = np.unique(scores, return_inverse=True)
-    bad, good = np.bincount(rank, weights * scores), np.bincount(rank, weights * (1 - scores))
+    bad = np.bincount(rank, weights * scores)
+    good = np.bincount(rank, weights * (1 - scores))
     return float(bad @ (good.cumsum() - good / 2) / (bad.sum() * good.sum() or 1))
 
 

@@ -13,7 +13,8 @@ def qini_curve(outcomes: Reals, treated: Reals, scores: Reals, weights: Reals) -
     def running(values: Reals) -> Reals:
         return np.concatenate([[0.0], np.bincount(rank, values * weights).cumsum()])
 
-    in_arm, in_control = running(treated), running(1 - treated)
+    in_arm = running(treated)
+    in_control = running(1 - treated)
     ratio = np.divide(in_arm, in_control, out=np.zeros_like(in_arm), where=in_control > 0)
     return in_arm + in_control, running(outcomes * treated) - running(outcomes * (1 - treated)) * ratio
 

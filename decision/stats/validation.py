@@ -58,7 +58,8 @@ def auc_fall(initial: float, current: float, variance: float) -> float:
 
 def herfindahl(counts: Reals, initial_variation: float | None = None) -> tuple[float, float, float | None]:
     """The grades' coefficient of variation, the index, and the p-value that concentration has not risen."""
-    grades, shares = len(counts), counts / counts.sum()
+    grades = len(counts)
+    shares = counts / counts.sum()
     variation = math.sqrt(grades * ((shares - 1 / grades) ** 2).sum())
     index = 1 + math.log((variation**2 + 1) / grades) / math.log(grades)
     if initial_variation is None or variation == 0:
@@ -83,7 +84,8 @@ def rank_agreement(first: Reals, second: Reals) -> dict[str, float]:
         counts = np.unique(np.column_stack(columns), axis=0, return_counts=True)[1].astype(float)
         return float(counts @ (counts - 1) / 2)
 
-    pairs, ties = len(first) * (len(first) - 1) / 2, (tied_pairs(first), tied_pairs(second))
+    pairs = len(first) * (len(first) - 1) / 2
+    ties = (tied_pairs(first), tied_pairs(second))
     lead = stats.kendalltau(first, second).statistic * math.sqrt((pairs - ties[0]) * (pairs - ties[1]))
     return {
         "Spearman": float(stats.spearmanr(first, second).statistic),

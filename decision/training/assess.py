@@ -17,7 +17,8 @@ from decision.training.kinds.binning import fit_bins
 
 
 def metrics(judged: Dataset, scores: Reals) -> dict[str, Metric]:
-    actual, weights = judged.target, judged.weights
+    actual = judged.target
+    weights = judged.weights
     found = {"mean score": Estimate(float(np.average(scores, weights=weights)), None, None)}
     if judged.outcome == "event":
         found["event rate"] = calibration.rate(actual, weights)
@@ -33,11 +34,15 @@ def metrics(judged: Dataset, scores: Reals) -> dict[str, Metric]:
 
 
 def uplift_metrics(judged: Dataset, by_arm: Reals, control: str) -> dict[str, Metric]:
-    arms, arm_of_row, found = judged.features[-1].levels, judged.matrix[:, -1], {}
+    arms = judged.features[-1].levels
+    arm_of_row = judged.matrix[:, -1]
+    found = {}
     untreated = arms.index(control)
     for index, arm in enumerate(arms):
         rows = (arm_of_row == index) | (arm_of_row == untreated)
-        outcomes, treated, weights = judged.target[rows], 1.0 * (arm_of_row[rows] == index), judged.weights[rows]
+        outcomes = judged.target[rows]
+        treated = 1.0 * (arm_of_row[rows] == index)
+        weights = judged.weights[rows]
         if index != untreated and 0 < treated.sum() < len(treated):
             found[f"effect of {arm}"] = uplift.effect(outcomes, treated, weights)
             gains = (by_arm[:, index] - by_arm[:, untreated])[rows]
@@ -78,11 +83,13 @@ def with_references(features: list[Feature], matrix: Reals, weights: Reals) -> l
 
 def distribution(values: Reals, weights: Reals, levels: int = 0) -> Distribution:
     present = ~np.isnan(values)
-    known, mass = values[present], weights[present] / weights.sum()
+    known = values[present]
+    mass = weights[present] / weights.sum()
     missing = [float(weights[~present].sum() / weights.sum())]
     if levels or not len(known):
         return Distribution([], np.bincount(known.astype(np.int64), mass, levels + 1).astype(float).tolist() + missing)
-    edges, centre = calibration.quantile_edges(known, 10, mass), float(np.average(known, weights=mass))
+    edges = calibration.quantile_edges(known, 10, mass)
+    centre = float(np.average(known, weights=mass))
     shares = np.bincount(np.searchsorted(edges, known), mass, len(edges) + 1).tolist()
     return Distribution(
         edges.tolist(), shares + missing, centre, float(np.average((known - centre) ** 2, weights=mass) ** 0.5)

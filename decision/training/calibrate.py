@@ -29,7 +29,8 @@ def calibrate(raw: Reals, data: Dataset, population_rate: float | None, free_slo
     if data.outcome == "none":
         return Scale("exp", 1.0, 0.0)
     rows = Dataset([], raw[:, None], data.target, data.weights, data.outcome)[~np.isnan(raw)]
-    level, raw = float(np.average(rows.target, weights=rows.weights)), rows.matrix[:, 0]
+    level = float(np.average(rows.target, weights=rows.weights))
+    raw = rows.matrix[:, 0]
     slope = max(_slope(rows), _LEAST_SLOPE) if free_slope else 1.0
     if data.outcome == "amount":
         return Scale("identity", slope, level - slope * float(np.average(raw, weights=rows.weights)))

@@ -68,27 +68,24 @@ def compare(
     data: Any, target: str, candidates: Sequence[str] = (), costs: Sequence[str | float] = (), **options: Any
 ) -> tuple[Comparison, dict[str, Model]]:
     """`costs` are those of a false alarm, a miss and perhaps a catch: each a column or a number."""
-    table, learners = as_table(data, compact=True), {name: LEARNERS[name] for name in _OUR_KINDS} | CANDIDATES
+    table = as_table(data, compact=True)
+    learners = {name: LEARNERS[name] for name in _OUR_KINDS} | CANDIDATES
     for name in set(candidates) - learners.keys():
         raise DataError(f"no candidate '{name}'{suggest(name, learners)}")
     cost_columns = [each for each in costs if isinstance(each, str) and table.find(each) is not None]
     options["exclude"] = [*options.get("exclude", ()), *cost_columns]
     settings = Settings(target=target, **options)
-    prepared, quiet = (
-        _with_test_rows(prepare(table, settings), settings.seed),
-        replace(settings, progress=lambda done: None),
-    )
+    prepared = _with_test_rows(prepare(table, settings), settings.seed)
+    quiet = replace(settings, progress=lambda done: None)
     assert prepared.test is not None
     test = replace(
         prepared.test, weights=population_weights(prepared.test.target, prepared.test.weights, settings.population_rate)
     )
     account_costs = _costs(table, costs, prepared.test_rows) if costs else None
 
-    models, curves, notes = (
-        {},
-        {},
-        [f"'{name}' is a cost, so it is not a feature" for name in dict.fromkeys(cost_columns)],
-    )
+    models = {}
+    curves = {}
+    notes = [f"'{name}' is a cost, so it is not a feature" for name in dict.fromkeys(cost_columns)]
     for index, name in enumerate(candidates or learners):
         try:
             models[name] = finish(learners[name](prepared.train, quiet), prepared, quiet, name, Path(table.name).name)
@@ -100,7 +97,8 @@ def compare(
         raise DataError("; ".join(notes))
     scored = {name: _timed_scores(model, test) for name, model in models.items()}
     aucs = {name: ranking.auc(test.target, scores, test.weights) for name, (scores, _) in scored.items()}
-    order, entries = sorted(aucs, key=lambda name: -aucs[name].value), []
+    order = sorted(aucs, key=lambda name: -aucs[name].value)
+    entries = []
     for name in order:
         scores, speed = scored[name]
         behind, p_value = ranking.auc_difference(test.target, scored[order[0]][0], scores, test.weights)
@@ -127,7 +125,8 @@ def compare(
 def _with_test_rows(prepared: Prepared, seed: int) -> Prepared:
     if prepared.test is not None:
         return prepared
-    rows, held_out = prepared.train, prepared.train.folds(seed + 1, 4)[0]
+    rows = prepared.train
+    held_out = prepared.train.folds(seed + 1, 4)[0]
     split = f"fitted on a random three quarters of the rows, and tested on the other {held_out.sum():,}"
     return replace(
         prepared, train=rows[~held_out], test=rows[held_out], test_rows=prepared.train_rows[held_out], split=split
@@ -163,7 +162,8 @@ def _learning_curve(learner: Learner, train: Dataset, test: Dataset, settings: S
 
 
 def _timed_scores(model: Model, test: Dataset) -> tuple[Reals, float]:
-    names, program = [feature.name for feature in test.features], scorer(model)
+    names = [feature.name for feature in test.features]
+    program = scorer(model)
     matrix = test.matrix[:, [names.index(feature.name) for feature in model.features]]
     start = time.perf_counter()
     scores = program.run(matrix)[:, 0]
@@ -172,7 +172,8 @@ def _timed_scores(model: Model, test: Dataset) -> tuple[Reals, float]:
 
 def _thresholds(test: Dataset, scores: Reals) -> list[Threshold]:
     cuts = np.quantile(scores, 1 - np.array(_FLAGGED_SHARES), method="inverted_cdf", weights=test.weights)
-    bad, good = test.weights * test.target, test.weights * (1 - test.target)
+    bad = test.weights * test.target
+    good = test.weights * (1 - test.target)
     counts = [(cut, good @ (scores >= cut), bad @ (scores >= cut)) for cut in np.unique(cuts)[::-1].tolist()]
     return [
         Threshold(
@@ -183,7 +184,8 @@ def _thresholds(test: Dataset, scores: Reals) -> list[Threshold]:
 
 
 def sheets(comparison: Comparison) -> list[Sheet]:
-    entries, best = comparison.entries, comparison.entries[0]
+    entries = comparison.entries
+    best = comparison.entries[0]
     sizes = sorted({rows for entry in entries for rows in entry.learning_curve})
     return [
         Sheet(

@@ -76,7 +76,8 @@ class Fit:
 
 
 def cross_fitted(fit: Callable[[Dataset], Predictor], data: Dataset, settings: Settings) -> Fit:
-    held_out, folds = np.full(len(data), np.nan), data.folds(settings.seed)
+    held_out = np.full(len(data), np.nan)
+    folds = data.folds(settings.seed)
     for index, rows in enumerate(folds):
         held_out[rows] = data[rows].output_of(fit(data[~rows]))
         settings.progress((index + 1) / (len(folds) + 1))

@@ -94,7 +94,8 @@ def _target(table: Table, settings: Settings, warnings: list[str]) -> tuple[Real
         return event_column(table, name, settings.positive).to_numpy(), "event"
     share = number_column(table, name)
     if settings.drawn and settings.limit:  # the target is the exposure at default
-        drawn, limit = number_column(table, settings.drawn), number_column(table, settings.limit)
+        drawn = number_column(table, settings.drawn)
+        limit = number_column(table, settings.limit)
         share = (share - drawn) / np.where(limit > drawn, limit - drawn, np.nan)
     known = share[~np.isnan(share)]
     if len(known) and (known > 1.5).mean() > 0.25:
@@ -138,7 +139,8 @@ def _late_rows(table: Table, settings: Settings, usable: Rows) -> tuple[Rows, st
 
 
 def _require_enough(target: Reals, outcome: Outcome, settings: Settings, rows: str) -> None:
-    events, name = int(target.sum()), settings.target
+    events = int(target.sum())
+    name = settings.target
     if outcome == "event" and min(events, len(target) - events) < LEAST_PER_CLASS:
         fault = "a single class" if len(target) and events in (0, len(target)) else "too few rows"
         counts = f"{events} events and {len(target) - events} others among the {rows}"
@@ -167,7 +169,8 @@ def _arms(table: Table, name: str, control: str | None, usable: Rows, early: Row
     words = cells.words(table.column(name)).or_raise(table)
     for row in np.flatnonzero(words.is_null().to_numpy() & usable)[:1]:
         raise DataError(f"{table.name}, data row {row + 1}: the arm '{name}' is missing")
-    arms, fitted_on = words.filter(usable).unique().sort().to_list(), words.filter(early)
+    arms = words.filter(usable).unique().sort().to_list()
+    fitted_on = words.filter(early)
     if not 2 <= len(arms) <= 20:
         raise DataError(f"'{name}' has {len(arms)} arms; uplift needs 2 to 20")
     for arm in arms:

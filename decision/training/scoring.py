@@ -29,7 +29,8 @@ def score(model: Model | str | PathLike[str], data: Any, threads: int | None = N
 
 def score_columns(model: Model, table: Table, grades: bool = False) -> tuple[pl.DataFrame, list[str]]:
     """`score`, with an uplift model's other arms and perhaps points and grades; and what the user should know."""
-    matrix, program = _matrix(model, table), scorer(model)
+    matrix = _matrix(model, table)
+    program = scorer(model)
     columns = {"score": pl.Series(program.run(matrix, threads=None)[:, 0], nan_to_null=True)}
     notes = [
         f"{count:,} rows have a '{feature.name}' that the model has not seen"
@@ -57,7 +58,8 @@ def score_columns(model: Model, table: Table, grades: bool = False) -> tuple[pl.
 
 def scorer(model: Model) -> Program:
     """The circuit from a `feature_matrix` to the score."""
-    graph, count = Graph(), len(model.features)
+    graph = Graph()
+    count = len(model.features)
     return assemble(graph, [model.build(graph, [graph.input(index) for index in range(count)])], count)
 
 

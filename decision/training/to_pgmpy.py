@@ -22,7 +22,8 @@ CLASS = "class"
 
 def to_pgmpy(model: Model) -> Any:
     """A `DiscreteBayesianNetwork`, before calibration. Its node `class` has the states `other` and `event`."""
-    network, (names, states) = _network(model), _names(model)
+    network = _network(model)
+    names, states = _names(model)
     table = need("pgmpy.factors.discrete", "pgmpy").TabularCPD
     result = need("pgmpy.models", "pgmpy").DiscreteBayesianNetwork()
     labels = {CLASS: ["other", "event"], **dict(zip(names, states, strict=True))}
@@ -45,14 +46,16 @@ def save_bif(model: Model, path: Path) -> None:
 
 def query(model: Model, evidence: Mapping[str, Any]) -> float:
     """The calibrated probability of the event, averaged over the fields that `evidence` leaves out."""
-    network, (names, states) = _network(model), _names(model)
+    network = _network(model)
+    names, states = _names(model)
     column_of = {feature.name: column for column, feature in enumerate(model.features)}
     known = {}
     for name, value in evidence.items():
         if name not in column_of:
             raise DataError(f"the network has no field '{name}'{suggest(name, column_of)}")
         column = column_of[name]
-        feature, binning = model.features[column], network.fields[column].binning
+        feature = model.features[column]
+        binning = network.fields[column].binning
         values = feature_matrix([feature], Table.of({name: [value]}))[:, 0]
         known[names[column]] = states[column][Bins(binning, []).index(feature, values)[0]]
     # A new network each time: pgmpy's are not safe to share between threads.

@@ -43,7 +43,8 @@ def train(data: Any, target: str | None = None, kind: str = "boosted", **options
     """Fit a model to a file, or a Polars, Arrow or pandas table. `options` are the fields of `Settings`."""
     settings = Settings(target=target, kind=kind, **options)
     table = as_table(data, compact=True)
-    name, prepared = Path(table.name).name, prepare(table, settings)
+    name = Path(table.name).name
+    prepared = prepare(table, settings)
     del table  # it may be as large as all that follows
     return finish(
         LEARNERS[kind](prepared.train, replace(settings, control=prepared.control)), prepared, settings, kind, name
@@ -52,7 +53,8 @@ def train(data: Any, target: str | None = None, kind: str = "boosted", **options
 
 def finish(fit: Fit, prepared: Prepared, settings: Settings, kind: str, data_name: str) -> Model:
     """Calibrates a fit and writes its card."""
-    rows, rate = prepared.train, settings.population_rate
+    rows = prepared.train
+    rate = settings.population_rate
     # Shrinking an uplift model's scores would also shrink each arm's effect, which is already unbiased.
     scale = calibrate(fit.held_out, rows, rate, free_slope=kind != "uplift")
     columns = list(range(len(rows.features))) if fit.columns is None else fit.columns
@@ -99,10 +101,12 @@ def _judged(
 ) -> tuple[Dataset, Reals, Reals | None]:
     """Rows not fitted on, with their scores, and for an uplift model their scores under each arm."""
     if prepared.test is None:
-        rows, train = ~np.isnan(fit.held_out), prepared.train
+        rows = ~np.isnan(fit.held_out)
+        train = prepared.train
         by_arm = None if fit.held_out_by_arm is None else scale(fit.held_out_by_arm[rows])
         return train.keeping([len(train.features) - 1])[rows], scale(fit.held_out[rows]), by_arm
-    test, program = prepared.test.keeping(columns), scorer(model)
+    test = prepared.test.keeping(columns)
+    program = scorer(model)
     arms = range(len(test.features[-1].levels) if model.arms else 0)
     under = [program.run(np.column_stack([test.matrix[:, :-1], np.full(len(test), arm)])) for arm in arms]
     return test, program.run(test.matrix, threads=None)[:, 0], np.hstack(under) if under else None

@@ -56,7 +56,8 @@ def _by(
 
 
 def policy_section(book: Book) -> Section:
-    cases, section = book.cases, Section("The policy")
+    cases = book.cases
+    section = Section("The policy")
     section.counts = {
         "decisions": book.decisions,
         "cases": len(cases),

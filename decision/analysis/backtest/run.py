@@ -75,7 +75,8 @@ def judged_cases(
 
 def _score_sections(book: Book, outcome: str, groupings: list[str]) -> Iterator[Section]:
     spec = book.outcomes[outcome]
-    name, models = str(spec.tests), book.models(str(spec.tests))
+    name = str(spec.tests)
+    models = book.models(str(spec.tests))
     for digest, (versions, model) in reversed(models.items()) if f"value:{name}" in book.cases.columns else ():
         cases = book.cases.lazy().filter(pl.col("version").is_in(versions))
         scored = (
@@ -139,7 +140,8 @@ def backtest_file(
         or bool(cells.numbers(table.column(outcome), table.decimal_mark).problems)
     )
     actual = event_column(table, outcome, positive).to_numpy() if binary else number_column(table, outcome)
-    scores, weights = number_column(table, score), number_column(table, weight) if weight else np.ones(len(actual))
+    scores = number_column(table, score)
+    weights = number_column(table, weight) if weight else np.ones(len(actual))
     if binary and ((scores < 0) | (scores > 1)).any():
         raise DataError(f"'{score}' must be a probability in 0..1 to be tested against the event '{outcome}'")
     if not (weights > 0).all() or (after_days and not time):
@@ -159,10 +161,8 @@ def backtest_file(
             raise DataError(f"'{time}' must hold a {'date' if after_days else 'time'} in every row")
         periods = _period(moments, period) if is_date else moments.cast(pl.String).str.strip_suffix(".0")
         rows = rows.with_columns(periods.alias("by:period"), mature=moments + after_days * DAY <= now)
-    section, has_score = (
-        Section(f"{score} against {outcome}"),
-        rows["score"].is_not_null() & stability.representative(rows["weight"]),
-    )
+    section = Section(f"{score} against {outcome}")
+    has_score = rows["score"].is_not_null() & stability.representative(rows["weight"])
     judged = rows.filter("mature").drop_nulls(["actual", "score"])
     immature = int((~rows["mature"]).sum())
     section.counts = {

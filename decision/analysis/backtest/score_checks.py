@@ -17,7 +17,8 @@ LEAST_EVENTS = 20  # of each class. With fewer, a test is grey
 LEAST_ROWS = 30
 MATERIAL = 0.1  # a level that is off by less than this share calls for no action, however sure it is
 _CORRELATION = 0.04  # Basel's for revolving retail, its lowest fixed one
-_RESAMPLES, _RESAMPLE_ROWS = 200, 20_000
+_RESAMPLES = 200
+_RESAMPLE_ROWS = 20_000
 _MOST_GROUPS = 40
 
 
@@ -85,7 +86,8 @@ def _counts(rows: pl.DataFrame) -> tuple[float, float, float]:
 def _level_check(name: str, rows: pl.DataFrame, binary: bool) -> Check:
     """Two-sided: a score that is too high turns away good business."""
     actual, scores, weights = columns(rows)
-    gap, predicted = mean(actual - scores, weights), float(np.average(scores, weights=weights))
+    gap = mean(actual - scores, weights)
+    predicted = float(np.average(scores, weights=weights))
     if binary:
         events, size, pd = _counts(rows)
         p = min(1.0, 2 * validation.binomial(events, size, pd), 2 * validation.binomial(size - events, size, 1 - pd))
@@ -109,7 +111,8 @@ def _ranking(section: Section, actual: Reals, scores: Reals, weights: Reals, mod
     if min(actual.sum(), len(actual) - actual.sum()) < LEAST_EVENTS:
         section.checks.append(Check("ranking", "Too few events", "grey"))
         return
-    auc, promised = ranking.auc(actual, scores, weights), ranking.auc_if_right(scores, weights)
+    auc = ranking.auc(actual, scores, weights)
+    promised = ranking.auc_if_right(scores, weights)
     section.metrics |= {"AUC": auc, "AUC if the scores were right": promised, "accuracy ratio": 2 * auc.value - 1}
     section.metrics["KS"] = ranking.kolmogorov_smirnov(actual, scores, weights)
     # A cutoff narrows the book, which lowers the AUC of a perfect model too. So training is not the yardstick.
@@ -147,7 +150,8 @@ def _calibration(section: Section, rows: pl.DataFrame, model: Model | None) -> N
     parts = rows.with_columns(grade=np.searchsorted(edges, rows["score"].to_numpy())).partition_by(
         "grade", as_dict=True
     )
-    table, pooled = [], [np.zeros(3)]
+    table = []
+    pooled = [np.zeros(3)]
     for (grade,), part in sorted(parts.items()):
         events, size, pd = counts = _counts(part)
         p = validation.binomial(*counts)
@@ -240,11 +244,10 @@ def _gains(section: Section, rows: pl.DataFrame, binary: bool) -> None:
                 ]
             )
 
-    rng, size = np.random.default_rng(0), min(len(rows), _RESAMPLE_ROWS)
-    whole, draws = (
-        table(slice(None)),
-        np.ma.masked_invalid([table(rng.integers(len(rows), size=size)) for _ in range(_RESAMPLES)]),
-    )
+    rng = np.random.default_rng(0)
+    size = min(len(rows), _RESAMPLE_ROWS)
+    whole = table(slice(None))
+    draws = np.ma.masked_invalid([table(rng.integers(len(rows), size=size)) for _ in range(_RESAMPLES)])
     # Rud's correction is twice the sample's value less the resamples' mean. Smaller resamples would only add noise to it.
     centre = np.ma.masked_invalid(2 * whole - draws.mean(0) if size == len(rows) else whole)
     variance = (draws.var(0) * size / len(rows)).filled(np.nan)
@@ -266,13 +269,12 @@ def _gains(section: Section, rows: pl.DataFrame, binary: bool) -> None:
 
 
 def _breakdown(section: Section, rows: pl.DataFrame, binary: bool, grouping: str) -> Iterator[dict[str, Any]]:
-    label, parts = (
-        grouping.removeprefix("by:"),
-        rows.select(grouping, "actual", "score", "weight").partition_by(grouping, as_dict=True),
-    )
+    label = grouping.removeprefix("by:")
+    parts = rows.select(grouping, "actual", "score", "weight").partition_by(grouping, as_dict=True)
     kept = sorted(parts, key=lambda key: len(parts[key]))[-_MOST_GROUPS:] if label != "period" else list(parts)
     for key in sorted(kept, key=str):
-        part, name = parts[key], "missing" if key[0] is None else str(key[0])
+        part = parts[key]
+        name = "missing" if key[0] is None else str(key[0])
         actual, scores, weights = columns(part)
         check = _level_check(f"Level in {label} {name}", part, binary) if is_enough(part, binary) else None
         if check and len(parts) > 1:

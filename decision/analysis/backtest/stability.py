@@ -56,7 +56,8 @@ def representative(weights: pl.Series) -> pl.Series:
 
 def judge(section: Section, cases: pl.DataFrame, sample: Table, model: Model | None, as_trained: bool = True) -> None:
     """`cases` has every case's `score`. `sample` has the inputs of some, with their `:score` and `:period`."""
-    scores, trained_on = cases["score"].to_numpy(), (model.card.rows if model else 0) or 10_000
+    scores = cases["score"].to_numpy()
+    trained_on = (model.card.rows if model else 0) or 10_000
     if model and model.reference:
         section.checks.append(_against_training("the score", scores, model.reference, 0, trained_on, as_trained))
     if "by:period" in cases.columns:
@@ -101,7 +102,8 @@ def _score_by_period(section: Section, cases: pl.DataFrame, model: Model | None)
         (key[0], part["score"].to_numpy())
         for key, part in cases.select("by:period", "score").partition_by("by:period", as_dict=True).items()
     )
-    edges, rows = calibration.quantile_edges(parts[0][1], 10), []
+    edges = calibration.quantile_edges(parts[0][1], 10)
+    rows = []
     for (_, before), (period, scores) in pairwise([("", np.empty(0)), *parts]):
         check = _index(
             f"Stability of the score in {period}, against the period before",
@@ -134,11 +136,16 @@ def _score_by_period(section: Section, cases: pl.DataFrame, model: Model | None)
 
 
 def _inputs(section: Section, features: list[Feature], sample: Table, scores: Reals, trained_on: int) -> None:
-    matrix, frame, rows, means = feature_matrix(features, sample), sample.frame, [], {}
+    matrix = feature_matrix(features, sample)
+    frame = sample.frame
+    rows = []
+    means = {}
     period = frame[":period"].rank("dense").to_numpy() if ":period" in frame.columns else np.ones(len(frame))
     decile = deciles(frame[":score"].to_numpy(), scores)
     for feature, values in zip(features, matrix.T, strict=True):
-        levels, seen, known = len(feature.levels), feature.reference, values[~np.isnan(values)]
+        levels = len(feature.levels)
+        seen = feature.reference
+        known = values[~np.isnan(values)]
         edges = seen.edges if seen else calibration.quantile_edges(known, 10)
         before, latest = (_counts(values[period == period.max() - back], edges, levels) for back in (1, 0))
         checks = {
@@ -153,7 +160,8 @@ def _inputs(section: Section, features: list[Feature], sample: Table, scores: Re
         }
         row |= {key: check.value for key, check in checks.items()}
         if not levels and len(known) > 1:
-            row["mean"], present = float(known.mean()), ~np.isnan(values)
+            row["mean"] = float(known.mean())
+            present = ~np.isnan(values)
             means[feature.name] = (
                 np.bincount(decile[present], known, decile.max() + 1)
                 / np.maximum(np.bincount(decile[present], minlength=decile.max() + 1), 1),
@@ -206,9 +214,12 @@ def _migration(section: Section, cases: pl.DataFrame, model: Model | None) -> No
 def vintages(section: Section, cases: pl.DataFrame, now: int, after_days: float) -> None:
     """`cases` has `by:period`, `as_of`, `weight`, and `event_at`, which is null where there has been none."""
     ages = np.unique(np.linspace(0, max(round(after_days / 30), 1), 13).round().astype(int))[1:]
-    rows, lines, tallies = [], {}, []
+    rows = []
+    lines = {}
+    tallies = []
     for (period,), part in sorted(cases.partition_by("by:period", as_dict=True).items()):
-        start, weights = part["as_of"].to_numpy(), part["weight"].to_numpy()
+        start = part["as_of"].to_numpy()
+        weights = part["weight"].to_numpy()
         event_age = np.nan_to_num(part["event_at"].cast(pl.Float64).to_numpy() - start, nan=np.inf)
         # A cohort is shown at an age only once all of it has reached that age.
         rates = {

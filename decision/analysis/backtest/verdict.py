@@ -3,7 +3,8 @@
 from decision.analysis.findings import SEVERITY, Attention, Check, Findings, Light, Section, worst
 
 # Shared among all the leading tests, these are how often a healthy book gets each light by chance.
-_RED_BY_CHANCE, _YELLOW_BY_CHANCE = 0.04, 0.2
+_RED_BY_CHANCE = 0.04
+_YELLOW_BY_CHANCE = 0.2
 
 
 def concluded(title: str, notes: list[str], sections: list[Section]) -> Findings:

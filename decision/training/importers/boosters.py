@@ -26,7 +26,8 @@ def from_lightgbm(booster: Any) -> Source:
     dump = booster.dump_model()
     if dump["num_class"] != 1:
         raise ModelError(f"this model has {dump['num_class']} classes; one score is needed")
-    names, infos = dump["feature_names"], dump["feature_infos"]
+    names = dump["feature_names"]
+    infos = dump["feature_infos"]
     declared = booster.params.get("categorical_feature") or booster.params.get("categorical_column") or []
     columns = [i for i, name in enumerate(names) if i in declared or infos.get(name, {}).get("values")]
     labels = booster.pandas_categorical or []
@@ -65,12 +66,15 @@ def from_lightgbm(booster: Any) -> Source:
 
 def _lightgbm_tree(root: dict[str, Any], index_of: dict[int, dict[int, int]]) -> Tree:
     rows: list[tuple[Any, ...]] = []
-    levels_left, queue = {}, [root]
+    levels_left = {}
+    queue = [root]
     for index, node in enumerate(queue):
         if "leaf_value" in node:
             rows.append((LEAF, node["leaf_value"], 0, 0, False, float(node.get("leaf_count", 1))))
             continue
-        feature, threshold, missing_left = node["split_feature"], 0.0, False
+        feature = node["split_feature"]
+        threshold = 0.0
+        missing_left = False
         if node["decision_type"] == "==":
             levels_left[index] = [index_of[feature][int(code)] for code in str(node["threshold"]).split("||")]
         else:
@@ -87,13 +91,12 @@ def _lightgbm_tree(root: dict[str, Any], index_of: dict[int, dict[int, int]]) ->
 def from_xgboost(booster: Any) -> Source:
     rounds = int(booster.attributes().get("best_iteration", booster.num_boosted_rounds() - 1)) + 1
     learner = json.loads(booster.save_raw("json"))["learner"]
-    parameters, kind = learner["learner_model_param"], learner["gradient_booster"]["name"]
+    parameters = learner["learner_model_param"]
+    kind = learner["gradient_booster"]["name"]
     if kind != "gbtree" or max(int(parameters["num_class"]), int(parameters["num_target"])) > 1:
         raise ModelError("only an XGBoost gbtree with one score can be imported; convert this one to ONNX")
-    dump, names = (
-        learner["gradient_booster"]["model"],
-        booster.feature_names or [f"f{i}" for i in range(booster.num_features())],
-    )
+    dump = learner["gradient_booster"]["model"]
+    names = booster.feature_names or [f"f{i}" for i in range(booster.num_features())]
     values: dict[int, list[Any]] = {}
     for i in (i for i, type_ in enumerate(booster.feature_types or ()) if type_ == "c"):
         stored = (dump.get("cats", {}).get("enc") or [{}] * len(names))[i]
@@ -101,9 +104,11 @@ def from_xgboost(booster: Any) -> Source:
             raise ModelError(
                 f"the file does not hold the values of '{names[i]}': fit it on pandas with XGBoost 3.1 or newer"
             )
-        text, ends = bytes(byte & 0xFF for byte in stored["values"]), stored.get("offsets")
+        text = bytes(byte & 0xFF for byte in stored["values"])
+        ends = stored.get("offsets")
         values[i] = [text[a:b].decode() for a, b in pairwise(ends)] if ends else stored["values"]
-    objective, base = learner["objective"]["name"], float(np.float32(parameters["base_score"].strip("[]")))
+    objective = learner["objective"]["name"]
+    base = float(np.float32(parameters["base_score"].strip("[]")))
     link: Link = "exp" if objective in ("count:poisson", "reg:gamma", "reg:tweedie") else "identity"
     link = "logistic" if objective in ("binary:logistic", "reg:logistic") else link
     margin = {"logistic": logit, "exp": np.log, "identity": float}[link](base)
@@ -133,7 +138,8 @@ def _xgboost_tree(tree: dict[str, Any], values: dict[int, list[Any]]) -> Tree:
         [tree[key][node] for node in order]
         for key in ("left_children", "right_children", "split_indices", "default_left", "sum_hessian")
     )
-    is_leaf, stored = np.array(left) < 0, np.nan_to_num(np.array(tree["split_conditions"], np.float32)[order])
+    is_leaf = np.array(left) < 0
+    stored = np.nan_to_num(np.array(tree["split_conditions"], np.float32)[order])
     # It goes left where the value, as a float32, is strictly below the threshold.
     thresholds = last_at_or_below(
         lambda x: x.astype(np.float32).astype(np.float64), np.nextafter(stored, np.float32(-np.inf)).astype(np.float64)
@@ -141,7 +147,8 @@ def _xgboost_tree(tree: dict[str, Any], values: dict[int, list[Any]]) -> Tree:
     levels_left = {}
     for node, start, size in zip(*(tree[f"categories_{key}"] for key in ("nodes", "segments", "sizes")), strict=True):
         if node in place and not is_leaf[index := place[node]]:
-            count, going_right = len(values[features[index]]), set(tree["categories"][start : start + size])
+            count = len(values[features[index]])
+            going_right = set(tree["categories"][start : start + size])
             levels_left[index] = [level for level in range(count) if level not in going_right] + [count] * default_left[
                 index
             ]

@@ -12,7 +12,8 @@ def event_index(classes: Sequence[object], positive: str | None) -> int:
         raise ModelError(f"this model has {len(words)} classes; two are needed")
     if positive is not None and str(positive).casefold() in words:
         return words.index(str(positive).casefold())
-    truths, wanted = [TRUTH_WORDS.get(word) for word in words], TRUTH_WORDS.get(str(positive or "true").casefold())
+    truths = [TRUTH_WORDS.get(word) for word in words]
+    wanted = TRUTH_WORDS.get(str(positive or "true").casefold())
     if set(truths) == {True, False} and wanted is not None:
         return truths.index(wanted)
     raise ModelError(

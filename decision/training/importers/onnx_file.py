@@ -16,7 +16,8 @@ from decision.training.scoring import scorer
 
 def from_onnx(content: bytes, names: Sequence[str], positive: str | None) -> Model:
     session = Onnx(content, "", 0).session
-    inputs, graph = session.get_inputs(), need("onnx", "onnx").load_from_string(content).graph
+    inputs = session.get_inputs()
+    graph = need("onnx", "onnx").load_from_string(content).graph
     attributes = [attribute for node in graph.node for attribute in node.attribute]
     # Words pass through to the graph, so it does no harm that every text input gets all that it mentions.
     words = sorted(

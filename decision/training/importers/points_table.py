@@ -117,7 +117,8 @@ def _number_binning(name: str, parts: dict[str, int], other: int, missing: int) 
     spans, special = [], []  # each covers what is above its first number, up to its second
     for part, index in parts.items():
         if interval := _INTERVAL.fullmatch(part):
-            low, high = float(interval[2]), float(interval[3])
+            low = float(interval[2])
+            high = float(interval[3])
             if low > high:
                 raise DataError(f"the bin {shown(part)} of '{name}' is empty")
             spans.append(

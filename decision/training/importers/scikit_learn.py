@@ -75,7 +75,8 @@ def from_scikit_learn(estimator: Any) -> Source:
             raise ModelError(
                 "a pipeline that ends in categorical splits cannot be imported; import the last step alone"
             )
-        predictor, link = from_histogram_boosting(last, {i: each[:-1] for i, each in given.items()}), _link(last)
+        predictor = from_histogram_boosting(last, {i: each[:-1] for i, each in given.items()})
+        link = _link(last)
     else:
         predictor, link = translate(last, features, encode)
     return Source("scikit-learn", Model(kind="imported", features=features, predictor=predictor, link=link), predict)
@@ -84,7 +85,8 @@ def from_scikit_learn(estimator: Any) -> Source:
 def translate(estimator: Any, features: list[Feature], encode: Encode) -> tuple[Ensemble | Linear, Link]:
     """`encode` gives the estimator's columns from a feature matrix."""
     if hasattr(estimator, "coef_"):
-        weights, intercept = np.ravel(estimator.coef_), float(np.ravel(estimator.intercept_)[0])
+        weights = np.ravel(estimator.coef_)
+        intercept = float(np.ravel(estimator.intercept_)[0])
         return _linear(features, lambda matrix: encode(matrix) @ weights + intercept), _link(estimator)
     precision = np.float64 if isinstance(estimator, _HISTOGRAM) else np.float32
 
@@ -140,7 +142,8 @@ def _unless_refused(function: Callable[[Reals], Reals], matrix: Reals) -> Reals:
 
 
 def _linear(features: list[Feature], output: Callable[[Reals], Reals]) -> Linear:
-    base, terms = float(output(np.zeros((1, len(features))))[0]), []
+    base = float(output(np.zeros((1, len(features))))[0])
+    terms = []
     for column, feature in enumerate(features):
         *changes, missing = [
             None if np.isnan(each) else each

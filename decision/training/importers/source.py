@@ -27,14 +27,17 @@ class Source:
 
 def verified(source: Source, sample: Reals | None = None) -> Model:
     """The translation, if it gives the library's scores on the user's sample and on rows made to be awkward."""
-    model, rng = source.model, np.random.default_rng(0)
+    model = source.model
+    rng = np.random.default_rng(0)
     rows = _awkward_rows(source, rng)
     blocks = {"on or next to a threshold": rows, **({} if sample is None else {"from the sample": sample})}
     for column, feature in enumerate(model.features):
         for what, value in (("missing", np.nan), *([("unseen", len(feature.levels))] if feature.levels else [])):
             blocks[f"with '{feature.name}' {what}"] = block = rows[rng.choice(len(rows), 40)]
             block[:, column] = value
-    program, checked, refused = scorer(model), 0, []
+    program = scorer(model)
+    checked = 0
+    refused = []
     for what, block in blocks.items():
         try:
             with warnings.catch_warnings(action="ignore"):
@@ -64,7 +67,8 @@ def verified(source: Source, sample: Reals | None = None) -> Model:
 
 
 def _awkward_rows(source: Source, rng: np.random.Generator) -> Reals:
-    features, predictor = source.model.features, source.model.predictor
+    features = source.model.features
+    predictor = source.model.predictor
     rows = rng.normal(size=(_ROWS, len(features))) * 10.0 ** rng.integers(-3, 5, (_ROWS, 1))
     cuts: list[list[float]] = [[] for _ in features]
     for tree in predictor.trees if isinstance(predictor, Ensemble) else ():

@@ -54,7 +54,8 @@ class _Counter:
 
 
 def fit_bayesnet(data: Dataset, settings: Settings) -> Fit:
-    held_out, folds = np.full(len(data), np.nan), data.folds(settings.seed)
+    held_out = np.full(len(data), np.nan)
+    folds = data.folds(settings.seed)
     for index, rows in enumerate(folds):
         network, columns = _fit(data, ~rows, settings)
         for part in np.array_split(np.flatnonzero(rows), 1 + len(data) // 500_000):  # in parts, to save memory
@@ -115,7 +116,9 @@ def _discretise(data: Dataset, rows: Rows, seed: int) -> _Counter:
 
 def _information(counts: Reals) -> float:
     """Mutual information between the two axes, times the rows, less what as many cells would show by chance."""
-    rows, columns, total = counts.sum(1), counts.sum(0), counts.sum()
+    rows = counts.sum(1)
+    columns = counts.sum(0)
+    total = counts.sum()
     gain = xlogy(counts, counts).sum() - xlogy(rows, rows).sum() - xlogy(columns, columns).sum() + xlogy(total, total)
     freedom = prod(max(int(np.count_nonzero(margin)) - 1, 0) for margin in (rows, columns))
     return float(gain - 0.6 * freedom)  # chance alone gives 0.5 on average

@@ -17,7 +17,8 @@ from decision.stats.calibration import quantile_edges
 
 _FINE_BINS = 50
 _MOST_BINS = 12
-_LEAST_SHARE, _LEAST_ROWS = 0.01, 50
+_LEAST_SHARE = 0.01
+_LEAST_ROWS = 50
 _LEAST_GAIN = 0.25  # in log-likelihood, to keep two neighbouring bins apart
 _GAIN_FOR_A_TURN = 10.0  # what a peak or a valley must gain over one direction
 
@@ -46,7 +47,9 @@ def fit_bins(
     least = max(least_share * len(values), min(_LEAST_ROWS, len(values) / 5))
     special = [value for value in sorted(set(special)) if feature.type == "number" and (values == value).any()]
     plain = ~np.isnan(values) & ~np.isin(values, special)
-    values, target, weights = values[plain], target[plain], weights[plain]
+    values = values[plain]
+    target = target[plain]
+    weights = weights[plain]
     if feature.type == "category":
         return _category_bins(feature, values.astype(np.int64), target, weights, least)
     edges = _fine_edges(values, _FINE_BINS)
@@ -60,7 +63,8 @@ def entropy_bins(feature: Feature, values: Reals, target: Reals, weights: Reals)
     present = ~np.isnan(values)
     edges = _fine_edges(values[present], 4 * _FINE_BINS)
     rows, events = tally(np.searchsorted(edges, values[present]), len(edges) + 1, target[present], weights[present])
-    cuts, pending = [], [(0, len(rows))]
+    cuts = []
+    pending = [(0, len(rows))]
     for first, end in pending:
         if end - first > 1:
             left = rows[first:end].cumsum(), events[first:end].cumsum()
@@ -127,7 +131,8 @@ def _likelihood(rows: Reals, events: Reals) -> Reals:
 
 def _gains(rows: Reals, events: Reals, starts: Ints) -> tuple[Reals, Reals]:
     """Each bin's rows, and what each border between two bins gains in log-likelihood."""
-    rows, events = np.add.reduceat(rows, starts), np.add.reduceat(events, starts)
+    rows = np.add.reduceat(rows, starts)
+    events = np.add.reduceat(events, starts)
     alone = _likelihood(rows, events)
     return rows, alone[:-1] + alone[1:] - _likelihood(rows[:-1] + rows[1:], events[:-1] + events[1:])
 
@@ -158,7 +163,8 @@ def _shape(rows: Reals, events: Reals, starts: Ints, direction: int) -> Ints:
     """Pools bins until the rate only rises, only falls, or turns once."""
     if len(starts) == 1:
         return starts
-    rows, events = np.add.reduceat(rows, starts), np.add.reduceat(events, starts)
+    rows = np.add.reduceat(rows, starts)
+    events = np.add.reduceat(events, starts)
 
     def pooled(part: slice, rising: bool) -> Ints:
         blocks = isotonic_regression(events[part] / rows[part], weights=rows[part], increasing=rising).blocks

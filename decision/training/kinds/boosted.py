@@ -22,7 +22,9 @@ _MOST_LEVELS = 254  # scikit-learn's limit, less one for all the rarer levels to
 
 def fit_boosted(data: Dataset, settings: Settings, depths: tuple[int, ...] = _DEPTHS, least_leaf: int = 0) -> Fit:
     """Goes deeper only while that predicts held-out rows better."""
-    folds, best_loss, best = data.folds(settings.seed), np.inf, None
+    folds = data.folds(settings.seed)
+    best_loss = np.inf
+    best = None
     leaf = max(least_leaf, int(np.clip(len(data) / 250, 5, 100)))
     for attempt, depth in enumerate(depths):
         grown = []
@@ -33,9 +35,11 @@ def fit_boosted(data: Dataset, settings: Settings, depths: tuple[int, ...] = _DE
         loss = sum(np.pad(losses, (0, _MOST_TREES + 1 - len(losses)), "edge") for _, losses in grown)
         if best is not None and np.min(loss) >= best_loss:
             break
-        best_loss, best = np.min(loss), (depth, int(np.argmin(loss)), [ensemble for ensemble, _ in grown])
+        best_loss = np.min(loss)
+        best = (depth, int(np.argmin(loss)), [ensemble for ensemble, _ in grown])
     assert best is not None
-    (depth, size, ensembles), held_out = best, np.full(len(data), np.nan)
+    depth, size, ensembles = best
+    held_out = np.full(len(data), np.nan)
     for rows, ensemble in zip(folds, ensembles, strict=True):
         held_out[rows] = data[rows].output_of(Ensemble(ensemble.base, ensemble.trees[:size]))
     return Fit(_grow(data, settings, depth, leaf, max(size, 1))[0], held_out)

@@ -54,7 +54,8 @@ class Candidate:
         return Fit(predictor, held_out, limits=limits + [self.limit] * bool(self.limit))
 
     def _fit(self, rows: Dataset, seed: int) -> Predictor:
-        design, graph = _design(rows), Graph()
+        design = _design(rows)
+        graph = Graph()
         values = [graph.input(column) for column in range(len(rows.features))]
         encode = assemble(graph, [term.build(graph, rows.features, values) for term in design], len(values)).run
         with warnings.catch_warnings(action="ignore"):
@@ -66,7 +67,8 @@ class Candidate:
 
 
 def _to_onnx(estimator: Any, design: list[Term], sample: Reals) -> Onnx:
-    options, opsets = {id(estimator): {"zipmap": False}}, {"": 17, "ai.onnx.ml": 3}
+    options = {id(estimator): {"zipmap": False}}
+    opsets = {"": 17, "ai.onnx.ml": 3}
     onnx = need("skl2onnx", "onnx").to_onnx(estimator, sample.astype(np.float32), options=options, target_opset=opsets)
     gives_probability = hasattr(estimator, "predict_proba")
     expected = estimator.predict_proba(sample)[:, 1] if gives_probability else estimator.decision_function(sample)
@@ -94,10 +96,13 @@ def _design(rows: Dataset) -> list[Term]:
 
 def _in_log_odds(forest: Ensemble) -> Ensemble:
     """Averages the trees' log-odds in place of their probabilities, so that it calibrates like the others."""
-    count, trees = len(forest.trees), []
+    count = len(forest.trees)
+    trees = []
     for each in forest.trees:
-        value, leaves = np.array(each.value), np.array(each.feature) == LEAF
-        rates, cover = value[leaves] * count, np.array(each.cover)[leaves]
+        value = np.array(each.value)
+        leaves = np.array(each.feature) == LEAF
+        rates = value[leaves] * count
+        cover = np.array(each.cover)[leaves]
         overall = np.average(rates, weights=cover).clip(1e-4, 1 - 1e-4)
         value[leaves] = logit((rates * cover + _PRIOR_ROWS * overall) / (cover + _PRIOR_ROWS)) / count
         trees.append(msgspec.structs.replace(each, value=value.tolist()))

@@ -22,7 +22,8 @@ def _fit(data: Dataset, settings: Settings) -> Scorecard:
     weights = data.weights
     rate = float(np.average(data.target, weights=weights))
     prior_rows = _PRIOR_EVENTS / min(rate, 1 - rate)
-    tables, columns = [], []
+    tables = []
+    columns = []
     for feature, values in zip(data.features, data.matrix.T, strict=True):
         bins = fit_bins(feature, values, data.target, weights, settings.monotone.get(feature.name, 0), settings.special)
         index = bins.index(feature, values)
@@ -54,7 +55,8 @@ def _fit(data: Dataset, settings: Settings) -> Scorecard:
 
 def _regress(evidence: Reals, target: Reals, weights: Reals, rate: float) -> tuple[float, Reals]:
     """A feature whose coefficient would give better bins fewer points is dropped, worst first."""
-    coefficients, kept = np.zeros(evidence.shape[1]), np.flatnonzero(np.ptp(evidence, axis=0) > 0)
+    coefficients = np.zeros(evidence.shape[1])
+    kept = np.flatnonzero(np.ptp(evidence, axis=0) > 0)
     while len(kept):
         fit = LogisticRegression(solver="newton-cholesky").fit(evidence[:, kept], target, weights)
         if fit.coef_.max() <= 0:

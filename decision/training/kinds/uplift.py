@@ -22,13 +22,17 @@ _NEWTON_STEPS = 25
 
 
 def fit_uplift(data: Dataset, settings: Settings) -> Fit:
-    column, arms = len(data.features) - 1, data.features[-1].levels
-    plain, arm_of_row = data.keeping(list(range(column))), data.matrix[:, column].astype(np.int64)
-    control, shares = arms.index(str(settings.control)), np.bincount(arm_of_row, data.weights) / data.weights.sum()
+    column = len(data.features) - 1
+    arms = data.features[-1].levels
+    plain = data.keeping(list(range(column)))
+    arm_of_row = data.matrix[:, column].astype(np.int64)
+    control = arms.index(str(settings.control))
+    shares = np.bincount(arm_of_row, data.weights) / data.weights.sum()
     shared = fit_boosted(plain, replace(settings, progress=lambda done: settings.progress(done / 2)))
     assert isinstance(shared.predictor, Ensemble)
     baseline = np.where(np.isnan(shared.held_out), plain.output_of(shared.predictor), shared.held_out)
-    trees, by_arm = list(shared.predictor.trees), np.repeat(shared.held_out[:, None], len(arms), 1)
+    trees = list(shared.predictor.trees)
+    by_arm = np.repeat(shared.held_out[:, None], len(arms), 1)
     for arm in (arm for arm in range(len(arms)) if arm != control):
         rows = (arm_of_row == arm) | (arm_of_row == control)
         residuals, spread = _residuals(plain[rows], baseline[rows])

@@ -27,7 +27,8 @@ def from_histogram_boosting(estimator: Any, level_values: Mapping[int, Sequence[
 
 def _tree(predictor: Any, order: Any, codes: Mapping[int, list[int | None]]) -> Tree:
     nodes = predictor.nodes
-    is_leaf, missing_left = nodes["is_leaf"] == 1, nodes["missing_go_to_left"] == 1
+    is_leaf = nodes["is_leaf"] == 1
+    missing_left = nodes["missing_go_to_left"] == 1
     features = np.where(is_leaf, LEAF, order[nodes["feature_idx"]]).tolist()
     levels_left = {}
     for node in np.flatnonzero(~is_leaf & (nodes["is_categorical"] == 1)).tolist():

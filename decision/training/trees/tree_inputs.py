@@ -33,7 +33,8 @@ def on_features(ensemble: Ensemble, features: Sequence[Feature], encode: Encode,
             thresholds[tree.feature[node]].add(tree.value[node])
     moved: dict[tuple[int, float], _Moved] = {}
     for column, cuts in thresholds.items():
-        feature, ordered = features[sources[column]], sorted(cuts)
+        feature = features[sources[column]]
+        ordered = sorted(cuts)
 
         def encoded(values: Reals, column: int = column) -> Reals:
             rows = np.zeros((len(values), len(features)))
@@ -60,7 +61,8 @@ def last_at_or_below(encoded: Encode, cuts: Reals) -> Reals:
         return np.copysign(np.abs(ranks).view(np.float64), ranks)
 
     top = np.float64(1e37).view(np.int64)  # scikit-learn refuses what a float32 cannot hold
-    low, high = np.full(len(cuts), -top), np.full(len(cuts), top)
+    low = np.full(len(cuts), -top)
+    high = np.full(len(cuts), top)
     for _ in range(65):
         middle = (low >> 1) + (high >> 1) + ((low | high) & 1)
         below = encoded(as_float(middle)) <= cuts
@@ -69,7 +71,9 @@ def last_at_or_below(encoded: Encode, cuts: Reals) -> Reals:
 
 
 def _move(tree: Tree, moved: dict[tuple[int, float], _Moved], sources: Sequence[int]) -> Tree:
-    value, missing_left, levels_left = list(tree.value), list(tree.missing_left), {}
+    value = list(tree.value)
+    missing_left = list(tree.missing_left)
+    levels_left = {}
     for node in tree.splits():
         split = moved[tree.feature[node], tree.value[node]]
         if split.levels_left is not None:
