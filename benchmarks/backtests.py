@@ -18,8 +18,8 @@ import polars as pl
 import decision
 from decision.analysis import replay, valuation
 from decision.analysis.backtest.run import backtest
-from decision.analysis.book import load_book
-from decision.analysis.findings import Findings
+from decision.analysis.portfolio import load_portfolio
+from decision.analysis.results import AnalysisResult
 from decision.authoring.templates import shipped
 from decision.cases.outcomes import OutcomeReport, record_outcomes
 from decision.demo.books import BOOKS
@@ -82,10 +82,10 @@ def _fill(folder: Path, text: str, rows: pl.DataFrame, truth: np.ndarray, seed: 
         record_outcomes(decider, reports)
 
 
-def planted_fault(fault: str, seed: int, folder: Path) -> Findings:
+def planted_fault(fault: str, seed: int, folder: Path) -> AnalysisResult:
     _fill(folder, POLICY, *_accounts(10_000, seed, fault), seed)
     with closing(Journal(folder / "j.db")) as journal:
-        return backtest(load_book(journal, "lend", now()))
+        return backtest(load_portfolio(journal, "lend", now()))
 
 
 def off_policy_run(seed: int, folder: Path) -> tuple[float, dict]:
@@ -102,7 +102,9 @@ def off_policy_run(seed: int, folder: Path) -> tuple[float, dict]:
     approves = (candidate.decide_table(rows)["action"] == "approve").to_numpy()
     with closing(Journal(folder / "j.db")) as journal:
         tables = (
-            valuation.what_if(load_book(journal, "lend", now()), partial(replay.rerun, candidate)).sections[0].tables
+            valuation.what_if(load_portfolio(journal, "lend", now()), partial(replay.rerun, candidate))
+            .sections[0]
+            .tables
         )
     return float(np.mean(approves * rows["amount"].to_numpy() * (0.12 - 0.72 * truth))), {
         each["figure"]: each["value"] for each in tables[1].rows

@@ -17,7 +17,7 @@ from sklearn.metrics import roc_auc_score
 import decision
 from benchmarks import datasets, peers, speed, workload
 from decision.stats import calibration, ranking, uplift
-from decision.stats.costs import Costs
+from decision.stats.costs import ErrorCosts
 from decision.stats.estimate import bootstrap
 
 COST_POLICY = """
@@ -66,13 +66,13 @@ def accuracy(folder: Path) -> None:
 
 def savings_by_policy(split: datasets.Split, folder: Path, weight: str | None = None) -> float:
     """The table holds each account's costs as `false_alarm`, `miss` and `catch`."""
-    model = decision.train(split.train, split.target, exclude=Costs._fields, weight=weight)
+    model = decision.train(split.train, split.target, exclude=ErrorCosts._fields, weight=weight)
     model.save(folder / "model.json")
     (folder / "policy.yaml").write_text(
         COST_POLICY + "".join(f"  {each.name}: {{type: number}}\n" for each in model.features)
     )
     flagged = (decision.load(folder).decide_table(split.test)["action"] == "block").cast(float).to_numpy()
-    costs = Costs(*(split.test[name].to_numpy() for name in Costs._fields))
+    costs = ErrorCosts(*(split.test[name].to_numpy() for name in ErrorCosts._fields))
     return costs.savings(
         split.test[split.target].to_numpy(), flagged, split.test[weight].to_numpy() if weight else np.ones(len(flagged))
     )

@@ -20,6 +20,7 @@ class Result(NamedTuple):
     policy: float
     cutoff: float
     cutoff_rule: str
+    rivals: dict[str, float]  # the best value of each kind of rival
     lead: Estimate
     actions: Counter
 
@@ -33,6 +34,8 @@ def with_true_models(policy: decision.Policy) -> decision.Policy:
     """The same economics, with the simulator's own formulas in place of the fitted models."""
     spec = json.loads(json.dumps(policy.definition.place.document.data))
     spec.pop("risk", None)  # like the outcomes, it names the fitted models
+    # This charge only steers the policy's choice. It is not money, so neither the policy nor a rival pays it here.
+    spec.get("utilities", {}).pop("turned_away", None)
     for name, model in spec.pop("models").items():
         features = _Features({feature: f"({text})" for feature, text in model.get("with", {}).items()})
         spec.setdefault("values", {})[name] = (
@@ -41,6 +44,19 @@ def with_true_models(policy: decision.Policy) -> decision.Policy:
     return decision.Policy(
         Bundle("truth", policy.definition.bundle.files | {MAIN: json.dumps(spec | {"outcomes": {}, "tests": []})})
     )
+
+
+def _best_cutoff(treatments: dict[str, np.ndarray], order: np.ndarray) -> tuple[np.ndarray, str]:
+    """Each account's value under the best pair of treatments and the best cutoff along `order`, and that rule."""
+    totals = {
+        (low, high): treatments[high].sum() + np.append(0, (treatments[low] - treatments[high])[order].cumsum())
+        for low, high in permutations(treatments, 2)
+    }
+    low, high = max(totals, key=lambda pair: totals[pair].max())
+    below = order[: totals[low, high].argmax()]
+    values = treatments[high].copy()
+    values[below] = treatments[low][below]
+    return values, f"{low} for the lowest {len(below) / len(order):.0%}, else {high}"
 
 
 def evaluate(name: str, count: int) -> Result:
@@ -68,26 +84,31 @@ def evaluate(name: str, count: int) -> Result:
                 if each.option == option
             )
 
-    # The rival takes one option below a cutoff and another above it, within the same rules. It is given the best
-    # pair and the best cutoff with hindsight, on true values.
+    # A rival follows one treatment below a cutoff and another above it, within the same rules. It is given the best
+    # pair of treatments and the best cutoff with hindsight, on true values.
     final = [index for index, leads_on in enumerate(policy.engine.usual_stages[0].leads_on) if not leads_on]
     safe = next(index for index in final if allowed[:, index].all())
     within_rules = np.where(allowed, worth, worth[:, [safe]])
     order = np.argsort([result.alternatives[safe].scores[BOOKS[name].main_score] for result in decided], kind="stable")
-    totals = {
-        pair: np.append(0, (within_rules[order, pair[0]] - within_rules[order, pair[1]]).cumsum())
-        + within_rules[:, pair[1]].sum()
-        for pair in permutations(final, 2)
-    }
-    low, high = max(totals, key=lambda pair: totals[pair].max())
-    theirs = within_rules[:, high].copy()
-    below = order[: totals[low, high].argmax()]
-    theirs[below] = within_rules[below, low]
-    rule = f"{options[low]} for the lowest {len(below) / count:.0%}, else {options[high]}"
+    fixed = {options[index]: within_rules[:, index] for index in final}
+    rivals = {"fixed options": _best_cutoff(fixed, order)}
+    loans = [index for index, each in enumerate(decided[0].alternatives) if each.action == "approve"]
+    if len(loans) > 1:
+        can_lend = allowed[:, loans].any(axis=1)
+        best_loan = np.where(allowed, worth, -np.inf)[:, loans].max(axis=1)
+        own_price = np.where(can_lend, best_loan, worth[:, safe])
+        rivals["own price"] = _best_cutoff(fixed | {"a loan at the applicant's own price": own_price}, order)
+        # The rules allow no loan while a document or an identity check is outstanding. A real lender would ask for
+        # it rather than decline, so this rival takes the best permitted step there.
+        after_checks = np.where(can_lend, best_loan, np.nanmax(within_rules, axis=1))
+        label = "a loan at the applicant's own price after any required check"
+        rivals["own price and checks"] = _best_cutoff(fixed | {label: after_checks}, order)
+    theirs, rule = max(rivals.values(), key=lambda rival: rival[0].mean())
     return Result(
         ours.mean(),
         theirs.mean(),
         rule,
+        {kind: values.mean() for kind, (values, _) in rivals.items()},
         mean(ours - theirs, np.ones(count)),
         Counter(result.action for result in decided),
     )
@@ -96,8 +117,9 @@ def evaluate(name: str, count: int) -> Result:
 if __name__ == "__main__":
     for book in BOOKS:
         result = evaluate(book, 20_000)
+        rivals = ", ".join(f"{kind} {value:.2f}" for kind, value in result.rivals.items())
         mix = ", ".join(f"{action} {times / 20_000:.1%}" for action, times in result.actions.most_common())
         print(
             f"{book} (simulated): policy {result.policy:.2f}, best cutoff {result.cutoff:.2f} "
-            f"({result.cutoff_rule}), lead {result.lead:.2f}; {mix}"
+            f"({result.cutoff_rule}), lead {result.lead:.2f}; {mix}; rivals: {rivals}"
         )

@@ -1,1 +1,1 @@
-"""Judges logged decisions by their outcomes."""
+"""Evaluates logged decisions against their outcomes."""

@@ -7,8 +7,8 @@ import polars as pl
 from scipy import stats
 
 from decision.analysis.backtest.score_checks import LEAST_ROWS
-from decision.analysis.book import Book
-from decision.analysis.findings import Check, Figures, Light, Section
+from decision.analysis.portfolio import Portfolio
+from decision.analysis.results import Check, Light, ReportSection, ReportTable
 from decision.stats import calibration
 from decision.stats.estimate import Z_95, Estimate
 
@@ -16,20 +16,25 @@ _FOUR_FIFTHS = 0.8
 _MOST_GROUPS = 30
 
 
-def fairness_section(book: Book) -> Section | None:
+def fairness_section(portfolio: Portfolio) -> ReportSection | None:
     protected = [
-        name for name, each in book.spec.inputs.items() if each.protected and f"value:{name}" in book.cases.columns
+        name
+        for name, each in portfolio.spec.inputs.items()
+        if each.protected and f"value:{name}" in portfolio.cases.columns
     ]
-    if not protected or not (book.cases["action"] == "approve").any():
+    if not protected or not (portfolio.cases["action"] == "approve").any():
         return None
-    section = Section(
+    section = ReportSection(
         "Protected groups",
-        ["The four-fifths rule is only a screen: a smaller gap can matter, and a larger one may have a lawful cause."],
+        [
+            "Approval rates are compared by the four-fifths rule. It is only a screen: "
+            "a smaller gap can matter, and a larger one may have a lawful cause."
+        ],
     )
-    terms = [f"value:{name}" for name in book.spec.approval_terms() if f"value:{name}" in book.cases.columns]
+    terms = [f"value:{name}" for name in portfolio.spec.approval_terms() if f"value:{name}" in portfolio.cases.columns]
     for name in protected:
-        cases = book.cases.select(
-            grouped(book.cases[f"value:{name}"], name).alias("group"),
+        cases = portfolio.cases.select(
+            grouped(portfolio.cases[f"value:{name}"], name).alias("group"),
             "weight",
             *terms,
             approved=pl.col("action") == "approve",
@@ -41,7 +46,7 @@ def fairness_section(book: Book) -> Section | None:
             key: calibration.rate(part["approved"].cast(float).to_numpy(), part["weight"].to_numpy())
             for key, part in parts.items()
         }
-        # The yardstick is the group that is most surely well treated, so that a small lucky one cannot be it.
+        # The reference group has the highest lower bound on its approval rate, so a small group cannot win by luck.
         top = max(rates, key=lambda key: rates[key].low or 0)
         rows = []
         for key, part in sorted(parts.items(), key=lambda item: str(item[0])):
@@ -72,7 +77,7 @@ def fairness_section(book: Book) -> Section | None:
                 section.checks.append(
                     Check("fairness", f"Adverse impact on {name} {group}", light, ratio.value, p, True)
                 )
-        section.tables.append(Figures(f"By {name}", rows))
+        section.tables.append(ReportTable(f"By {name}", rows))
     return section
 
 
@@ -91,7 +96,7 @@ def _impact(rate: float, rows: int, top_rate: float, top_rows: int) -> tuple[Est
 
 
 def grouped(values: pl.Series, name: str) -> pl.Series:
-    """Words as they are, ages by the bands that Regulation B cares about, and other numbers by quartile."""
+    """Groups text by value, ages by the bands that matter under Regulation B, and other numbers by quartile."""
     if not values.dtype.is_numeric() or (values.n_unique() <= 10 and name != "age"):
         return (
             values.cast(pl.String).str.strip_suffix(".0").cast(pl.Categorical) if values.dtype.is_numeric() else values

@@ -1,4 +1,4 @@
-"""The same model at a new level, set by logged outcomes."""
+"""Recalibrates a model to the outcomes in the journal."""
 
 import msgspec
 import numpy as np
@@ -6,35 +6,38 @@ from scipy.special import logit
 
 from decision.analysis.backtest.run import judged_cases
 from decision.analysis.backtest.score_checks import columns, is_enough
-from decision.analysis.book import Book
+from decision.analysis.portfolio import Portfolio
 from decision.circuit.kernel import Reals
 from decision.errors import DataError, suggest
 from decision.models.model import Model
 from decision.training import assess
 from decision.training.calibrate import calibrate
-from decision.training.dataset import Dataset, Outcome
+from decision.training.dataset import Dataset, TargetType
 
 
-def recalibrate(book: Book, name: str) -> Model:
+def recalibrate(portfolio: Portfolio, name: str) -> Model:
     """A new slope and shift for the model now in use, from the mature outcomes of the decisions that it scored."""
-    tested = {str(spec.tests): outcome for outcome, spec in book.outcomes.items() if spec.tests in book.spec.models}
+    tested = {
+        str(spec.tests): outcome for outcome, spec in portfolio.outcomes.items() if spec.tests in portfolio.spec.models
+    }
     if name not in tested:
-        raise DataError(f"no outcome tests a model named '{name}'{suggest(name, tested)}")
-    versions, model = next(each for each in book.models(name).values() if book.version in each[0])
-    binary = book.outcomes[tested[name]].type == "boolean"
-    rows = judged_cases(book, tested[name], versions)[0] if len(book.cases) else None
+        raise DataError(f"no outcome of the policy has `tests: {name}` for a model of that name{suggest(name, tested)}")
+    versions, model = next(each for each in portfolio.models(name).values() if portfolio.version in each[0])
+    binary = portfolio.outcomes[tested[name]].type == "boolean"
+    rows = judged_cases(portfolio, tested[name], versions)[0] if len(portfolio.cases) else None
     if model is None or model.link == "exp" or (binary and model.link != "logistic"):
         raise DataError(
-            f"'{name}' is not a model file in log-odds or plain amounts, so train it anew from `decision export`"
+            f"'{name}' cannot be recalibrated, because it is not a model file that predicts log-odds or amounts. "
+            "Train a new model on the output of `decision export`"
         )
     if rows is None or not is_enough(rows, binary) or rows["actual"].n_unique() < 2:
-        raise DataError(f"too few mature outcomes to recalibrate '{name}'")
+        raise DataError(f"there are too few mature outcomes to recalibrate '{name}'")
 
     def margin(scores: Reals) -> Reals:
         return np.asarray(logit(scores.clip(1e-12, 1 - 1e-12))) if model.link == "logistic" else scores
 
     actual, scores, weights = columns(rows)
-    kind: Outcome = "event" if binary else "fraction" if model.link == "logistic" else "amount"
+    kind: TargetType = "event" if binary else "fraction" if model.link == "logistic" else "amount"
     data = Dataset(
         [],
         np.empty((len(rows), 0)),
@@ -51,7 +54,7 @@ def recalibrate(book: Book, name: str) -> Model:
         calibration=assess.calibration_table(data, new_scores),
         limits=[
             *model.card.limits,
-            "Its level was set on accounts whose outcome could be seen, which leaves out those blocked.",
+            "It was recalibrated on accounts with an observable outcome, which leaves out declined and blocked accounts.",
         ],
     )
     seen = model.reference

@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from decision.analysis.book import policy_specs
-from decision.analysis.findings import Figures, Findings, Section
+from decision.analysis.portfolio import policy_specs
+from decision.analysis.results import AnalysisResult, ReportSection, ReportTable
 from decision.engine.run.inputs import InputRow
 from decision.errors import DecisionError, InputError
 from decision.garbage import rarely_collected
@@ -30,7 +30,7 @@ def logged_chunks(journal: Journal, policy: str) -> Iterator[list[Decision]]:
 
 
 def rerun(policy: CompiledPolicy, decisions: Sequence[Decision]) -> list[Answer]:
-    """With the inputs, history, time and remote scores that were logged. What the log lacks is unknown."""
+    """Decides again from the logged inputs, history, time and remote scores. Anything not logged is unknown."""
     encoder = policy.encoder
     spec = policy.definition.spec
     cases: list[InputRow | DecisionError] = []
@@ -55,7 +55,7 @@ def rerun(policy: CompiledPolicy, decisions: Sequence[Decision]) -> list[Answer]
 
 
 @rarely_collected()
-def check(journal: Journal, policy: str) -> Findings:
+def check(journal: Journal, policy: str) -> AnalysisResult:
     policy_specs(journal, policy)
     archive = Archive(journal)
     total = 0
@@ -69,9 +69,13 @@ def check(journal: Journal, policy: str) -> Findings:
             for logged, again in zip(group, rerun(archive.policy(version), group), strict=True):
                 if cause := _difference(logged, again):
                     differences.append({"decision": logged.id, "difference": cause})
-    section = Section("Under their own versions", counts={"replayed": total, "reproduced": total - len(differences)})
-    section.tables.append(Figures("Differences", differences[:100], "The first hundred."))
-    return Findings(f"Replay of {policy}", [], "red" if differences else "green" if total else "grey", [], [section])
+    section = ReportSection(
+        "Under their own versions", counts={"replayed": total, "reproduced": total - len(differences)}
+    )
+    section.tables.append(ReportTable("Differences", differences[:100], "At most the first 100 are listed."))
+    return AnalysisResult(
+        f"Replay of {policy}", [], "red" if differences else "green" if total else "grey", [], [section]
+    )
 
 
 def _difference(logged: Decision, again: Answer) -> str:

@@ -1,4 +1,4 @@
-"""Findings as people read them: a page that works offline, and a summary for a terminal."""
+"""Shows the result of a backtest or a replay: as a page that works offline, and as a summary for a terminal."""
 
 import base64
 import io
@@ -9,7 +9,8 @@ import msgspec
 import numpy as np
 from jinja2 import Environment, PackageLoader
 
-from decision.analysis.findings import Chart, Figures, Findings, Section
+from decision.analysis import labels
+from decision.analysis.results import AnalysisResult, Chart, ReportSection, ReportTable
 from decision.files import replacing
 from decision.sheets import Sheet
 from decision.stats.estimate import Estimate
@@ -26,58 +27,72 @@ def text(value: Any) -> str:
     return f"{value:,}" if isinstance(value, int) else str(value)
 
 
-def _sheet(figures: Figures) -> Sheet:
-    header = list(dict.fromkeys(key for row in figures.rows for key in row))
-    words = next(
-        (index for index, key in enumerate(header) if not isinstance(figures.rows[0].get(key), str)), len(header)
+def _sheet(table: ReportTable) -> Sheet:
+    keys = list(dict.fromkeys(key for row in table.rows for key in row))
+    text_columns = next(
+        (index for index, key in enumerate(keys) if not isinstance(table.rows[0].get(key), str)), len(keys)
     )
-    rows = [[text(row.get(key)) for key in header] for row in figures.rows]
-    return Sheet(figures.title, [figures.note] if figures.note else [], header, rows, words)
+    header = [labels.column_label(table.title, key) for key in keys]
+    rows = [[text(row.get(key)) for key in keys] for row in table.rows]
+    if table.title == "Realised value":
+        rows = [[labels.ESTIMATES[name], value] for name, value in rows]
+    return Sheet(table.title, [table.note] if table.note else [], header, rows, text_columns)
 
 
-def _lines(section: Section) -> list[str]:
-    pairs = (
-        ", ".join(f"{name} {text(value)}" for name, value in each.items()) for each in (section.counts, section.metrics)
-    )
-    return [*section.notes, *(line[0].upper() + line[1:] + "." for line in pairs if line)]
+def _lines(section: ReportSection) -> list[str]:
+    lines = list(section.notes)
+    if section.counts:
+        lines.append(labels.describe_counts(section.counts))
+    lines += [f"{labels.METRICS.get(name, name)}: {text(value)}" for name, value in section.metrics.items()]
+    return lines
 
 
-def sheets(findings: Findings) -> list[Sheet]:
-    head = Sheet(
-        findings.title + (f": {findings.light}" if findings.light else ""),
-        [*findings.notes, *(f"[{each.light}] {each.section}: {each.what}" for each in findings.attention)],
-    )
-    parts = [head]
-    for section in findings.sections:
-        lights = ", ".join(f"{area} {light}" for area, light in section.lights.items())
-        parts.append(
-            Sheet(section.title, [*_lines(section), *filter(None, [lights and f"Lights: {lights}.", section.advice])])
-        )
+def _area(key: str) -> str:
+    return labels.AREAS.get(key, key)
+
+
+def sheets(result: AnalysisResult) -> list[Sheet]:
+    alerts = [f"[{each.light}] {each.section}: {each.what}" for each in result.attention]
+    if alerts:
+        alerts.insert(0, "These results need attention:")
+    parts = [Sheet(result.title + (f": {result.light}" if result.light else ""), [*result.notes, *alerts])]
+    for section in result.sections:
+        lines = _lines(section)
+        if section.lights:
+            lights = ", ".join(f"{_area(area)} is {light}" for area, light in section.lights.items())
+            lines.append(f"Traffic lights: {lights}.")
+        if section.advice:
+            lines.append(section.advice)
+        parts.append(Sheet(section.title, lines))
         parts += [_sheet(each) for each in section.tables if each.rows and each.title in _IN_TERMINAL]
     return parts
 
 
-def save(findings: Findings, path: Path) -> None:
-    """As JSON if the name ends in .json, or else as one self-contained page."""
+def save(result: AnalysisResult, path: Path) -> None:
+    """Writes JSON if the name ends in .json, and otherwise one self-contained page."""
     if path.suffix == ".json":
-        content = msgspec.json.encode(findings).decode()
+        content = msgspec.json.encode(result).decode()
     else:
         page = Environment(loader=PackageLoader(__package__, "."), autoescape=True).get_template("report.html")
-        content = page.render(findings=findings, sheet=_sheet, lines=_lines, draw=_draw, tests=_tests)
+        content = page.render(result=result, sheet=_sheet, lines=_lines, area_label=_area, draw=_draw, tests=_tests)
     with replacing(path) as draft:
         draft.write_text(content, encoding="utf-8")
 
 
-def _tests(section: Section) -> Figures:
+def _tests(section: ReportSection) -> ReportTable:
     rows = [
-        {"area": each.area, "test": each.name, "light": each.light, "value": each.value, "p": each.p}
+        {"area": _area(each.area), "test": each.name, "light": each.light, "value": each.value, "p": each.p}
         for each in section.checks
     ]
-    return Figures("Every test", rows, "Each light here is for that test alone, so a few may be off by chance.")
+    return ReportTable(
+        "Every test",
+        rows,
+        "Each light here is for one test alone. Among so many tests, a few may be yellow or red by chance.",
+    )
 
 
 def _draw(chart: Chart) -> str:
-    """As an image, so that nothing in a label can act on the page."""
+    """Draws the chart as an image, so that nothing in a label can act on the page."""
     from matplotlib import rc_context  # slow to import, and only a page needs it
     from matplotlib.figure import Figure
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from decision.analysis.book import Book
-from decision.analysis.findings import Chart, Figures, Findings, Section
+from decision.analysis.portfolio import Portfolio
 from decision.analysis.replay import logged_chunks
+from decision.analysis.results import AnalysisResult, Chart, ReportSection, ReportTable
 from decision.circuit.kernel import Reals
 from decision.engine.run.allocation import permitted_values, uses_of
 from decision.errors import DataError, DecisionError
@@ -24,7 +24,7 @@ Chooser = Callable[[Sequence[Decision]], list[Answer]]
 
 
 def cutoff(score: str, limit: float) -> Chooser:
-    """The best permitted approval up to a score, and the first block above it."""
+    """A cutoff strategy: the best permitted approval if the score is at most `limit`, and otherwise the first block."""
 
     def choose(logged: Decision) -> Answer:
         numbers = logged.numbers
@@ -43,7 +43,7 @@ def cutoff(score: str, limit: float) -> Chooser:
 
 
 def _at_logged_prices(old: Decision, new: Decision) -> Decision:
-    """The candidate pays for capacity what the run did. Otherwise it would seem to gain by ignoring the limits."""
+    """Charges the candidate the batch's shadow prices. Otherwise it would seem to gain by ignoring the limits."""
     if new.layout is old.layout or not new.layout.limits:  # a cut-off, or a policy that has none
         return new
     numbers = np.array([new.numbers])
@@ -58,12 +58,14 @@ def _at_logged_prices(old: Decision, new: Decision) -> Decision:
 
 
 @rarely_collected()
-def _compared(book: Book, chooser: Chooser) -> tuple[pl.DataFrame, Counter[str], dict[str, list[tuple[float, float]]]]:
+def _compared(
+    portfolio: Portfolio, chooser: Chooser
+) -> tuple[pl.DataFrame, Counter[str], dict[str, list[tuple[float, float]]]]:
     """A row for each first decision that the candidate can decide; its errors; and both sides' scores by model."""
     rows = []
     errors = Counter[str]()
     scores = defaultdict(list)
-    for chunk in logged_chunks(book.journal, book.spec.policy):
+    for chunk in logged_chunks(portfolio.journal, portfolio.spec.policy):
         first = [each for each in chunk if not each.payload.previous_decision_id]
         lines = []
         for logged, new in zip(first, chooser(first), strict=True):
@@ -75,24 +77,24 @@ def _compared(book: Book, chooser: Chooser) -> tuple[pl.DataFrame, Counter[str],
             new = _at_logged_prices(old, new) if logged.payload.allocated and not new.fallback else new
             chances = trial.chances if trial else {old.option: 1.0}
             # An option of the same name on other terms, such as another price, was never tried.
-            twin = next(
+            same_option = next(
                 (each for each in old.layout.options if each.name == new.option and old.terms_of(each) == new.terms),
                 None,
             )
-            values = (old.expected_value, new.expected_value, old.numbers[twin.value] if twin else None)
+            values = (old.expected_value, new.expected_value, old.numbers[same_option.value] if same_option else None)
             lines.append(
                 (
                     hash(logged.id),
                     old.option,
                     new.option,
                     new.action,
-                    twin is not None and new.option in chances,
+                    same_option is not None and new.option in chances,
                     chances[old.option],
                     *values,
                 )
             )
             for name, value in new.scores.items():
-                if value is not None and twin and (before := old.scores_of(twin).get(name)) is not None:
+                if value is not None and same_option and (before := old.scores_of(same_option).get(name)) is not None:
                     scores[name].append((before, value))
         rows.append(pl.DataFrame(lines, _SCHEMA, orient="row"))
     return pl.concat([pl.DataFrame(schema=_SCHEMA), *rows]), errors, scores
@@ -104,15 +106,17 @@ _SCHEMA: dict[str, Any] = {
 }
 
 
-def _realised(book: Book, rows: pl.DataFrame) -> tuple[dict[str, Any], list[str]]:
-    if book.reward is None:
+def _realised(portfolio: Portfolio, rows: pl.DataFrame) -> tuple[dict[str, Any], list[str]]:
+    if portfolio.reward is None:
         return {}, ["The policy declares no outcome with `reward: true`, so realised value cannot be estimated."]
     mature = rows.join(
-        book.cases.filter(book.mature(book.reward)).select("id", "weight", reward=f"outcome:{book.reward}"),
+        portfolio.cases.filter(portfolio.mature(portfolio.reward)).select(
+            "id", "weight", reward=f"outcome:{portfolio.reward}"
+        ),
         on="id",
         maintain_order="left",
     )
-    # Rewards may be reported more often for some options. Those that were stand for those that were not.
+    # Some options have outcomes reported more often. Cases with one are weighted up to represent those without one.
     mature = mature.with_columns(reported=pl.col("reward").is_not_null().mean().over("logged"))
     judged = mature.filter(
         "tried", pl.col("candidate").is_in(mature.filter(pl.col("reported") > 0)["logged"].unique().to_list())
@@ -125,22 +129,22 @@ def _realised(book: Book, rows: pl.DataFrame) -> tuple[dict[str, Any], list[str]
         []
         if len(judged) == len(mature)
         else [
-            f"For {1 - len(judged) / len(mature):.1%} of mature cases the log never tried what the candidate would do, "
-            "or has no reward for it. The estimates are for the rest only."
+            f"The estimates of realised value leave out {1 - len(judged) / len(mature):.1%} of the mature cases, because "
+            "the logged policy could never have chosen the candidate's option there, or no outcome was reported for it."
         ]
     )
     known = judged["reward"].is_not_null().to_numpy()
     rewards = judged["reward"].fill_null(0).to_numpy()
     weights = judged["weight"].to_numpy()
-    stands_for = known / np.maximum(judged["reported"].to_numpy(), 1e-12)
-    ratios = (judged["logged"] == judged["candidate"]).to_numpy() * stands_for / judged["chance"].to_numpy()
+    reporting_weights = known / np.maximum(judged["reported"].to_numpy(), 1e-12)
+    ratios = (judged["logged"] == judged["candidate"]).to_numpy() * reporting_weights / judged["chance"].to_numpy()
     if np.count_nonzero(ratios) < 2:
-        return line, [*notes, "There are too few mature rewards to estimate realised value."]
-    guesses = _guesses(judged, rewards, known)
-    found = off_policy.estimate(rewards, ratios, *guesses, weights)
-    lead = mean(guesses[1] + ratios * (rewards - guesses[0]) - stands_for * rewards, weights)
+        return line, [*notes, "There are too few mature outcomes to estimate realised value."]
+    predictions = _predicted_rewards(judged, rewards, known)
+    found = off_policy.estimate(rewards, ratios, *predictions, weights)
+    lead = mean(predictions[1] + ratios * (rewards - predictions[0]) - reporting_weights * rewards, weights)
     line |= {
-        "as logged": mean(stands_for * rewards, weights),
+        "as logged": mean(reporting_weights * rewards, weights),
         "IPS": found.ips,
         "self-normalised": found.self_normalised,
         "doubly robust": found.doubly_robust,
@@ -148,17 +152,19 @@ def _realised(book: Book, rows: pl.DataFrame) -> tuple[dict[str, Any], list[str]
     }
     if (mature["logged"] != mature["candidate"]).any() and (judged["logged"] == judged["candidate"]).all():
         del line["gain"]
-        notes.append("No case that would switch can be judged, so there is no estimate of the gain.")
+        notes.append(
+            "None of the cases that would be decided differently can be evaluated, so the gain is not estimated."
+        )
     if found.effective_size < _LEAST_EFFECTIVE_SIZE:
-        notes.append("The effective sample is small, so the intervals themselves are rough.")
+        notes.append("The effective sample size is small, so the intervals are only approximate.")
     return line | {"effective sample size": found.effective_size}, notes
 
 
-def _guesses(judged: pl.DataFrame, rewards: Reals, known: Any) -> tuple[Reals, Reals]:
-    """The reward of the logged and of the candidate's option: a line on its expected value, fitted on the other half."""
+def _predicted_rewards(judged: pl.DataFrame, rewards: Reals, known: Any) -> tuple[Reals, Reals]:
+    """Predicts the rewards of the logged and the candidate's option, by a cross-fitted regression on expected value."""
     options = [judged[name].to_numpy() for name in ("logged", "candidate")]
     values = [judged[name].fill_nan(None).fill_null(0).to_numpy() for name in ("logged_value", "old_view")]
-    guesses = (values[0].copy(), values[1].copy())
+    predictions = (values[0].copy(), values[1].copy())
     half = np.arange(len(judged)) % 2
     for option in judged["logged"].unique():
         for side in (0, 1):
@@ -167,30 +173,31 @@ def _guesses(judged: pl.DataFrame, rewards: Reals, known: Any) -> tuple[Reals, R
                 line = np.linalg.lstsq(
                     np.column_stack([np.ones(fitted_on.sum()), values[0][fitted_on]]), rewards[fitted_on]
                 )[0]
-                for guess, names, value in zip(guesses, options, values, strict=True):
+                for prediction, names, value in zip(predictions, options, values, strict=True):
                     rows = (names == option) & (half == side)
-                    guess[rows] = line[0] + line[1] * value[rows]
-    return guesses
+                    prediction[rows] = line[0] + line[1] * value[rows]
+    return predictions
 
 
-def what_if(book: Book, chooser: Chooser) -> Findings:
-    rows, errors, scores = _compared(book, chooser)
+def what_if(portfolio: Portfolio, chooser: Chooser) -> AnalysisResult:
+    rows, errors, scores = _compared(portfolio, chooser)
     switched = rows.filter(pl.col("logged") != pl.col("candidate"))
-    section = Section(
+    section = ReportSection(
         "The candidate, on first decisions",
         counts={"cases": len(rows), "would switch": len(switched), "would fail": errors.total()},
     )
-    section.notes += [f"{count:,} would fail: {cause}" for cause, count in errors.most_common(3)]
-    if book.spec.limits:
+    section.notes += [f"{count:,} cases would fail with this error: {cause}" for cause, count in errors.most_common(3)]
+    if portfolio.spec.limits:
         section.notes.append(
-            "Cases from a batch pay its shadow prices. A changed candidate may use more or less than the limits allow."
+            "Cases from a batch pay its shadow prices for the limits. "
+            "The limits are not enforced again, so the candidate may use more or less than they allow."
         )
     section.metrics = {
         "expected as logged": rows["logged_value"].mean(),
         "expected by the candidate's own lights": rows["candidate_value"].mean(),
     }
     section.tables.append(
-        Figures(
+        ReportTable(
             "Who would switch",
             switched.group_by("logged", "candidate")
             .len("cases")
@@ -199,13 +206,13 @@ def what_if(book: Book, chooser: Chooser) -> Findings:
         )
     )
     if len(rows):
-        line, notes = _realised(book, rows)
+        line, notes = _realised(portfolio, rows)
         section.notes += notes
         section.tables.append(
-            Figures(
+            ReportTable(
                 "Realised value",
                 [{"figure": name, "value": value} for name, value in line.items()],
-                "Means a case, with 95% intervals. Later decisions are as logged.",
+                "Values are means per case, with 95% intervals. Follow-up decisions are kept as they were logged.",
             )
         )
     pairs = {name: np.array(each).T for name, each in scores.items()}
@@ -214,18 +221,24 @@ def what_if(book: Book, chooser: Chooser) -> Findings:
         for name, each in pairs.items()
         if np.ptp(each, axis=1).all() and (each[0] != each[1]).any()
     ]
-    section.tables.append(Figures("Rank agreement", agreement, "Between the logged scores and the candidate's."))
-    return Findings(f"Replay of {book.spec.policy}", [], None, [], [section])
+    section.tables.append(
+        ReportTable(
+            "Rank agreement", agreement, "These are rank correlations between the logged scores and the candidate's."
+        )
+    )
+    return AnalysisResult(f"Replay of {portfolio.spec.policy}", [], None, [], [section])
 
 
-def sweep(book: Book, name: str, choosers: dict[float, Chooser]) -> Findings:
+def sweep(portfolio: Portfolio, name: str, choosers: dict[float, Chooser]) -> AnalysisResult:
     lines: list[dict[str, Any]] = []
     for value, chooser in choosers.items():
-        rows = _compared(book, chooser)[0]
+        rows = _compared(portfolio, chooser)[0]
         if rows.is_empty():
             raise DataError(f"no logged decision can be decided with {name} = {value:g}")
-        found = _realised(book, rows)[0]
-        volume = rows["action"].is_in(["approve"] if (book.cases["action"] == "approve").any() else ["contact"]).mean()
+        found = _realised(portfolio, rows)[0]
+        volume = (
+            rows["action"].is_in(["approve"] if (portfolio.cases["action"] == "approve").any() else ["contact"]).mean()
+        )
         lines.append(
             {
                 name: value,
@@ -241,11 +254,12 @@ def sweep(book: Book, name: str, choosers: dict[float, Chooser]) -> Findings:
         {"realised": ([line["volume"] for line in whole], [line["realised"].value for line in whole])} if whole else {}
     )
     note = (
-        "Volume is the share approved, or else contacted. Realised is doubly robust, for the cases that can be judged."
+        "Volume is the share of cases approved or, if the policy approved none, the share contacted. "
+        "Realised value is the doubly robust estimate, over the cases that can be evaluated."
     )
-    section = Section(
+    section = ReportSection(
         f"Sweep of {name}",
-        charts=[Chart("Value against volume", "Volume", "Mean a case", curves, "points")],
-        tables=[Figures("Sweep", lines, note)],
+        charts=[Chart("Value against volume", "Volume", "Mean value per case", curves, "points")],
+        tables=[ReportTable("Sweep", lines, note)],
     )
-    return Findings(f"Replay of {book.spec.policy}", [], None, [], [section])
+    return AnalysisResult(f"Replay of {portfolio.spec.policy}", [], None, [], [section])

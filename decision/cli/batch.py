@@ -8,22 +8,32 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from decision.cli.options import DEFAULT_STORE, AsJson, PolicyPath, Settings, Store, parameters
+from decision.cli.options import DEFAULT_STORE, AsJson, ParameterChanges, PolicyPath, Store, parameters
 
 
 def batch(
     policy: PolicyPath,
-    data: Annotated[Path, Argument(help="CSV (also .gz), Parquet, JSON Lines or xlsx, with a row an account.")],
+    data: Annotated[
+        Path, Argument(help="A CSV (also .gz), Parquet, JSON Lines or xlsx file with one row per account.")
+    ],
     output: Annotated[Path, Option(help="The table to write: .csv, .parquet or .jsonl.")],
-    dry_run: Annotated[bool, Option("--dry-run", help="Log and reserve nothing. History is still read.")] = False,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Do not log decisions or reserve contacts. History is still read.")
+    ] = False,
     store: Store = DEFAULT_STORE,
-    run: Annotated[str | None, Option(help="A name, such as the date. No row is decided twice under one name.")] = None,
+    run: Annotated[
+        str | None, Option(help="A name for this run, such as the date. A run never decides a row twice.")
+    ] = None,
     as_of: Annotated[str | None, Option(metavar="TIME", help="The time to decide for. By default, now.")] = None,
-    subject: Annotated[str | None, Option(metavar="COLUMN", help="The person's id, if not subject_id.")] = None,
-    account: Annotated[str | None, Option(metavar="COLUMN", help="The account's id, if not account_id.")] = None,
+    subject: Annotated[
+        str | None, Option(metavar="COLUMN", help="The column of customer ids. By default, subject_id.")
+    ] = None,
+    account: Annotated[
+        str | None, Option(metavar="COLUMN", help="The column of account ids. By default, account_id.")
+    ] = None,
     with_inputs: Annotated[bool, Option("--with-inputs", help="Copy the inputs to the output too.")] = False,
-    settings: Settings = None,
-    workers: Annotated[int | None, Option(min=1, help="By default, one a core.")] = None,
+    settings: ParameterChanges = None,
+    workers: Annotated[int | None, Option(min=1, help="The number of workers. By default, one per core.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Decide every row of a file, within the policy's limits.
@@ -54,7 +64,7 @@ def batch(
             on_progress=on_progress,
         )
     if is_unused and loaded.horizons:
-        print(f"There is no {store} yet, so nobody has a history", file=sys.stderr)
+        print(f"There is no {store} yet, so every account was decided with an empty history.", file=sys.stderr)
     if as_json:
         show_json(summary)
     else:

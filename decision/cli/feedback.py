@@ -1,4 +1,4 @@
-"""Commands that close the loop, from outcomes to the next model and the next policy."""
+"""Commands that load outcomes and use them to evaluate models and policies."""
 
 from contextlib import suppress
 from functools import partial
@@ -9,14 +9,14 @@ import typer
 from typer import Argument, BadParameter, Option
 
 from decision.cli.models import Positive, Weight
-from decision.cli.options import DEFAULT_STORE, AsJson, Settings, Store, opened, parameters
+from decision.cli.options import DEFAULT_STORE, AsJson, ParameterChanges, Store, opened, parameters
 
 if TYPE_CHECKING:
-    from decision.analysis.findings import Findings
+    from decision.analysis.results import AnalysisResult
     from decision.journal.journal import Journal
 
-PolicyName = Annotated[str, Argument(metavar="POLICY_NAME", help="Or the policy's file or folder.")]
-Page = Annotated[Path | None, Option(help="A report to write: .html or .json.")]
+PolicyName = Annotated[str, Argument(metavar="POLICY_NAME", help="The policy's name, or its file or folder.")]
+Page = Annotated[Path | None, Option(help="Write the full report to this .html or .json file.")]
 
 
 def _is_policy(path: Path) -> bool:
@@ -33,26 +33,30 @@ def _logged_name(journal: "Journal", policy: str) -> str:
     return read_policy(Bundle.at(Path(policy))).spec.policy
 
 
-def _present(findings: "Findings", output: Path | None, as_json: bool) -> None:
+def _present(result: "AnalysisResult", output: Path | None, as_json: bool) -> None:
     from decision.analysis import report
     from decision.cli.terminal import show, show_json
 
     if output:
         if output.suffix not in (".html", ".htm", ".json"):
             raise BadParameter("its name must end in .html or .json", param_hint="--output")
-        report.save(findings, output)
+        report.save(result, output)
     if as_json:
-        show_json(findings)
+        show_json(result)
     else:
-        show(report.sheets(findings))
+        show(report.sheets(result))
 
 
 def outcomes(
-    file: Annotated[Path, Argument(help="A column for each outcome, and decision_id, or subject_id and date.")],
-    policy: Annotated[str | None, Option(help="Whose decisions to match, when the file has no decision_id.")] = None,
+    file: Annotated[
+        Path, Argument(help="A table with a column per outcome, and either decision_id or subject_id and date.")
+    ],
+    policy: Annotated[
+        str | None, Option(help="The policy whose decisions to match, if the file has no decision_id.")
+    ] = None,
     store: Store = DEFAULT_STORE,
 ) -> None:
-    """Load outcomes in bulk. Exits with 1 if some rows could not be stored."""
+    """Load the outcomes of logged decisions from a file. Exits with 1 if some rows could not be stored."""
     from decision.cases.outcome_file import load_outcomes
     from decision.pipeline.decider import Decider
     from decision.tables.read import read_table
@@ -70,55 +74,63 @@ def export(
     policy: PolicyName,
     output: Annotated[Path, Option(help="The table to write, such as cases.parquet.")],
     outcome: Annotated[
-        str | None, Option(help="Keep only the rows and columns that are fit to train on for this.")
+        str | None, Option(help="Keep only the rows and columns needed to train a model of this outcome.")
     ] = None,
     store: Store = DEFAULT_STORE,
 ) -> None:
-    """Write decisions joined to their mature outcomes."""
-    from decision.analysis.book import load_book
+    """Export logged decisions with their mature outcomes."""
     from decision.analysis.export import export
+    from decision.analysis.portfolio import load_portfolio
     from decision.tables.write import write_table
     from decision.times import now
 
     with opened(store) as journal:
-        cases = export(load_book(journal, _logged_name(journal, policy), now(), all_inputs=True), outcome)
+        cases = export(load_portfolio(journal, _logged_name(journal, policy), now(), all_inputs=True), outcome)
     write_table(cases, output)
     print(f"Wrote {len(cases):,} cases to {output}")
 
 
 def backtest(
     source: Annotated[
-        str, Argument(metavar="POLICY_NAME|FILE", help="A policy's name or path. With --outcome, a scored file.")
+        str,
+        Argument(
+            metavar="POLICY_NAME|FILE", help="A policy's name or path. With --outcome, a file of scores and outcomes."
+        ),
     ],
     store: Store = DEFAULT_STORE,
     output: Page = None,
     as_json: AsJson = False,
-    period: Literal["month", "quarter", "year"] = "quarter",
+    period: Annotated[
+        Literal["month", "quarter", "year"], Option(help="The length of the periods to compare.")
+    ] = "quarter",
     segment: Annotated[
-        list[str] | None, Option(help="An input or column to break results down by. Repeatable.")
+        list[str] | None, Option(help="An input or column to break results down by. May be repeated.")
     ] = None,
     fail_on: Annotated[
-        Literal["red", "yellow", "grey"] | None, Option(help="Exit with 3 on this light or worse.")
+        Literal["red", "yellow", "grey"] | None,
+        Option(help="Exit with 3 if the overall traffic light is this colour or worse."),
     ] = None,
-    outcome: Annotated[str | None, Option(help="A file's column of outcomes.")] = None,
-    score: Annotated[str, Option(help="A file's column of scores.")] = "score",
+    outcome: Annotated[str | None, Option(help="For a file: the column of outcomes.")] = None,
+    score: Annotated[str, Option(help="For a file: the column of scores.")] = "score",
     positive: Positive = None,
     weight: Weight = None,
-    time: Annotated[str | None, Option(help="A file's column of decision dates.")] = None,
-    after_days: Annotated[float, Option(help="How long a file's outcomes take to mature.")] = 0,
-    model: Annotated[Path | None, Option(help="The model that scored the file, to compare with its training.")] = None,
+    time: Annotated[str | None, Option(help="For a file: the column of decision dates.")] = None,
+    after_days: Annotated[float, Option(help="For a file: the days that an outcome takes to mature.")] = 0,
+    model: Annotated[
+        Path | None, Option(help="For a file: the model that scored it, to test for drift since training.")
+    ] = None,
 ) -> None:
     """Test whether the models and the policy still work."""
     from decision.analysis.backtest import run as analysis
-    from decision.analysis.book import load_book
-    from decision.analysis.findings import SEVERITY
+    from decision.analysis.portfolio import load_portfolio
+    from decision.analysis.results import SEVERITY
     from decision.models.model import load_model
     from decision.tables.read import read_table
     from decision.times import now
 
     segments = segment or []
     if outcome is not None:
-        findings = analysis.backtest_file(
+        result = analysis.backtest_file(
             read_table(Path(source)),
             score,
             outcome,
@@ -135,27 +147,37 @@ def backtest(
         raise BadParameter("to backtest a file, name its column of outcomes", param_hint="--outcome")
     else:
         with opened(store) as journal:
-            book = load_book(journal, _logged_name(journal, source), now(), segments)
-            findings = analysis.backtest(book, period, segments)
-    _present(findings, output, as_json)
-    if fail_on and SEVERITY.index(findings.light or "grey") >= SEVERITY.index(fail_on):
+            portfolio = load_portfolio(journal, _logged_name(journal, source), now(), segments)
+            result = analysis.backtest(portfolio, period, segments)
+    _present(result, output, as_json)
+    if fail_on and SEVERITY.index(result.light or "grey") >= SEVERITY.index(fail_on):
         raise typer.Exit(3)
 
 
 def replay(
     policy: PolicyName,
     store: Store = DEFAULT_STORE,
-    candidate: Annotated[Path | None, Option("--policy", help="A candidate policy to value on the log.")] = None,
-    settings: Settings = None,
+    candidate: Annotated[
+        Path | None, Option("--policy", help="A candidate policy to evaluate on the logged decisions.")
+    ] = None,
+    settings: ParameterChanges = None,
     sweep: Annotated[
-        str | None, Option(metavar="NAME=FROM:TO:STEPS", help="A parameter, or a model to cut off on.")
+        str | None,
+        Option(
+            metavar="NAME=FROM:TO:STEPS",
+            help="Try a range of values for a parameter, or of cutoffs on a model's score.",
+        ),
     ] = None,
     output: Page = None,
     as_json: AsJson = False,
 ) -> None:
-    """Run logged decisions again. Exits with 1 if, under their own versions, any differs."""
+    """Run logged decisions again, to check them or to try a change.
+
+    Without --policy, --set or --sweep, each decision runs under the policy version that made it, and the command exits
+    with 1 if any result differs.
+    """
     from decision.analysis import replay, valuation
-    from decision.analysis.book import load_book
+    from decision.analysis.portfolio import load_portfolio
     from decision.pipeline.policy import Policy
     from decision.policy.text.bundle import Bundle
     from decision.times import now
@@ -164,28 +186,28 @@ def replay(
     with opened(store) as journal:
         policy = _logged_name(journal, policy)
         if not (candidate or changes or sweep):
-            _present(findings := replay.check(journal, policy), output, as_json)
-            raise typer.Exit(1 if findings.light == "red" else 0)
-        book = load_book(journal, policy, now())
+            _present(result := replay.check(journal, policy), output, as_json)
+            raise typer.Exit(1 if result.light == "red" else 0)
+        portfolio = load_portfolio(journal, policy, now())
 
         def chooser(more: dict[str, float]) -> valuation.Chooser:
-            base = Bundle.at(candidate) if candidate else journal.bundle(book.version)
+            base = Bundle.at(candidate) if candidate else journal.bundle(portfolio.version)
             return partial(
                 replay.rerun,
                 Policy(Bundle(base.label, base.files, base.folder, {**base.parameters, **changes, **more})),
             )
 
         if sweep is None:
-            findings = valuation.what_if(book, chooser({}))
+            result = valuation.what_if(portfolio, chooser({}))
         else:
             name, values = _range(sweep)
-            is_score = name in book.spec.models
-            findings = valuation.sweep(
-                book,
+            is_score = name in portfolio.spec.models
+            result = valuation.sweep(
+                portfolio,
                 name,
                 {each: valuation.cutoff(name, each) if is_score else chooser({name: each}) for each in values},
             )
-    _present(findings, output, as_json)
+    _present(result, output, as_json)
 
 
 def _range(text: str) -> tuple[str, list[float]]:
@@ -203,12 +225,12 @@ def recalibrate(
     output: Annotated[Path, Option(help="The model file to write.")],
     store: Store = DEFAULT_STORE,
 ) -> None:
-    """Write a new version of a model, with its level set by logged outcomes."""
-    from decision.analysis.book import load_book
+    """Recalibrate a model to the logged outcomes, and write it to a file."""
+    from decision.analysis.portfolio import load_portfolio
     from decision.analysis.recalibration import recalibrate
     from decision.times import now
 
     with opened(store) as journal:
-        renewed = recalibrate(load_book(journal, _logged_name(journal, policy), now()), model)
+        renewed = recalibrate(load_portfolio(journal, _logged_name(journal, policy), now()), model)
     renewed.save(output)
-    print(f"Wrote {output}: {renewed.card.split}")
+    print(f"Wrote {output}. The model was {renewed.card.split}.")

@@ -15,18 +15,23 @@ from decision.cli.options import DEFAULT_STORE, AsJson, Store, listed, opened
 if TYPE_CHECKING:
     from decision.cases.audit.erasure import Erasure
 
-Subject = Annotated[str, Argument(help="The person's subject_id.")]
+Subject = Annotated[str, Argument(help="The customer's subject_id.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Only say what would be erased.")]
 
 
 def events(
     file: Annotated[
-        Path, Argument(help="Columns: subject_id, kind, time; perhaps account_id, amount, result, event_id.")
+        Path,
+        Argument(
+            help="A table with subject_id, kind and time, and optionally account_id, amount, result and event_id."
+        ),
     ],
     store: Store = DEFAULT_STORE,
-    kinds: Annotated[str, Option(metavar="A,B", help="Kinds of your own that the file holds.")] = "",
+    kinds: Annotated[
+        str, Option(metavar="A,B", help="Your own kinds of event in the file, besides the built-in ones.")
+    ] = "",
 ) -> None:
-    """Load existing history. Loading a file again adds nothing."""
+    """Load past events, such as calls, into the journal. Loading a file again adds nothing."""
     from decision.cases.event_file import load_events
     from decision.pipeline.decider import Decider
     from decision.tables.read import read_table
@@ -38,9 +43,11 @@ def events(
 
 
 def explain(
-    decision_id: Annotated[str, Argument(metavar="ID")], store: Store = DEFAULT_STORE, as_json: AsJson = False
+    decision_id: Annotated[str, Argument(metavar="ID", help="The id of a logged decision.")],
+    store: Store = DEFAULT_STORE,
+    as_json: AsJson = False,
 ) -> None:
-    """Tell the whole case of a logged decision, and say how close the decision was."""
+    """Explain a logged decision: its history, its reasons and what would have changed it."""
     from decision.cases import case_record, explanation
     from decision.cli.terminal import show, show_json
     from decision.pipeline.decider import Decider
@@ -64,7 +71,9 @@ def migrate(store: Store = DEFAULT_STORE) -> None:
         print(f"{journal.name} has schema version {journal.schema_version()}")
 
 
-def backup(output: Annotated[Path, Argument(help="A new file.")], store: Store = DEFAULT_STORE) -> None:
+def backup(
+    output: Annotated[Path, Argument(help="The file to write. It must not exist yet.")], store: Store = DEFAULT_STORE
+) -> None:
     """Copy a SQLite journal, even while it is in use. For PostgreSQL, use pg_dump."""
     with opened(store) as journal:
         journal.back_up(output)
@@ -73,28 +82,33 @@ def backup(output: Annotated[Path, Argument(help="A new file.")], store: Store =
 
 def verify(
     store: Store = DEFAULT_STORE,
-    heads: Annotated[Path | None, Option(help="Heads that were exported earlier. Each must still be there.")] = None,
-    export_heads: Annotated[Path | None, Option(help="A JSON file to write, if all is well.")] = None,
+    heads: Annotated[
+        Path | None,
+        Option(help="A file from an earlier --export-heads. Each record in it must still be in the journal."),
+    ] = None,
+    export_heads: Annotated[
+        Path | None, Option(help="If the check passes, write the latest hash of each chain to this JSON file.")
+    ] = None,
 ) -> None:
-    """Check every record against the hash chains. Exits with 1 if any was altered, inserted or removed."""
+    """Check that the journal has not been tampered with. Exits with 1 if a record was altered, inserted or removed."""
     from decision.cases.audit.verify import read_heads, verify, write_heads
 
     with opened(store) as journal:
-        verdict = verify(journal, read_heads(heads) if heads else {})
-    counts = verdict.counts
-    if verdict.faults:
-        print(f"FAILED: {counts['faults']:,} faults in {journal.name}", *verdict.faults, sep="\n")
+        verification = verify(journal, read_heads(heads) if heads else {})
+    counts = verification.counts
+    if verification.faults:
+        print(f"FAILED: {counts['faults']:,} faults in {journal.name}", *verification.faults, sep="\n")
         raise typer.Exit(1)
     print(
         f"ok: {counts['decisions']:,} decisions ({counts['erased']:,} erased), {counts['outcomes']:,} outcomes, "
-        f"{counts['events']:,} events and {counts['acts']:,} acts, in {len(verdict.heads):,} chains"
+        f"{counts['events']:,} events and {counts['acts']:,} audit events, in {len(verification.heads):,} hash chains"
     )
     if export_heads:
-        write_heads(verdict.heads, export_heads)
+        write_heads(verification.heads, export_heads)
 
 
 def acts(store: Store = DEFAULT_STORE) -> None:
-    """Print activations, outages, holds and erasures as JSON Lines, oldest first."""
+    """Print the audit log as JSON Lines. It lists activations, outages, legal holds and erasures, oldest first."""
     import json
 
     from decision.times import to_datetime
@@ -111,22 +125,22 @@ def acts(store: Store = DEFAULT_STORE) -> None:
 
 def hold(
     subject: Subject,
-    why: Annotated[str, Option(help="A case number or the like. It is never erased, so name nobody.")],
+    why: Annotated[str, Option(help="The reason, such as a case number. It is never erased, so leave out names.")],
     release: Annotated[bool, Option("--release", help="End the hold.")] = False,
     store: Store = DEFAULT_STORE,
 ) -> None:
-    """Place a legal hold: nothing of this subject is erased or pruned until it is released."""
+    """Place a legal hold on a customer's data. Nothing of theirs is erased or pruned until the hold is released."""
     from decision.cases.audit.retention import set_hold
 
     with opened(store) as journal:
         changed = set_hold(journal, subject, _operator(), why, release)
     if release and not changed:
-        sys.exit("error: that subject is under no hold")
+        sys.exit("error: that subject is not under a legal hold")
     print("The hold is released" if release else "The hold is placed" if changed else "There is a hold already")
 
 
 def erase(subject: Subject, store: Store = DEFAULT_STORE, dry_run: DryRun = False, as_json: AsJson = False) -> None:
-    """Erase a person's data. Exits with 1 if a retention period or a legal hold keeps some."""
+    """Erase a person's data. Exits with 1 if a retention period or a legal hold prevents part of it."""
     from decision.cases.audit.erasure import erase
 
     with opened(store) as journal:
@@ -135,12 +149,14 @@ def erase(subject: Subject, store: Store = DEFAULT_STORE, dry_run: DryRun = Fals
 
 
 def prune(
-    older_than: Annotated[float, Option(min=0, max=36_500, metavar="DAYS", help="Your own retention period.")],
+    older_than: Annotated[
+        float, Option(min=0, max=36_500, metavar="DAYS", help="Erase decisions that are more than this many days old.")
+    ],
     store: Store = DEFAULT_STORE,
     dry_run: DryRun = False,
     as_json: AsJson = False,
 ) -> None:
-    """Erase the personal data of old decisions, but for what a policy's retention period or a legal hold keeps."""
+    """Erase the personal data of old decisions. Data under a policy's retention period or a legal hold is kept."""
     from decision.cases.audit.erasure import prune
 
     with opened(store) as journal:
@@ -154,7 +170,9 @@ def _report(result: "Erasure", dry_run: bool, as_json: bool) -> None:
         return show_json(result)
     print(f"{'Would erase' if dry_run else 'Erased'} {result.decisions:,} decisions and {result.events:,} events")
     if result.pseudonymised:
-        print(f"{result.pseudonymised:,} events that contact limits or opt-outs need are kept under a pseudonym")
+        print(
+            f"{result.pseudonymised:,} events are kept under a pseudonym, because contact limits or opt-outs need them"
+        )
     for why, count in result.kept.items():
         print(f"Kept {count:,}: {why}")
     return None

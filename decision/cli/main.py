@@ -4,20 +4,18 @@ import sys
 
 import typer
 
-from decision.cli import batch as portfolio
-from decision.cli import feedback, journal, models, policies
-from decision.cli import server as service
+from decision.cli import batch, feedback, journal, models, policies, server
 from decision.errors import DecisionError
 
 app = typer.Typer(
-    help="Decide what to do with an account, from its risk, its costs of error and the rules that bind it.",
+    help="Decide what to do with an account, given its risk, the cost of each kind of error and the rules that apply.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,  # they would print local variables, and so account data
 )
 for command in (
-    service.demo,
+    server.demo,
     policies.init,
     policies.check,
     policies.decide,
@@ -28,9 +26,9 @@ for command in (
     models.import_,
     models.card,
     models.score,
-    portfolio.batch,
-    service.serve,
-    service.token,
+    batch.batch,
+    server.serve,
+    server.token,
     journal.events,
     journal.explain,
     feedback.outcomes,

@@ -6,33 +6,32 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
-from decision.cli.options import AsJson
+from decision.cli.options import AsJson, listed
 from decision.errors import DataError, suggest
 
 Data = Annotated[Path, Argument(help="A CSV (also .gz), Parquet, JSON Lines or xlsx file.")]
 ModelFile = Annotated[Path, Argument(help="A model file.")]
 Output = Annotated[Path, Option(help="The model file to write.")]
-Positive = Annotated[str | None, Option(help="The value that means the event, such as bad.")]
-Exclude = Annotated[str, Option(metavar="A,B", help="Columns not to learn from.")]
-Categories = Annotated[str, Option(metavar="A,B", help="Columns of numbers that are really codes.")]
+Positive = Annotated[str | None, Option(help="The value of the outcome that counts as the event, such as bad.")]
+Exclude = Annotated[str, Option(metavar="A,B", help="Columns to leave out of the model.")]
+Categories = Annotated[str, Option(metavar="A,B", help="Numeric columns to treat as categories, such as branch codes.")]
 Weight = Annotated[str | None, Option(help="A column of sample weights.")]
-PopulationRate = Annotated[float | None, Option(help="The true event rate, if the data were undersampled.")]
-Time = Annotated[str | None, Option(help="A column of dates or years. The latest fifth is held out to test on.")]
-TestFrom = Annotated[str | None, Option(help="Hold out the rows from this time on instead.")]
+PopulationRate = Annotated[float | None, Option(help="The event rate in the population, if the sample's rate differs.")]
+Time = Annotated[
+    str | None, Option(help="A column of dates or years. The latest 20% of rows become an out-of-time test set.")
+]
+TestFrom = Annotated[str | None, Option(help="With --time, start the test set at this date or year instead.")]
+Seed = Annotated[int, Option(help="The random seed.")]
 
 
-def _names(listed: str) -> list[str]:
-    return [name.strip() for name in listed.split(",") if name.strip()]
-
-
-def _numbers(listed: str, option: str) -> list[float]:
+def _numbers(text: str, option: str) -> list[float]:
     try:
-        return list(map(float, _names(listed)))
+        return list(map(float, listed(text)))
     except ValueError:
-        raise BadParameter("numbers are needed, with commas between", param_hint=option) from None
+        raise BadParameter("give numbers separated by commas", param_hint=option) from None
 
 
-def _spare(source: Path, output: Path | None) -> None:
+def _refuse_to_overwrite(source: Path, output: Path | None) -> None:
     if output and output.resolve() == source.resolve():
         raise DataError(f"--output would overwrite {source}")
 
@@ -40,9 +39,9 @@ def _spare(source: Path, output: Path | None) -> None:
 def train(
     data: Data,
     output: Output,
-    target: Annotated[str | None, Option(help="The column to predict. Optional for anomaly.")] = None,
+    target: Annotated[str | None, Option(help="The column to predict. An anomaly model needs none.")] = None,
     kind: Annotated[
-        str, Option(help="scorecard, boosted, bayesnet, lgd, ccf, regression, uplift or anomaly.")
+        str, Option(help="The kind of model: scorecard, boosted, bayesnet, lgd, ccf, regression, uplift or anomaly.")
     ] = "boosted",
     positive: Positive = None,
     exclude: Exclude = "",
@@ -53,36 +52,52 @@ def train(
     test_from: TestFrom = None,
     increasing: Annotated[str, Option(metavar="A,B", help="The score never falls as these columns rise.")] = "",
     decreasing: Annotated[str, Option(metavar="A,B", help="The score never rises as these columns rise.")] = "",
-    special: Annotated[str, Option(metavar="96,98", help="scorecard: codes that get bins of their own.")] = "",
-    field_share: Annotated[float | None, Option(help="bayesnet: APRI's T_pf. [default: 0.95]")] = None,
-    arc_share: Annotated[float | None, Option(help="bayesnet: APRI's T_ff. [default: 0.4]")] = None,
+    special: Annotated[
+        str, Option(metavar="96,98", help="For a scorecard: special values that get bins of their own.")
+    ] = "",
+    field_share: Annotated[
+        float | None,
+        Option(
+            help="For a bayesnet: keep the fields that hold this share of the mutual information (T_pf). [default: 0.95]"
+        ),
+    ] = None,
+    arc_share: Annotated[
+        float | None,
+        Option(
+            help="For a bayesnet: keep the arcs that hold this share of the mutual information (T_ff). [default: 0.4]"
+        ),
+    ] = None,
     window: Annotated[int, Option(help="Also learn from this many earlier records of each account.")] = 0,
-    account: Annotated[str | None, Option(help="The column that ties an account's records together.")] = None,
-    drawn: Annotated[str | None, Option(help="ccf: the drawn amount. The target is then the EAD.")] = None,
-    limit: Annotated[str | None, Option(help="ccf: the credit limit.")] = None,
-    arm: Annotated[str | None, Option(help="uplift: the column with each row's randomised arm.")] = None,
-    control: Annotated[str | None, Option(help="uplift: the untreated arm.")] = None,
-    seed: int = 0,
+    account: Annotated[str | None, Option(help="With --window, the column of account ids.")] = None,
+    drawn: Annotated[
+        str | None, Option(help="For ccf: the column of drawn amounts. The target is then the EAD.")
+    ] = None,
+    limit: Annotated[str | None, Option(help="For ccf: the column of credit limits.")] = None,
+    arm: Annotated[
+        str | None, Option(help="For uplift: the column with each row's randomly assigned treatment.")
+    ] = None,
+    control: Annotated[str | None, Option(help="For uplift: the value of --arm that marks the control group.")] = None,
+    seed: Seed = 0,
 ) -> None:
-    """Fit a calibrated model to a table, and print the head of its card."""
+    """Train and calibrate a model on a table, and print how well it performs."""
     from decision.cli.terminal import progress_bar, show
     from decision.training.card import summary
     from decision.training.train import train
 
-    _spare(data, output)
+    _refuse_to_overwrite(data, output)
     with progress_bar("Training") as progress:
         model = train(
             data,
             target,
             kind,
             positive=positive,
-            exclude=_names(exclude),
-            categories=_names(categories),
+            exclude=listed(exclude),
+            categories=listed(categories),
             weight=weight,
             population_rate=population_rate,
             time=time,
             test_from=test_from,
-            monotone=dict.fromkeys(_names(increasing), 1) | dict.fromkeys(_names(decreasing), -1),
+            monotone=dict.fromkeys(listed(increasing), 1) | dict.fromkeys(listed(decreasing), -1),
             special=_numbers(special, "--special"),
             field_share=field_share,
             arc_share=arc_share,
@@ -97,7 +112,7 @@ def train(
         )
     model.save(output)
     show([summary(model)])
-    print(f"Wrote {output}. `decision card` shows the rest of its card.")
+    print(f"Wrote {output}. Run `decision card` on it to see its calibration, features and limitations.")
 
 
 def card(
@@ -105,7 +120,7 @@ def card(
     points: Annotated[Path | None, Option(help="Write a scorecard's points table to this file.")] = None,
     bif: Annotated[Path | None, Option(help="Write a Bayesian network to this BIF file.")] = None,
 ) -> None:
-    """Print a model's card: its data, split, metrics, features and limits."""
+    """Describe a model: its data, validation, metrics, features and limitations."""
     from decision.cli.terminal import show
     from decision.models.model import load_model
     from decision.tables.write import write_table
@@ -132,28 +147,34 @@ def compare(
     time: Time = None,
     test_from: TestFrom = None,
     costs: Annotated[
-        str, Option(metavar="FP,FN[,TP]", help="Columns or numbers: a false alarm, a miss, a catch.")
+        str,
+        Option(
+            metavar="FP,FN[,TP]",
+            help="The costs of a false positive, a false negative and optionally a true positive, as columns or numbers.",
+        ),
     ] = "",
-    candidates: Annotated[str, Option(metavar="A,B", help="Only these.")] = "",
+    candidates: Annotated[
+        str, Option(metavar="A,B", help="Fit only these candidates, such as scorecard,boosted.")
+    ] = "",
     output: Annotated[Path | None, Option(help="Write the model with the best AUC to this file.")] = None,
-    keep: Annotated[str | None, Option(help="Write this candidate instead.")] = None,
-    seed: int = 0,
+    keep: Annotated[str | None, Option(help="With --output, write this candidate instead of the best.")] = None,
+    seed: Seed = 0,
     as_json: AsJson = False,
 ) -> None:
-    """Fit twelve kinds of classifier on one split, and say which is best and by how much."""
+    """Compare twelve kinds of classifier on the same training and test rows."""
     from decision.cli.terminal import progress_bar, show, show_json
     from decision.training.compare import compare, sheets
 
-    _spare(data, output)
+    _refuse_to_overwrite(data, output)
     with progress_bar("Comparing") as progress:
         comparison, models = compare(
             data,
             target,
-            _names(candidates),
-            _names(costs),
+            listed(candidates),
+            listed(costs),
             positive=positive,
-            exclude=_names(exclude),
-            categories=_names(categories),
+            exclude=listed(exclude),
+            categories=listed(categories),
             weight=weight,
             population_rate=population_rate,
             time=time,
@@ -180,19 +201,29 @@ def import_(
     output: Output,
     features: Annotated[str, Option(metavar="A,B", help="Names for the features, in order.")] = "",
     positive: Positive = None,
-    sample: Annotated[Path | None, Option(help="A table whose rows are checked against the library too.")] = None,
-    allow_pickle: Annotated[bool, Option("--allow-pickle", help="Open a pickle, which can run any code.")] = False,
-    scale: Annotated[str, Option(metavar="POINTS,ODDS,DOUBLE", help="A points table's scale.")] = "600,50,20",
+    sample: Annotated[
+        Path | None, Option(help="A table of typical rows, on which the scores must also match the original's.")
+    ] = None,
+    allow_pickle: Annotated[
+        bool, Option("--allow-pickle", help="Allow a pickle file. Opening one can run any code.")
+    ] = False,
+    scale: Annotated[
+        str,
+        Option(
+            metavar="POINTS,ODDS,DOUBLE",
+            help="A points table's base score, its good:bad odds, and the points to double the odds.",
+        ),
+    ] = "600,50,20",
 ) -> None:
-    """Turn a model that you have into a model file. It is refused unless its scores match."""
+    """Import a model that was trained elsewhere. The import is refused unless it reproduces the original's scores."""
     from decision.cli.terminal import show
     from decision.training.card import summary
     from decision.training.importers.dispatch import import_model
 
-    _spare(source, output)
+    _refuse_to_overwrite(source, output)
     match _numbers(scale, "--scale"):
         case [points, odds, to_double]:
-            model = import_model(source, _names(features), positive, sample, allow_pickle, (points, odds, to_double))
+            model = import_model(source, listed(features), positive, sample, allow_pickle, (points, odds, to_double))
         case _:
             raise BadParameter("three numbers are needed, such as 600,50,20", param_hint="--scale")
     model.save(output)
@@ -206,7 +237,7 @@ def score(
     output: Annotated[Path, Option(help="The table to write: .csv, .csv.gz, .parquet or .jsonl.")],
     grades: Annotated[bool, Option("--grades", help="Also add a scorecard's points and rating grade.")] = False,
 ) -> None:
-    """Copy a table and add the column `score`."""
+    """Score a table with a model. The output is a copy with the column `score` added."""
     from decision.models.model import load_model
     from decision.tables.read import read_table
     from decision.tables.write import write_table

@@ -13,12 +13,19 @@ if TYPE_CHECKING:
 
 PolicyPath = Annotated[Path, Argument(help="A policy file, or a folder with a policy.yaml.")]
 PolicyPaths = Annotated[list[Path], Argument(metavar="PATH...", help="Policy files, or folders to search for them.")]
-AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Store = Annotated[
-    str, Option(envvar="DECISION_STORE", metavar="FILE|URL", help="The journal: a SQLite file or postgresql://...")
+    str,
+    Option(
+        envvar="DECISION_STORE",
+        metavar="FILE|URL",
+        help="The journal of decisions: a SQLite file or a postgresql:// URL.",
+    ),
 ]
 DEFAULT_STORE = "decision.db"
-Settings = Annotated[list[str] | None, Option("--set", metavar="NAME=VALUE", help="Change a parameter. Repeatable.")]
+ParameterChanges = Annotated[
+    list[str] | None, Option("--set", metavar="NAME=VALUE", help="Change a parameter of the policy. May be repeated.")
+]
 
 
 @contextmanager
@@ -38,7 +45,7 @@ def parameters(settings: list[str] | None) -> dict[str, object]:
     for text in settings or ():
         name, equals, found[name] = text.partition("=")
         if not equals:
-            raise BadParameter("write NAME=VALUE", param_hint="--set")
+            raise BadParameter("write it as NAME=VALUE, such as review_cost=20", param_hint="--set")
         with suppress(ValueError):
             found[name] = json.loads(str(found[name]))
     return found

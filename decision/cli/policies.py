@@ -13,11 +13,10 @@ from decision.errors import PolicyError
 
 
 def check(paths: PolicyPaths) -> None:
-    """Load policies and run their tests, and print their versions. Exits with 1 if any fails."""
+    """Check policies, run their tests and print their versions. Exits with 1 if any fails."""
     from decision.authoring.policy_files import find_policies
     from decision.authoring.policy_tests import run_tests
     from decision.pipeline.policy import load
-    from decision.pipeline.selection.active import ActivePolicies
 
     failed = 0
     for path in find_policies(paths):
@@ -26,12 +25,13 @@ def check(paths: PolicyPaths) -> None:
             faults = list(map(str, run_tests(policy)))
         except PolicyError as error:
             faults = [str(error)]
-        failed += bool(faults)
-        print(
-            "\n".join([f"FAILED {path}", *faults])
-            if faults
-            else f"ok     {path} (tests: {len(policy.definition.spec.tests)}) {' '.join(ActivePolicies.of([policy]).by_version)}"
-        )
+        if faults:
+            failed += 1
+            print(f"FAILED {path}", *faults, sep="\n")
+            continue
+        # The tests have compiled the challengers and shadows, so their bundles are complete and give their versions.
+        versions = [*(bundle.version() for bundle in policy.variant_bundles.values()), policy.version]
+        print(f"ok     {path} (tests: {len(policy.definition.spec.tests)})", *dict.fromkeys(versions))
     raise typer.Exit(1 if failed else 0)
 
 
@@ -62,19 +62,24 @@ def decide(
 
 def init(
     name: Annotated[Path, Argument(help="The folder to make. The policy takes its name.")],
-    template: Annotated[str | None, Option(help="origination (the default), collections, retention or fraud.")] = None,
-    model: Annotated[Path | None, Option(help="Your own model file, to draft the policy around.")] = None,
+    template: Annotated[
+        str | None, Option(help="The template to copy: origination (the default), collections, retention or fraud.")
+    ] = None,
+    model: Annotated[Path | None, Option(help="Draft the policy around this model file instead.")] = None,
 ) -> None:
     """Start a policy from a template or from your own model, with an account to try."""
     from decision.authoring.templates import copy_template, start_from_model
 
     if model is None:
         copy_template("origination" if template is None else template, name)
-        print(f"Wrote {name}. Its models were fitted to simulated data: replace them before real use. Try:")
+        print(f"Wrote {name}. Its models were fitted to simulated data, so replace them before real use.")
+        print("To decide a sample account, run:")
     elif template is None:
         start_from_model(model, name)
-        print(f"Wrote {name}. It declines where the model's event is too likely.")
-        print(f"Its costs are examples: put your own in {name / 'policy.yaml'}. Try:")
+        print(f"Wrote {name}. The policy declines an account when its expected loss outweighs its expected gain.")
+        print(
+            f"Its costs are only examples, so put your own in {name / 'policy.yaml'}. To decide a sample account, run:"
+        )
     else:
         raise typer.BadParameter("give a template or a model, not both", param_hint="--model")
     print(" ", shlex.join(["decision", "decide", str(name), "--input", str(name / "account.json")]))
@@ -102,7 +107,7 @@ def diagram(
 
 
 def schema() -> None:
-    """Print the JSON Schema of policy files, for an editor's completion."""
+    """Print the JSON Schema of policy files, for completion in an editor."""
     from decision.authoring.templates import json_schema
 
     print(json_schema())

@@ -1,4 +1,4 @@
-"""Simulated books for the four shipped policies. Every true effect is written down here, so it can be checked against."""
+"""Simulated books for the four shipped policies. The true models are written here, so fitted ones can be checked."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -20,7 +20,7 @@ _ZONES = {
 
 
 @dataclass(frozen=True)
-class Truth:
+class TrueModel:
     """What one model should learn, as an expression with its features in braces."""
 
     formula: str
@@ -31,9 +31,9 @@ class Truth:
 @dataclass(frozen=True)
 class Book:
     accounts: Callable[[Generator, int], dict[str, Any]]
-    # The features that are no inputs, as they were in the simulated past: offers and treatments were random then.
+    # The features that are not inputs, as they were in the simulated history, where offers and treatments were random.
     past: Callable[[Generator, pl.DataFrame], dict[str, Any]]
-    truths: dict[str, Truth]  # by the name of the model's file
+    truths: dict[str, TrueModel]  # by the name of the model's file
     main_score: str
 
     def draw(self, count: int, seed: int) -> pl.DataFrame:
@@ -154,33 +154,33 @@ BOOKS = {
         _applications,
         _past_offers,
         {
-            "pd": Truth(
+            "pd": TrueModel(
                 "logistic(-5.2 + 3 * min(coalesce({debt_ratio}, 0.4), 0.8) + 1.6 * {utilisation} + 0.5 * min({late_payments}, 5)"
                 " + 0.15 * {inquiries} - 0.05 * min(coalesce({history_years}, -5), 15) + 0.02 * {months})",
                 "scorecard",
                 {"monotone": dict.fromkeys(_RISING, 1) | {"history_years": -1}},
             ),
-            "lgd": Truth(
+            "lgd": TrueModel(
                 "logistic(1.1 - 0.7 * {homeowner} + 0.6 * {utilisation})",
                 "lgd",
                 {"monotone": {"homeowner": -1, "utilisation": 1}},
             ),
-            "ead_share": Truth(
+            "ead_share": TrueModel(
                 "logistic(-0.3 + 0.015 * {months} + 0.15 * min({late_payments}, 4))",
                 "ccf",
                 {"monotone": {"months": 1, "late_payments": 1}},
             ),
-            "fraud": Truth(
+            "fraud": TrueModel(
                 "logistic(1 - 8 * {identity_match} + 0.9 * min({device_applications}, 4))",
                 "boosted",
                 {"monotone": {"identity_match": -1, "device_applications": 1}},
             ),
-            "churn": Truth(
+            "churn": TrueModel(
                 "logistic(-1.2 + 7 * {rate} - 1.8 * {utilisation})",
                 "scorecard",
                 {"monotone": {"rate": 1, "utilisation": -1}},
             ),
-            "take_up": Truth(
+            "take_up": TrueModel(
                 "logistic(1.3 - 17 * ({rate} - 0.09) + 2.2 * {utilisation} - 2.5 * (1 - {share}))", "scorecard"
             ),
         },
@@ -190,7 +190,7 @@ BOOKS = {
         _arrears,
         lambda rng, rows: {"approach": rng.choice(["wait", "message", "call", "plan"], len(rows))},
         {
-            "cure": Truth(
+            "cure": TrueModel(
                 "logistic(2.6 - 0.025 * {days_past_due} - 0.2 * {times_late} - 0.4 * {promises_broken} + 1.5 * {deposits_change}"
                 " + ({approach} == 'message') * (0.5 if {days_past_due} < 25 else 0.05)"
                 " + ({approach} == 'call') * (0.65 if {promises_broken} == 0 else 0.1)"
@@ -198,14 +198,14 @@ BOOKS = {
                 "uplift",
                 {"arm": "approach", "control": "wait"},
             ),
-            "leave": Truth(
+            "leave": TrueModel(
                 "logistic(-2.4 - 0.006 * {months_on_book} + ({approach} == 'call') * (1.3 if {days_past_due} < 25 else 0.3))",
                 "uplift",
                 {"arm": "approach", "control": "wait"},
             ),
-            "hardship": Truth("logistic(-2.2 - 7 * {deposits_change} + 0.2 * {times_late})", "scorecard"),
-            "lgd": Truth("logistic(0.9 + 0.25 * {promises_broken} - 0.004 * {months_on_book})", "lgd"),
-            "ccf": Truth("logistic(-0.9 + 0.15 * {times_late} - {deposits_change})", "ccf"),
+            "hardship": TrueModel("logistic(-2.2 - 7 * {deposits_change} + 0.2 * {times_late})", "scorecard"),
+            "lgd": TrueModel("logistic(0.9 + 0.25 * {promises_broken} - 0.004 * {months_on_book})", "lgd"),
+            "ccf": TrueModel("logistic(-0.9 + 0.15 * {times_late} - {deposits_change})", "ccf"),
         },
         "cure",
     ),
@@ -213,7 +213,7 @@ BOOKS = {
         _customers,
         lambda rng, rows: {"approach": rng.choice(["nothing", "fee_waiver", "bonus"], len(rows))},
         {
-            "stay": Truth(
+            "stay": TrueModel(
                 "logistic(0.7 + 0.008 * {months_on_book} + 0.4 * {products} + 2 * {spend_change} - 0.8 * {complaints}"
                 " + (-0.9 * ({approach} != 'nothing') if {dormant} else"
                 " ({approach} == 'fee_waiver') * (0.9 if {spend_change} < -0.2 else 0.05)"
@@ -221,10 +221,10 @@ BOOKS = {
                 "uplift",
                 {"arm": "approach", "control": "nothing"},
             ),
-            "lifetime_value": Truth(
+            "lifetime_value": TrueModel(
                 "(80 + 0.55 * min({monthly_spend}, 5000) + 120 * {products}) * (0.3 if {dormant} else 1)", "regression"
             ),
-            "pd": Truth("logistic(-4.8 + 2.2 * {utilisation} + 0.6 * min({late_payments}, 5))", "scorecard"),
+            "pd": TrueModel("logistic(-4.8 + 2.2 * {utilisation} + 0.6 * min({late_payments}, 5))", "scorecard"),
         },
         "stay_anyway",
     ),
@@ -235,7 +235,7 @@ BOOKS = {
             "in_last_hour": rows["events:transaction"],
         },
         {
-            "fraud": Truth(
+            "fraud": TrueModel(
                 "logistic(-7.6 + 0.7 * log(clip({times_usual}, 0.5, 30)) + 1.3 * (not {card_present}) + 1.4 * {abroad}"
                 " + 1.7 * {new_device} + 0.7 * min({in_last_hour}, 5)"
                 " + (2 if {merchant} == 'gift_cards' else 1 if {merchant} == 'electronics' else 0))",

@@ -1,4 +1,4 @@
-"""Real loans from training to backtest, against approving all and against the best single cutoff."""
+"""The demo's real loans: trains a scorecard, decides, backtests, and compares the policy with simpler strategies."""
 
 from collections.abc import Iterator
 from contextlib import closing
@@ -10,7 +10,8 @@ import polars as pl
 
 from decision.analysis import report
 from decision.analysis.backtest.run import backtest
-from decision.analysis.book import load_book
+from decision.analysis.portfolio import load_portfolio
+from decision.analysis.results import AnalysisResult
 from decision.circuit.kernel import Reals
 from decision.client.client import Client
 from decision.errors import DecisionError
@@ -39,43 +40,91 @@ class GermanCredit:
         self._model.save(folder / "models" / "pd.json")
         self._policy = load(folder)
 
-    def decide_and_judge(self, client: Client, store: Path, page: Path) -> Iterator[Sheet]:
-        loans = self._loans
+    def describe_training(self) -> Sheet:
+        auc = self._model.card.metrics["AUC"].value
+        return Sheet(
+            "1. Train a scorecard",
+            [
+                f"We start from {len(self._loans):,} real consumer loans whose outcomes are known "
+                "(Statlog German credit: Hofmann, UCI 144, CC BY 4.0).",
+                f"A scorecard learns the probability of default (PD) from {(~self._held_out).sum()} of them, "
+                f"without age, sex or nationality. Its cross-validated AUC is {auc:.2f}.",
+            ],
+        )
+
+    def decide_and_backtest(self, client: Client, store: Path, page: Path) -> Iterator[Sheet]:
+        """Decides the held-out loans, records their outcomes and tells how the policy did."""
         held_out = self._held_out
         policy = self._policy
-        bad = (loans["creditability"] == "bad").cast(pl.Float64).to_numpy()
+        bad = (self._loans["creditability"] == "bad").cast(pl.Float64).to_numpy()
         weights = population_weights(bad, np.ones(len(bad)), POPULATION_RATE)
-        profit = _profit(policy, loans, bad)
-        accounts = loans.filter(held_out).select(*policy.definition.inputs).to_dicts()
+        profit = _profit(policy, self._loans, bad)
+        accounts = self._loans.filter(held_out).select(*policy.definition.inputs).to_dicts()
         decisions = [client.decide(policy.name, each, subject_id=f"loan-{i}") for i, each in enumerate(accounts)]
         approved = np.array([decision.action == "approve" for decision in decisions])
-        # Every one of these loans was made, so even those that the policy declines have a known end.
+        scores = score(self._model, self._loans)
+        yield _describe_decisions(accounts, decisions, scores[held_out])
+
+        # Every one of these loans was made, so even those that the policy declines have a known outcome.
         facts = zip(decisions, bad[held_out] == 1, profit[held_out] * approved, weights[held_out], strict=True)
         results = client.record_outcomes(
             {"decision_id": decision.id, "values": {"defaulted": defaulted, "profit": earned, "stands_for": weight}}
             for decision, defaulted, earned, weight in facts
         )
         without_errors(results)
-        yield Sheet(
-            "Real loans: Statlog German credit (Hofmann, UCI 144, CC BY 4.0)",
-            [
-                f"Trained a scorecard on {(~held_out).sum()} loans, without age, sex or nationality.",
-                f"Decided the other {len(accounts)} over gRPC, recorded how they ended, and backtested.",
-            ],
-        )
-
         with closing(Journal(store)) as journal:
-            tested = backtest(load_book(journal, policy.name, now()))
+            tested = backtest(load_portfolio(journal, policy.name, now()))
         report.save(tested, page)
-        yield from report.sheets(tested)
+        yield _describe_backtest(tested)
 
-        scores = score(self._model, loans)
         cutoff = best_cutoff(scores[~held_out], (profit * weights)[~held_out])
         rivals = {
             "Approve all": np.ones_like(approved),
-            f"Best single cutoff on the training loans (PD up to {cutoff:.3f})": scores[held_out] <= cutoff,
+            f"Best single cutoff on the training loans (PD up to {cutoff:.1%})": scores[held_out] <= cutoff,
         }
         yield _comparison(policy, approved, rivals, profit[held_out], weights[held_out])
+
+
+def _describe_decisions(accounts: list[dict[str, Any]], decisions: list[Any], scores: Reals) -> Sheet:
+    actions = [decision.action for decision in decisions]
+    lines = [
+        f"We start a server and send it the other {len(accounts)} loans as new applications. It logs every decision.",
+        "The policy approves a loan when the expected interest outweighs the expected loss and the cost of handling.",
+        f"It approves {actions.count('approve')} and declines {actions.count('block')}. Here is one of each:",
+    ]
+    for action, verb in (("approve", "Approved"), ("block", "Declined")):
+        index = actions.index(action)
+        account = accounts[index]
+        decision = decisions[index]
+        value = next(each.expected_value for each in decision.alternatives if each.option == "approve")
+        lines.append(
+            f"  {verb}: {account['credit_amount']:,} DM over {account['duration_in_month']} months. "
+            f"The PD is {scores[index]:.1%}, and lending has an expected value of {value:,.0f} DM."
+        )
+        if decision.adverse:
+            lines.append(f"  The applicant is given these reasons: {_reasons(decision)}.")
+    return Sheet("2. Decide new applications", lines)
+
+
+def _reasons(decision: Any) -> str:
+    return "; ".join(each.text for each in decision.reasons)
+
+
+def _describe_backtest(result: AnalysisResult) -> Sheet:
+    model = result.sections[0]
+    metrics = model.metrics
+    return Sheet(
+        "3. Record the outcomes and backtest",
+        [
+            f"We tell the server which of the {model.counts['judged']} loans defaulted, and test the model against that.",
+            f"The data oversample bad loans, so rates and values are weighted to a bad rate of {POPULATION_RATE:.0%}.",
+            f"The model predicted a default rate of {metrics['predicted']:.1%}, and the actual rate was "
+            f"{metrics['actual'].value:.1%}. Its AUC on these loans is {metrics['AUC'].value:.2f}.",
+            f"The backtest's overall traffic light is {result.light}.",
+            *(f"  This test is {each.light}: {each.what}." for each in result.attention),
+            f"Its advice is: {model.advice}",
+        ],
+    )
 
 
 def without_errors(results: list[Any]) -> list[Any]:
@@ -93,7 +142,7 @@ def best_cutoff(scores: Reals, gains: Reals) -> float:
 
 
 def _profit(policy: Policy, loans: pl.DataFrame, bad: Reals) -> Reals:
-    """What each loan earned if it was made, from its real end and the policy's assumed prices."""
+    """What each loan earned if it was made, from its real outcome and the policy's assumed prices."""
     assumed = policy.definition.spec.parameters
     amount = loans["credit_amount"].to_numpy()
     months = loans["duration_in_month"].to_numpy()
@@ -107,13 +156,14 @@ def _profit(policy: Policy, loans: pl.DataFrame, bad: Reals) -> Reals:
 def _comparison(policy: Policy, approved: Any, rivals: dict[str, Any], profit: Reals, weights: Reals) -> Sheet:
     assumed = ", ".join(f"{name} {value}" for name, value in policy.definition.spec.parameters.items())
     return Sheet(
-        "Realised value on the held-out loans, in DM an application, with 95% intervals",
+        "4. Compare the policy with simpler strategies",
         [
-            f"The defaults are real. These are assumptions: {assumed}, and a true bad rate of {POPULATION_RATE:.0%} "
-            "(the data oversample bad loans, so they are weighted back).",
-            "Where the interval of a lead spans 0, these loans are too few to tell the two apart.",
+            "The table shows what each strategy would have earned on these loans, with 95% intervals.",
+            "The policy weighs each loan's amount and term as well as its PD, while a cutoff looks at the PD alone.",
+            "If the interval of a lead includes 0, there are too few loans to tell the two strategies apart.",
+            f"The defaults are real, but the prices and costs are assumptions: {assumed}.",
         ],
-        ["Strategy", "Approved", "Value", "The policy's lead"],
+        ["Strategy", "Approved (weighted)", "Profit per application, DM", "The policy's lead, DM"],
         [
             [
                 name,

@@ -1,4 +1,4 @@
-"""One server for the real loans and the four shipped policies."""
+"""Tells the demo's story, with one server for the real loans and the four templates."""
 
 import json
 import shlex
@@ -7,6 +7,7 @@ import sys
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import ExitStack
 from datetime import timedelta
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from decision.authoring.templates import shipped
 from decision.client.client import Client
 from decision.demo.books import AS_OF, BOOKS
 from decision.demo.german_credit import GermanCredit, without_errors
-from decision.errors import DataError
+from decision.errors import DataError, ServiceError
 from decision.policy.text.schema import ACTIONS
 from decision.server.lifecycle.child import running_server
 from decision.sheets import Sheet
@@ -30,20 +31,42 @@ def run(directory: Path | None) -> Iterator[Sheet]:
         shutil.copytree(shipped(name), directory / name, copy_function=shutil.copyfile)
     store = directory / "decision.db"
     loans = GermanCredit(directory / "german-credit")
-    with running_server([directory], store) as server, Client(server.address, timeout=60) as client:
+    yield loans.describe_training()
+    log_path = directory / "server.log"
+    with log_path.open("w") as log, ExitStack() as stack:
+        try:
+            server = stack.enter_context(running_server([directory], store, stderr=log))
+        except ServiceError as error:
+            raise ServiceError(f"{error}; its log is in {log_path}") from None
+        client = stack.enter_context(Client(server.address, timeout=60))
+        yield from loans.decide_and_backtest(client, store, directory / "report.html")
         yield _simulated(client)
-        yield from loans.decide_and_judge(client, store, directory / "report.html")
+    yield _next_steps(directory, store)
 
+
+def _next_steps(directory: Path, store: Path) -> Sheet:
     request = {"policy": "origination", "inputs": json.loads((directory / "origination" / "account.json").read_text())}
     serve = [sys.executable, "-m", "decision", "serve", str(directory), "--store", str(store)]
     call = ["grpcurl", "-plaintext", "-d", json.dumps(request), "127.0.0.1:50051", "decision.v1.DecisionService/Decide"]
-    notes = [f"The policies, the journal and report.html are in {directory}. Start the server again:"]
-    yield Sheet("Try it", [*notes, f"  {shlex.join(serve)}", "and call it:", f"  {shlex.join(call)}"])
+    return Sheet(
+        "6. Try it yourself",
+        [
+            f"Open {directory / 'report.html'} for the full backtest, with its charts.",
+            f"Read {directory / 'german-credit' / 'policy.yaml'} to see the policy that decided the loans.",
+            "To start the server again, run:",
+            f"  {shlex.join(serve)}",
+            "Then ask it for a decision from another terminal:",
+            f"  {shlex.join(call)}",
+        ],
+    )
 
 
 def _simulated(client: Client) -> Sheet:
     rows = []
-    notes = []
+    notes = [
+        "Four fuller policies come as templates, which `decision init` copies for you.",
+        f"Each now decides {_SIMULATED_ACCOUNTS} simulated accounts, and the table counts the actions that it chose.",
+    ]
     for name, book in BOOKS.items():
         requests = {
             f"simulated-{name}-{index}": each for index, each in enumerate(book.requests(_SIMULATED_ACCOUNTS, seed=1))
@@ -62,10 +85,5 @@ def _simulated(client: Client) -> Sheet:
         decisions = without_errors(client.decide_batch(calls))
         counts = Counter(decision.action for decision in decisions)
         rows.append([name, *(str(counts[action] or "-") for action in ACTIONS)])
-        for decision in [each for each in decisions if each.adverse and name == "origination"][:1]:
-            notes.append(
-                f"One adverse decision there, '{decision.option}', gives: "
-                + "; ".join(each.text for each in decision.reasons)
-            )
-    title = f"Simulated books: the four shipped policies each decide {_SIMULATED_ACCOUNTS} simulated accounts over gRPC"
-    return Sheet(title, notes, ["Policy", *ACTIONS], rows)
+
+    return Sheet("5. Decide other kinds of account", notes, ["Policy", *ACTIONS], rows)

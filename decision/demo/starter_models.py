@@ -1,4 +1,4 @@
-"""`make starter-models`: fits the shipped policies' models to simulated pasts."""
+"""`make starter-models`: fits the shipped policies' models to simulated historical data."""
 
 import json
 import re
@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from decision.demo.books import BOOKS, Book, Truth
+from decision.demo.books import BOOKS, Book, TrueModel
 from decision.models.model import Model
 from decision.pipeline.policy import Policy
 from decision.policy.text.bundle import MAIN, Bundle
@@ -18,7 +18,7 @@ from decision.training.train import train
 ROWS = 60_000
 
 
-def true_values(truth: Truth, rows: pl.DataFrame) -> np.ndarray:
+def true_values(truth: TrueModel, rows: pl.DataFrame) -> np.ndarray:
     types = {pl.String: "category", pl.Boolean: "boolean"}
     inputs = {column.name: {"type": types.get(column.dtype.base_type(), "number"), "optional": True} for column in rows}
     option = {"action": "no_action", "value": re.sub("[{}]", "", truth.formula)}
@@ -26,7 +26,7 @@ def true_values(truth: Truth, rows: pl.DataFrame) -> np.ndarray:
     return Policy(Bundle("truth", {MAIN: text})).decide_table(rows)["term_value"].to_numpy()
 
 
-def fit(book: Book, truth: Truth, seed: int) -> Model:
+def fit(book: Book, truth: TrueModel, seed: int) -> Model:
     rng = np.random.default_rng(seed)
     accounts = book.draw(ROWS, seed)
     rows = accounts.with_columns(**book.past(rng, accounts)).select(

@@ -79,6 +79,20 @@ class Model(ModelPart, frozen=True, kw_only=True):
         return graph.logistic(scaled) if self.link == "logistic" else graph.apply(Op.EXP, scaled)
 
     def save(self, path: str | PathLike[str]) -> None:
+        """Writes the model to a JSON file, which a policy can name and `decision.load_model` can read.
+
+        Args:
+            path: The file to write. If it exists, it is replaced.
+
+        Example:
+            >>> import tempfile
+            >>> import decision
+            >>> model = decision.load_model("policies/german-credit/models/pd.json")
+            >>> with tempfile.TemporaryDirectory() as folder:
+            ...     model.save(f"{folder}/pd.json")
+            ...     decision.load_model(f"{folder}/pd.json").kind
+            'scorecard'
+        """
         with replacing(Path(path)) as draft:
             draft.write_bytes(msgspec.json.encode(_File(FORMAT, FORMAT_VERSION, self)) + b"\n")
 
@@ -108,4 +122,17 @@ def parse_model(text: str, name: str) -> Model:
 
 
 def load_model(path: str | PathLike[str]) -> Model:
+    """Reads a model file.
+
+    Args:
+        path: A file that `decision train`, `decision import` or `Model.save` wrote.
+
+    Raises:
+        ModelError: The file cannot be read, is not a model file, or needs a newer release.
+
+    Example:
+        >>> import decision
+        >>> decision.load_model("policies/german-credit/models/pd.json").card.target
+        'creditability'
+    """
     return parse_model(read_text(Path(path), ModelError), str(path))

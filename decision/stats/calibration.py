@@ -24,7 +24,7 @@ def quantile_edges(values: Reals, groups: int, weights: Reals | None = None) -> 
 
 
 def rate(events: Reals, weights: Reals) -> Estimate:
-    """With Wilson's interval, which stays honest when there are few events or none."""
+    """The event rate with Wilson's interval, which remains valid when there are few events or none."""
     share = float(np.average(events, weights=weights))
     count = effective_size(weights)
     spread = Z_95**2 / count
@@ -34,7 +34,7 @@ def rate(events: Reals, weights: Reals) -> Estimate:
 
 
 def by_score(actual: Reals, scores: Reals, weights: Reals, binary: bool) -> list[Group]:
-    """By decile."""
+    """The predicted and the actual mean in each decile of the score."""
     index = np.searchsorted(quantile_edges(scores, 10, weights), scores)
     return [
         Group(

@@ -7,8 +7,8 @@ import numpy as np
 from decision.circuit.kernel import Reals
 
 
-class Costs(NamedTuple):
-    """For each account. Leaving a good account alone costs nothing."""
+class ErrorCosts(NamedTuple):
+    """Each account's cost of a false positive, a false negative and a true positive. A true negative costs nothing."""
 
     false_alarm: Reals
     miss: Reals

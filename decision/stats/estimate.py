@@ -38,7 +38,7 @@ def variance_of_mean(values: Reals, weights: Reals) -> float:
 
 
 def effective_size(weights: Reals) -> float:
-    """How many rows of equal weight would say as much as these."""
+    """Kish's effective sample size: the number of equally weighted rows that would be as precise as these."""
     return float(weights.sum() ** 2 / (weights @ weights))
 
 

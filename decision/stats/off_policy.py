@@ -1,4 +1,4 @@
-"""What another policy would have earned, from decisions that were made at known odds."""
+"""What another policy would have earned, estimated from decisions whose propensities are known."""
 
 from typing import NamedTuple
 
@@ -15,14 +15,20 @@ class OffPolicy(NamedTuple):
     effective_size: float
 
 
-def estimate(rewards: Reals, ratios: Reals, guess_logged: Reals, guess_target: Reals, weights: Reals) -> OffPolicy:
-    """`ratios` are the target's chance of the logged option over the log's. Some must be above 0."""
+def estimate(
+    rewards: Reals, ratios: Reals, predicted_logged: Reals, predicted_target: Reals, weights: Reals
+) -> OffPolicy:
+    """Estimates the target policy's mean reward in three ways.
+
+    `ratios` are the importance weights: the logged option's probability under the target policy, divided by its
+    propensity. At least one must be above 0.
+    """
     mass = ratios * weights
     normalised = float(np.average(rewards, weights=mass))
     variance = variance_of_mean(ratios * (rewards - normalised) / np.average(ratios, weights=weights), weights)
     return OffPolicy(
         mean(ratios * rewards, weights),
         Estimate.normal(normalised, variance),
-        mean(guess_target + ratios * (rewards - guess_logged), weights),
+        mean(predicted_target + ratios * (rewards - predicted_logged), weights),
         effective_size(mass),
     )

@@ -1,4 +1,4 @@
-"""How well a score puts events above the rest."""
+"""Measures of discrimination: how well a score ranks events above non-events."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""Sets a model's level from rows that it was not fitted on."""
+"""Calibrates a model on rows that it was not fitted on."""
 
 from typing import NamedTuple
 
@@ -44,7 +44,8 @@ def _slope(rows: Dataset) -> float:
         (variance, covariance), _ = np.cov(rows.matrix[:, 0], rows.target, aweights=rows.weights)
         return min(float(covariance / variance), 1.5) if variance > 0 else 1.0
     # Its penalty keeps the slope finite where the classes are separable. Scaling makes it alike for every model.
-    rows, spread = rows.as_events(), float(rows.matrix.std()) or 1.0
+    spread = float(rows.matrix.std()) or 1.0
+    rows = rows.as_events()
     centred = (rows.matrix - rows.matrix.mean()) / spread
     return float(
         LogisticRegression(solver="newton-cholesky").fit(centred, rows.target, rows.weights).coef_.item() / spread

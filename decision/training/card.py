@@ -1,4 +1,4 @@
-"""A model card as people read it."""
+"""Lays out a model card for people to read."""
 
 from decision.models.bayesnet import BayesNet
 from decision.models.card import Metric
@@ -15,13 +15,13 @@ def summary(model: Model) -> Sheet:
     facts = {
         "Data": card.data + (f", {card.rows:,} rows" if card.rows else ""),
         "Target": card.target,
-        "Check": card.split,
-        "Settings": "; ".join(card.settings),
+        "Validation": card.split,
+        "TrainingSettings": "; ".join(card.settings),
     }
     return Sheet(
         f"Model card: {model.kind}" + (", fitted to simulated data" if card.simulated else ""),
         [*(f"{name}: {fact}" for name, fact in facts.items() if fact), *(f"Warning: {each}" for each in card.warnings)],
-        ["On rows not fitted on", "Value (95% interval)"],
+        ["Out-of-sample metric", "Value (95% interval)"],
         [[name, _text(metric)] for name, metric in card.metrics.items()],
     )
 
@@ -36,7 +36,7 @@ def sheets(model: Model) -> list[Sheet]:
         for each in model.grades
     ]
     parts = [
-        Sheet("Calibration", [], ["Group, by score", "Rows", "Predicted", "Actual"], groups),
+        Sheet("Calibration", [], ["Score band", "Rows", "Predicted", "Actual"], groups),
         Sheet("Features", [], ["Feature", "Type", "In training"], list(map(_feature_row, model.features)), 3),
         Sheet("Rating grades", [], ["Grade", "Score up to", "PD", "Observed", "Share"], grades),
     ]
@@ -45,7 +45,10 @@ def sheets(model: Model) -> list[Sheet]:
             [name, label, f"{points:.2f}", f"{evidence:.3f}", f"{count:,.0f}", f"{events:,.0f}"]
             for name, label, points, evidence, count, events in points_table(model).rows()
         ]
-        note = "One bin a feature adds up to the score: 600 at good:bad odds of 50 to 1, and 20 to double them."
+        note = (
+            "An account's score is the sum of its points, with one bin for each feature. "
+            "600 points mean good:bad odds of 50 to 1, and every 20 more points double the odds."
+        )
         parts.append(
             Sheet("Points", [note], ["Feature", "Bin", "Points", "Weight of evidence", "Rows", "Events"], rows, 2)
         )
@@ -56,7 +59,7 @@ def sheets(model: Model) -> list[Sheet]:
             for name, field in zip(names, model.predictor.fields, strict=True)
         ]
         parts.append(Sheet("Network", [], ["Field", "Parents", "States"], rows, 2))
-    return [summary(model), *(part for part in parts if part.rows), Sheet("Limits", model.card.limits)]
+    return [summary(model), *(part for part in parts if part.rows), Sheet("Limitations", model.card.limits)]
 
 
 def _text(metric: Metric) -> str:
@@ -66,6 +69,6 @@ def _text(metric: Metric) -> str:
 def _feature_row(feature: Feature) -> list[str]:
     facts = [f"{len(feature.levels):,} levels"] if feature.levels else []
     if (seen := feature.reference) is not None:
-        facts += [] if seen.mean is None else [f"mean {seen.mean:,.4g}", f"deviation {seen.deviation:,.4g}"]
+        facts += [] if seen.mean is None else [f"mean {seen.mean:,.4g}", f"standard deviation {seen.deviation:,.4g}"]
         facts += [f"{seen.shares[-1]:.1%} missing"] if seen.shares[-1] else []
     return [feature.name, feature.type, ", ".join(facts)]

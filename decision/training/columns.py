@@ -17,7 +17,7 @@ _DATE = r"^(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})\b|^\d{4}-\d\d-\d\
 def infer_features(
     table: Table, names: Sequence[str], categories: Sequence[str], notes: list[str], rows: int
 ) -> list[Feature]:
-    """A feature for each column that has something to teach. `notes` gains a line for each that has not."""
+    """Returns a feature for each usable column, and adds a line to `notes` for each column that is left out."""
     features = []
     for name in names:
         found = _infer(table, table.frame[name], name in categories, rows)
@@ -46,14 +46,14 @@ def _infer(table: Table, column: pl.Series, is_category: bool, rows: int) -> Fea
         # A few bad cells among numbers are mistakes, and must not turn the column into a category.
         if not is_code and len(numbers.problems) <= numbers.values.count() / 4:
             if numbers.problems:
-                numbers.or_raise(table, "mend it, or list the column under --categories")
+                numbers.or_raise(table, "correct it, or list the column under --categories")
             return _if_it_varies(Feature(column.name, "number"), numbers.values.fill_nan(None), rows)
     if not is_category and not cells.truths(sample).problems and not (truths := cells.truths(column)).problems:
         return _if_it_varies(Feature(column.name, "boolean"), truths.values, rows)
     words = cells.words(column).or_raise(table)
     counts = words.drop_nulls().alias("word").value_counts().filter(pl.col("count") >= LEAST_ROWS_PER_LEVEL)
     if counts.is_empty() and words.count():
-        return f"no value comes {LEAST_ROWS_PER_LEVEL} times, so it looks like an identifier or free text"
+        return f"no value occurs {LEAST_ROWS_PER_LEVEL} times, so it looks like an identifier or free text"
     levels = counts.sort("count", "word", descending=[True, False])["word"].to_list()
     return _if_it_varies(Feature(column.name, "category", levels), words, rows)
 

@@ -15,7 +15,7 @@ from decision.models.model import Model
 from decision.models.onnx import Onnx
 from decision.sheets import Sheet, figure
 from decision.stats import ranking
-from decision.stats.costs import Costs
+from decision.stats.costs import ErrorCosts
 from decision.stats.estimate import Estimate
 from decision.tables.read import as_table
 from decision.tables.table import Table
@@ -24,7 +24,7 @@ from decision.training.dataset import Dataset, Rows
 from decision.training.kinds.candidates import CANDIDATES
 from decision.training.prepare import LEAST_PER_CLASS, Prepared, number_column, prepare
 from decision.training.scoring import scorer
-from decision.training.settings import Settings
+from decision.training.settings import TrainingSettings
 from decision.training.train import LEARNERS, Learner, finish
 
 _OUR_KINDS = {"scorecard": "points", "boosted": "Shapley values", "bayesnet": "tables"}
@@ -34,7 +34,7 @@ _FLAGGED_SHARES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5)
 
 @dataclass(frozen=True)
 class Threshold:
-    """A line of APRI's table."""
+    """What happens if every account from this score up is flagged. F, C and V are the APRI paper's names."""
 
     score: float
     good_flagged: float  # F
@@ -43,11 +43,13 @@ class Threshold:
 
 
 @dataclass(frozen=True)
-class Entry:
+class CandidateResult:
+    """How one classifier did on the test rows."""
+
     name: str
     auc: Estimate
-    behind_best: Estimate
-    p_value: float
+    behind_best: Estimate  # the best AUC less this one
+    p_value: float  # of DeLong's paired test against the best
     brier: float
     savings: float | None
     rows_per_second: float
@@ -59,22 +61,48 @@ class Entry:
 
 @dataclass(frozen=True)
 class Comparison:
+    """The result of `decision.compare`."""
+
     split: str
-    entries: list[Entry]  # best AUC first
+    entries: list[CandidateResult]  # best AUC first
     notes: list[str]
 
 
 def compare(
     data: Any, target: str, candidates: Sequence[str] = (), costs: Sequence[str | float] = (), **options: Any
 ) -> tuple[Comparison, dict[str, Model]]:
-    """`costs` are those of a false alarm, a miss and perhaps a catch: each a column or a number."""
+    """Fits several kinds of classifier on the same training rows, and tests them on the same test rows.
+
+    Args:
+        data: The path of a data file, or a Polars, Arrow or pandas table.
+        target: The column to predict.
+        candidates: The classifiers to fit, such as `["scorecard", "boosted"]`. By default, all twelve.
+        costs: The costs of a false positive, a false negative and optionally a true positive. Each is a number or the
+            name of a column. With costs, the result includes each model's savings.
+        **options: Keywords of `decision.train`, such as `positive`, `exclude` and `time`. Without `time`, a random
+            quarter of the rows is the test set.
+
+    Returns:
+        The comparison, whose `entries` start with the best AUC, and the fitted models by name.
+
+    Raises:
+        DataError: The data cannot be used, a candidate is unknown, or no candidate could be fitted.
+
+    Example:
+        >>> import decision
+        >>> comparison, models = decision.compare("policies/german-credit/loans.csv", "creditability",
+        ...                                       ["scorecard", "tree"], positive="bad")
+        >>> best = comparison.entries[0]
+        >>> best.name, models[best.name].kind
+        ('scorecard', 'scorecard')
+    """
     table = as_table(data, compact=True)
     learners = {name: LEARNERS[name] for name in _OUR_KINDS} | CANDIDATES
     for name in set(candidates) - learners.keys():
         raise DataError(f"no candidate '{name}'{suggest(name, learners)}")
     cost_columns = [each for each in costs if isinstance(each, str) and table.find(each) is not None]
     options["exclude"] = [*options.get("exclude", ()), *cost_columns]
-    settings = Settings(target=target, **options)
+    settings = TrainingSettings(target=target, **options)
     prepared = _with_test_rows(prepare(table, settings), settings.seed)
     quiet = replace(settings, progress=lambda done: None)
     assert prepared.test is not None
@@ -103,7 +131,7 @@ def compare(
         scores, speed = scored[name]
         behind, p_value = ranking.auc_difference(test.target, scored[order[0]][0], scores, test.weights)
         entries.append(
-            Entry(
+            CandidateResult(
                 name=name,
                 auc=aucs[name],
                 behind_best=behind,
@@ -133,9 +161,11 @@ def _with_test_rows(prepared: Prepared, seed: int) -> Prepared:
     )
 
 
-def _costs(table: Table, given: Sequence[str | float], rows: Rows) -> Costs:
+def _costs(table: Table, given: Sequence[str | float], rows: Rows) -> ErrorCosts:
     if len(given) not in (2, 3):
-        raise DataError("--costs takes two or three values: a false alarm, a miss and perhaps a catch")
+        raise DataError(
+            "--costs takes two or three values: the costs of a false positive, a false negative and optionally a true positive"
+        )
 
     def column(cost: str | float) -> Reals:
         try:
@@ -146,10 +176,10 @@ def _costs(table: Table, given: Sequence[str | float], rows: Rows) -> Costs:
             raise DataError(f"the cost '{cost}' is missing for some rows")
         return values
 
-    return Costs(*map(column, [*given, 0][:3]))
+    return ErrorCosts(*map(column, [*given, 0][:3]))
 
 
-def _learning_curve(learner: Learner, train: Dataset, test: Dataset, settings: Settings) -> dict[int, float]:
+def _learning_curve(learner: Learner, train: Dataset, test: Dataset, settings: TrainingSettings) -> dict[int, float]:
     curve = {}
     for share in _CURVE_SHARES:
         rows = train.sample(round(share * len(train)), settings.seed)
@@ -190,8 +220,22 @@ def sheets(comparison: Comparison) -> list[Sheet]:
     return [
         Sheet(
             "Candidates",
-            [f"Each was {comparison.split}. p is DeLong's paired test against the first.", *comparison.notes],
-            ["Model", "Runs on", "Explained by", "AUC (95% interval)", "Behind", "p", "Brier", "Savings", "Rows/s"],
+            [
+                f"Each model was {comparison.split}.",
+                "The best AUC comes first. A small p-value (DeLong's paired test) means that a model is clearly behind it.",
+                *comparison.notes,
+            ],
+            [
+                "Model",
+                "Runs on",
+                "Explained by",
+                "AUC (95% interval)",
+                "AUC gap",
+                "p-value",
+                "Brier",
+                "Savings",
+                "Rows/s",
+            ],
             [
                 [
                     *(each.name, each.runs_on, each.explained_by, f"{each.auc:.3f}"),
@@ -203,15 +247,15 @@ def sheets(comparison: Comparison) -> list[Sheet]:
             text_columns=3,
         ),
         Sheet(
-            "Learning curve: AUC by rows fitted on",
+            "Learning curve: AUC by the number of training rows",
             [],
             ["Model", *(f"{rows:,}" for rows in sizes)],
             [[each.name, *(figure(each.learning_curve.get(rows), ".3f") for rows in sizes)] for each in entries],
         ),
         Sheet(
-            f"Flagging with {best.name}, against doing nothing",
+            f"Cutoffs for {best.name}: the effect of flagging every account from a score up",
             [],
-            ["Score from", "F: good flagged", "C: bad caught", "V: false per correct"],
+            ["Cutoff", "Goods flagged (F)", "Bads caught (C)", "Goods per bad caught (V)"],
             [["no flags", "0.0%", "0.0%", "-"]]
             + [
                 [

@@ -11,10 +11,10 @@ from decision.circuit.kernel import Reals
 from decision.models.features import Feature
 from decision.models.model import Model, Predictor
 from decision.training.scoring import scorer
-from decision.training.settings import Settings
+from decision.training.settings import TrainingSettings
 
 Rows = NDArray[Any]  # a mask, or indices
-Outcome = Literal["event", "fraction", "amount", "none"]
+TargetType = Literal["event", "fraction", "amount", "none"]
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Dataset:
     matrix: Reals  # as `feature_matrix` gives it
     target: Reals
     weights: Reals  # their mean is about 1
-    outcome: Outcome
+    outcome: TargetType
 
     def __len__(self) -> int:
         return len(self.target)
@@ -75,7 +75,7 @@ class Fit:
     limits: list[str] = field(default_factory=list)
 
 
-def cross_fitted(fit: Callable[[Dataset], Predictor], data: Dataset, settings: Settings) -> Fit:
+def cross_fitted(fit: Callable[[Dataset], Predictor], data: Dataset, settings: TrainingSettings) -> Fit:
     held_out = np.full(len(data), np.nan)
     folds = data.folds(settings.seed)
     for index, rows in enumerate(folds):

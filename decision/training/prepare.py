@@ -12,9 +12,9 @@ from decision.models.model import Window
 from decision.tables import cells
 from decision.tables.table import Table
 from decision.training.columns import event_column, infer_features
-from decision.training.dataset import Dataset, Outcome, Rows
+from decision.training.dataset import Dataset, Rows, TargetType
 from decision.training.scoring import feature_matrix, with_window
-from decision.training.settings import Settings
+from decision.training.settings import TrainingSettings
 
 LEAST_PER_CLASS = 10
 LEAST_ROWS = 30
@@ -33,7 +33,7 @@ class Prepared:
     warnings: list[str]
 
 
-def prepare(table: Table, settings: Settings) -> Prepared:
+def prepare(table: Table, settings: TrainingSettings) -> Prepared:
     warnings: list[str] = []
     if table.frame.is_empty():
         raise DataError(f"{table.name} has no rows")
@@ -79,7 +79,7 @@ def number_column(table: Table, name: str) -> Reals:
     return feature_matrix([Feature(name, "number")], table)[:, 0]
 
 
-def _target(table: Table, settings: Settings, warnings: list[str]) -> tuple[Reals, Outcome]:
+def _target(table: Table, settings: TrainingSettings, warnings: list[str]) -> tuple[Reals, TargetType]:
     name = settings.target
     if name is None:
         return np.zeros(len(table.frame)), "none"
@@ -104,16 +104,16 @@ def _target(table: Table, settings: Settings, warnings: list[str]) -> tuple[Real
             if settings.kind == "ccf"
             else "divide it by 100 or by the exposure"
         )
-        raise DataError(f"'{name}' should be a share in 0..1, but reaches {known.max():,.6g}: {advice}")
+        raise DataError(f"'{name}' should be a share between 0 and 1, but reaches {known.max():,.6g}: {advice}")
     if outside := int(((known < 0) | (known > 1)).sum()):
         change = f"{known.mean():.4f} to {known.clip(0, 1).mean():.4f}"
         warnings.append(
-            f"{outside:,} targets outside 0..1 were moved to its ends, which takes their mean from {change}"
+            f"{outside:,} targets were clipped to the range 0 to 1, which moves the mean target from {change}"
         )
     return share.clip(0, 1), "fraction"
 
 
-def _late_rows(table: Table, settings: Settings, usable: Rows) -> tuple[Rows, str]:
+def _late_rows(table: Table, settings: TrainingSettings, usable: Rows) -> tuple[Rows, str]:
     if settings.time is None:
         return np.zeros_like(usable), "cross-validation; the model itself is fitted on all rows"
     column = table.column(settings.time)
@@ -138,7 +138,7 @@ def _late_rows(table: Table, settings: Settings, usable: Rows) -> tuple[Rows, st
     return late, f"fitted on rows before {settings.time} {first}, and tested on the {late.sum():,} from then on"
 
 
-def _require_enough(target: Reals, outcome: Outcome, settings: Settings, rows: str) -> None:
+def _require_enough(target: Reals, outcome: TargetType, settings: TrainingSettings, rows: str) -> None:
     events = int(target.sum())
     name = settings.target
     if outcome == "event" and min(events, len(target) - events) < LEAST_PER_CLASS:
@@ -151,7 +151,7 @@ def _require_enough(target: Reals, outcome: Outcome, settings: Settings, rows: s
         raise DataError(f"'{name}' has one value in all or nearly all the {rows}")
 
 
-def _features(table: Table, rows: Rows, settings: Settings, warnings: list[str]) -> list[Feature]:
+def _features(table: Table, rows: Rows, settings: TrainingSettings, warnings: list[str]) -> list[Feature]:
     roles = (settings.target, settings.weight, settings.time, settings.account, settings.arm, *settings.exclude)
     unused = {table.column(name).name for name in roles if name}
     names = [name for name in table.frame.columns if name not in unused]
@@ -161,7 +161,9 @@ def _features(table: Table, rows: Rows, settings: Settings, warnings: list[str])
     features = infer_features(replace(table, frame=blanked), names, categories, warnings, int(rows.sum()))
     ordered = [feature.name for feature in features if feature.type != "category"]
     for name in settings.monotone.keys() - ordered:
-        raise DataError(f"'{name}' is no feature with an order, so it cannot be monotone{suggest(name, ordered)}")
+        raise DataError(
+            f"'{name}' is not a numeric or boolean feature, so it cannot be monotone{suggest(name, ordered)}"
+        )
     return features
 
 
@@ -179,7 +181,9 @@ def _arms(table: Table, name: str, control: str | None, usable: Rows, early: Row
     if control is None:
         plain = [arm for arm in arms if arm.lower() == "control" or (len(arms) == 2 and arm.lower() in ("0", "false"))]
         if not plain:
-            raise DataError(f"'{name}' holds {', '.join(map(shown, arms))}: say which is untreated with --control")
+            raise DataError(
+                f"'{name}' holds {', '.join(map(shown, arms))}: say which is the control group with --control"
+            )
         control = plain[0]
     if str(control) not in arms:
         raise DataError(f"'{name}' is never {shown(control)}{suggest(str(control), arms)}")

@@ -22,7 +22,28 @@ from decision.tables.table import Table
 
 
 def score(model: Model | str | PathLike[str], data: Any, threads: int | None = None) -> Reals:
-    """One score for each row of a file, or of a Polars, Arrow or pandas table. NaN where it is unknown."""
+    """Scores each row of a table with a model.
+
+    Args:
+        model: A model, or the path of a model file.
+        data: The path of a data file, or a Polars, Arrow or pandas table, with a column for each of the model's features.
+        threads: The most cores to use. By default, all.
+
+    Returns:
+        A NumPy array with a score for each row. It holds NaN where the model cannot score a row.
+
+    Raises:
+        DataError: A column is missing, or a value has the wrong type.
+        ModelError: The model file cannot be read.
+
+    Example:
+        >>> import decision
+        >>> scores = decision.score("policies/german-credit/models/pd.json", "policies/german-credit/loans.csv")
+        >>> scores.shape
+        (1000,)
+        >>> bool(0 < scores.min() < scores.max() < 1)
+        True
+    """
     model = model if isinstance(model, Model) else load_model(model)
     return scorer(model).run(_matrix(model, as_table(data)), threads=threads)[:, 0]
 
@@ -33,7 +54,7 @@ def score_columns(model: Model, table: Table, grades: bool = False) -> tuple[pl.
     program = scorer(model)
     columns = {"score": pl.Series(program.run(matrix, threads=None)[:, 0], nan_to_null=True)}
     notes = [
-        f"{count:,} rows have a '{feature.name}' that the model has not seen"
+        f"{count:,} rows have a value of '{feature.name}' that the model did not see in training"
         for feature, values in zip(model.features, matrix.T, strict=True)
         if feature.type == "category" and (count := int((values == len(feature.levels)).sum()))
     ]
@@ -48,7 +69,7 @@ def score_columns(model: Model, table: Table, grades: bool = False) -> tuple[pl.
         columns |= {f"uplift_{arm}": columns[f"score_{arm}"] - control for arm in arms if arm != model.arms.control}
     if grades:
         if not model.grades:
-            raise DataError("this model has no rating grades; a trained scorecard has")
+            raise DataError("this model has no rating grades; only a scorecard from `decision train` has them")
         scores = columns["score"]
         columns["points"] = POINTS_OFFSET + POINTS_FACTOR * ((1 - scores) / scores).log()
         bands = np.searchsorted([grade.up_to for grade in model.grades[:-1]], scores.to_numpy())
@@ -86,7 +107,7 @@ def with_window(table: Table, window: Window, names: Sequence[str]) -> Table:
     time = cells.moments(table.column(window.time), table.decimal_mark).or_raise(table)
     for column, name in ((account, window.account), (time, window.time)):
         for row in column.is_null().arg_true()[:1]:
-            raise DataError(f"{table.name}, data row {row + 1}: a moving window needs its '{name}'")
+            raise DataError(f"{table.name}, data row {row + 1}: '{name}' is missing, and the moving window needs it")
     keys = pl.DataFrame({"account": account, "time": time}).with_row_index("row").sort("account", "time", "row")
     earlier = [
         keys.select(

@@ -10,7 +10,7 @@ from decision.circuit.kernel import Reals
 from decision.models.features import Feature
 from decision.stats import ranking
 from decision.training.dataset import Dataset
-from decision.training.kinds.binning import fit_bins, tally
+from decision.training.kinds.binning import count_by_bin, fit_bins
 
 SUSPICIOUS_AUC = 0.95
 _ROWS = 20_000
@@ -20,7 +20,7 @@ def screen(data: Dataset, has_arms: bool) -> Iterator[str]:
     data = data.sample(_ROWS)
     for feature, values in zip(data.features, data.matrix.T, strict=True):
         if feature.type == "number" and _is_identifier(feature.name, values):
-            yield f"'{feature.name}' looks like an identifier: a different whole number in every row. Exclude it"
+            yield f"'{feature.name}' looks like an identifier: it has a different whole number in every row. Exclude it"
         elif data.outcome != "none" and (sign := _leak(feature, values, data)):
             yield f"'{feature.name}' looks like leakage: {sign}. Exclude it unless it is known at decision time"
     if has_arms:
@@ -43,7 +43,7 @@ def _binned(feature: Feature, values: Reals, data: Dataset) -> Reals:
     """The event rate of each row's bin."""
     bins = fit_bins(feature, values, data.target, data.weights)
     index = bins.index(feature, values)
-    rows, events = tally(index, len(bins.labels), data.target, data.weights)
+    rows, events = count_by_bin(index, len(bins.labels), data.target, data.weights)
     return np.asarray(events[index] / rows[index])
 
 
@@ -61,5 +61,5 @@ def _leak(feature: Feature, values: Reals, data: Dataset) -> str:
         return f"alone it has an AUC of {auc:.3f}"
     certain = (rates > 0.99) & (data.target == 1)
     if data.outcome == "event" and data.target.mean() < 0.7 and certain.sum() >= max(30, 0.1 * data.target.sum()):
-        return f"for {certain.sum() / data.target.sum():.0%} of the events, its value comes with nothing else"
+        return f"{certain.sum() / data.target.sum():.0%} of the events have values of it that almost no other row has"
     return ""

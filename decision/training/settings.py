@@ -1,4 +1,4 @@
-"""What a user can ask of training."""
+"""The options of training, and the checks on them."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -22,7 +22,7 @@ _NEEDS = {"test_from": "time", "window": "account", "account": "time", "drawn": 
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class TrainingSettings:
     """Each is the option of `decision train` that has the same name."""
 
     target: str | None = None
@@ -62,9 +62,9 @@ class Settings:
             "--arm is needed: the column that says which treatment each row got": self.arm or self.kind != "uplift",
             "--population-rate must lie between 0 and 1": self.population_rate is None or 0 < self.population_rate < 1,
             "--field-share must be above 0, and 1 at most": self.field_share is None or 0 < self.field_share <= 1,
-            "--arc-share must be in 0..1": self.arc_share is None or 0 <= self.arc_share <= 1,
-            "--window must be in 0..12": 0 <= self.window <= 12,
-            "--seed must be in 0..2**32 - 1": 0 <= self.seed < 2**32,
+            "--arc-share must be between 0 and 1": self.arc_share is None or 0 <= self.arc_share <= 1,
+            "--window must be between 0 and 12": 0 <= self.window <= 12,
+            "--seed must be between 0 and 4294967295": 0 <= self.seed < 2**32,
             "a monotone direction is 1 or -1": set(self.monotone.values()) <= {1, -1},
         }
         for cause, holds in checks.items():

@@ -21,7 +21,24 @@ CLASS = "class"
 
 
 def to_pgmpy(model: Model) -> Any:
-    """A `DiscreteBayesianNetwork`, before calibration. Its node `class` has the states `other` and `event`."""
+    """Converts a Bayesian network to pgmpy's form. It needs the extra `pgmpy`.
+
+    Args:
+        model: A model of the kind `bayesnet`.
+
+    Returns:
+        A `DiscreteBayesianNetwork` with the probabilities before calibration. The target is the node `class`, whose
+        states are `other` and `event`.
+
+    Raises:
+        ModelError: The model is not a Bayesian network.
+
+    Example:
+        >>> import decision
+        >>> model = decision.train("policies/german-credit/loans.csv", "creditability", "bayesnet", positive="bad")
+        >>> decision.to_pgmpy(model).has_edge("class", "credit_history")
+        True
+    """
     network = _network(model)
     names, states = _names(model)
     table = need("pgmpy.factors.discrete", "pgmpy").TabularCPD
@@ -45,7 +62,28 @@ def save_bif(model: Model, path: Path) -> None:
 
 
 def query(model: Model, evidence: Mapping[str, Any]) -> float:
-    """The calibrated probability of the event, averaged over the fields that `evidence` leaves out."""
+    """Asks a Bayesian network for the probability of the event when only some fields are known.
+
+    It needs the extra `pgmpy`.
+
+    Args:
+        model: A model of the kind `bayesnet`.
+        evidence: The known values, by the names of the model's features. The result averages over the other fields.
+
+    Returns:
+        The calibrated probability of the event.
+
+    Raises:
+        DataError: The network has no such field, or a value has the wrong type.
+        ModelError: The model is not a Bayesian network.
+
+    Example:
+        >>> import decision
+        >>> model = decision.train("policies/german-credit/loans.csv", "creditability", "bayesnet", positive="bad")
+        >>> overdrawn = decision.query(model, {"status_of_existing_checking_account": "... < 0 DM"})
+        >>> overdrawn > decision.query(model, {})
+        True
+    """
     network = _network(model)
     names, states = _names(model)
     column_of = {feature.name: column for column, feature in enumerate(model.features)}

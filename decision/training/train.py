@@ -23,9 +23,9 @@ from decision.training.kinds.uplift import fit_uplift
 from decision.training.prepare import Prepared, prepare
 from decision.training.scoring import scorer
 from decision.training.screening import SUSPICIOUS_AUC, screen
-from decision.training.settings import Settings
+from decision.training.settings import TrainingSettings
 
-Learner = Callable[[Dataset, Settings], Fit]
+Learner = Callable[[Dataset, TrainingSettings], Fit]
 LEARNERS: dict[str, Learner] = {
     "scorecard": fit_scorecard,
     "boosted": fit_boosted,
@@ -40,8 +40,49 @@ _ROWS_FOR_REFERENCE = 200_000
 
 
 def train(data: Any, target: str | None = None, kind: str = "boosted", **options: Any) -> Model:
-    """Fit a model to a file, or a Polars, Arrow or pandas table. `options` are the fields of `Settings`."""
-    settings = Settings(target=target, kind=kind, **options)
+    """Trains and calibrates a model.
+
+    Args:
+        data: The path of a data file, or a Polars, Arrow or pandas table.
+        target: The column to predict. Only an anomaly model can do without one.
+        kind: `scorecard`, `boosted`, `bayesnet`, `lgd`, `ccf`, `regression`, `uplift` or `anomaly`.
+        **options: Any of the following, which match the options of `decision train`.
+
+    Keyword Args:
+        positive: The value of the target that counts as the event. A target of true/false, yes/no or 1/0 needs none.
+        exclude: Columns to leave out of the model.
+        categories: Numeric columns to treat as categories.
+        weight: A column of sample weights.
+        population_rate: The event rate in the population, if the sample's rate differs.
+        time: A column of dates or years. The latest 20% of rows become an out-of-time test set.
+        test_from: With `time`, the date or year at which the test set starts instead.
+        monotone: Maps a column to 1 if the score must never fall as it rises, or to -1 if it must never rise.
+        special: For a scorecard, special values that get bins of their own.
+        field_share: For a Bayesian network, the share of mutual information that its fields hold. By default, 0.95.
+        arc_share: For a Bayesian network, the share of mutual information that its arcs hold. By default, 0.4.
+        window: How many earlier records of each account to add as features. It needs `account` and `time`.
+        account: The column of account ids, for `window`.
+        drawn: For `ccf`, the column of drawn amounts. The target is then the exposure at default.
+        limit: For `ccf`, the column of credit limits. It goes with `drawn`.
+        arm: For `uplift`, the column with each row's randomly assigned treatment.
+        control: For `uplift`, the value of `arm` that marks the control group.
+        seed: The random seed. By default, 0.
+        progress: A function that is called with the share of the work done, from 0 to 1.
+
+    Returns:
+        The model. Its `card` holds the metrics and warnings, and `save` writes it to a file.
+
+    Raises:
+        DataError: The data cannot be read, a column is missing, there are too few rows, or the options conflict.
+
+    Example:
+        >>> import decision
+        >>> model = decision.train("policies/german-credit/loans.csv", "creditability", "scorecard", positive="bad",
+        ...                        exclude=["age_in_years", "personal_status_and_sex", "foreign_worker"])
+        >>> round(model.card.metrics["AUC"].value, 1)
+        0.8
+    """
+    settings = TrainingSettings(target=target, kind=kind, **options)
     table = as_table(data, compact=True)
     name = Path(table.name).name
     prepared = prepare(table, settings)
@@ -51,7 +92,7 @@ def train(data: Any, target: str | None = None, kind: str = "boosted", **options
     )
 
 
-def finish(fit: Fit, prepared: Prepared, settings: Settings, kind: str, data_name: str) -> Model:
+def finish(fit: Fit, prepared: Prepared, settings: TrainingSettings, kind: str, data_name: str) -> Model:
     """Calibrates a fit and writes its card."""
     rows = prepared.train
     rate = settings.population_rate
@@ -71,7 +112,7 @@ def finish(fit: Fit, prepared: Prepared, settings: Settings, kind: str, data_nam
         metrics |= assess.uplift_metrics(judged, by_arm, prepared.control)
     warnings = [*prepared.warnings, *screen(rows, arms is not None)]
     if "AUC" in metrics and metrics["AUC"].value > SUSPICIOUS_AUC:
-        warnings.append(f"an AUC above {SUSPICIOUS_AUC} suggests leakage")
+        warnings.append(f"an AUC above {SUSPICIOUS_AUC} suggests leakage: a feature may already reveal the outcome")
     card = Card(
         data=data_name,
         target=settings.target or "",
@@ -114,11 +155,15 @@ def _judged(
 
 def _limits(prepared: Prepared) -> list[str]:
     rows = prepared.train
-    limits = ["It holds for accounts like these. If declined accounts are not in the data, it has not seen their like."]
+    limits = [
+        "The model applies to accounts like those in its data. If these hold no declined accounts, it is untested on them."
+    ]
     if prepared.test is None:
-        limits.append("It was not tested on a later period, so its figures may flatter it. Use --time for that.")
+        limits.append(
+            "It was not tested on a later period, so its metrics may be optimistic. Use --time for an out-of-time test."
+        )
     if rows.outcome == "none":
-        limits.append("The score ranks how unusual a row is. It is no probability; --target would make it one.")
+        limits.append("The score ranks how unusual a row is. It is not a probability, unless you train with --target.")
     if rows.outcome == "event" and (events := int(min(rows.target.sum(), len(rows) - rows.target.sum()))) < 100:
-        limits.append(f"It rests on only {events} rows of the rarer class.")
+        limits.append(f"It was trained on only {events} rows of the rarer class.")
     return limits

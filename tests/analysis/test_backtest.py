@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 import decision
 from benchmarks.backtests import planted_fault
 from decision.analysis.backtest.run import backtest
-from decision.analysis.book import load_book
+from decision.analysis.portfolio import load_portfolio
 from decision.cases.events import EventReport, record_events
 from decision.cases.overrides import OverrideRequest, record_override
 from decision.pipeline.requests import Request
@@ -39,7 +39,7 @@ outcomes:
 
 
 def findings(book, **options):
-    return backtest(load_book(book.journal, book.name, now()), **options)
+    return backtest(load_portfolio(book.journal, book.name, now()), **options)
 
 
 def table(section, title):

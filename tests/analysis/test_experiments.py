@@ -9,7 +9,7 @@ import pytest
 import decision
 from benchmarks.backtests import off_policy_run
 from decision.analysis.backtest.run import backtest
-from decision.analysis.book import load_book
+from decision.analysis.portfolio import load_portfolio
 from decision.authoring.templates import shipped
 from decision.cases.overrides import OverrideRequest, record_override
 from decision.demo.books import AS_OF, BOOKS
@@ -133,7 +133,7 @@ def test_a_holdout_tests_an_uplift_model(log, tmp_path):
         (book.start - from_datetime(AS_OF)) / DAY + 365,
     )
     book.report(made, [{"stayed": rng.random() < each.scores["stay"]} for each in made])
-    own = backtest(load_book(book.journal, "retention", now())).sections[-1]
+    own = backtest(load_portfolio(book.journal, "retention", now())).sections[-1]
     rows = next(each.rows for each in own.tables if each.title == "Uplift")
     assert [row["option"] for row in rows] == ["bonus", "fee_waiver"]
     assert all(0 < row["actual effect"].low < row["predicted effect"] < row["actual effect"].high for row in rows)

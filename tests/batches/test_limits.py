@@ -9,7 +9,7 @@ from scipy.optimize import LinearConstraint, milp
 
 import decision
 from decision.analysis import replay, valuation
-from decision.analysis.book import load_book
+from decision.analysis.portfolio import load_portfolio
 from decision.journal.journal import Journal
 from decision.pipeline.decider import Decider
 from decision.times import now
@@ -105,7 +105,7 @@ def test_a_limited_decision_says_so_and_replays(treatment, accounts, run, store)
             again = decider.archive.rebuild_decision(decider.archive.get(decision_id))
             assert (again.option, again.limited_by) == ("block", ["loss"])
         assert replay.check(journal, policy.name).light == "green"
-        unchanged = valuation.what_if(load_book(journal, policy.name, now()), partial(replay.rerun, policy))
+        unchanged = valuation.what_if(load_portfolio(journal, policy.name, now()), partial(replay.rerun, policy))
         assert unchanged.sections[0].counts["would switch"] <= 3  # those that rounding moved
 
 

@@ -57,8 +57,10 @@ def test_train_and_score(cli, simulated_loans, tmp_path):
 
 def test_the_demo_runs_the_whole_loop(cli, tmp_path):
     output = cli("demo", "--directory", tmp_path)
-    for words in ("Judged 250", "Approve all", "Best single cutoff", "assumptions", "grpcurl", "Simulated books"):
+    for words in ("the 250 loans", "Approve all", "Best single cutoff", "assumptions", "grpcurl", "simulated accounts"):
         assert words in output
+    assert '"level"' not in output
+    assert "activated a policy" in (tmp_path / "server.log").read_text()
     loans = POLICIES / "german-credit" / "loans.csv"
     shipped, trained = (decision.score(root / "german-credit/models/pd.json", loans) for root in (POLICIES, tmp_path))
     assert shipped == pytest.approx(trained, abs=1e-6)

@@ -3,6 +3,8 @@ from typer.testing import CliRunner
 
 import decision
 from decision.cli.main import app
+from decision.pipeline.compiled import CompiledPolicy
+from decision.pipeline.selection.active import ActivePolicies
 
 POLICY = """
 policy: calls
@@ -48,6 +50,25 @@ def test_a_logged_name_comes_before_a_folder_of_that_name(run, tmp_path):
 
 def test_a_candidate_pays_the_prices_of_the_run(run):
     result = run("replay", "calls", "--policy", "campaign")
-    assert "would switch 0" in result.stdout
+    assert "would decide 0 differently" in result.stdout
     assert "pay its shadow prices" in result.stdout
     assert not run("replay", "calls").stderr
+
+
+def test_check_prints_the_versions_that_a_server_needs_and_compiles_each_once(run, tmp_path, monkeypatch):
+    (tmp_path / "campaign/next.yaml").write_text(POLICY.replace("cost: 1", "cost: 3"))
+    (tmp_path / "campaign/policy.yaml").write_text(
+        POLICY + "experiment: {name: e, challengers: {dear: {share: 0.1, parameters: {cost: 2}}}, "
+        "shadows: {next: {file: next.yaml}}}"
+    )
+    served = list(ActivePolicies.of([decision.load("campaign")]).by_version)
+    compiled = []
+    original = CompiledPolicy.__init__
+
+    def counting(self, *arguments):
+        original(self, *arguments)
+        compiled.append(self.version)
+
+    monkeypatch.setattr(CompiledPolicy, "__init__", counting)
+    assert run("check", "campaign/policy.yaml").stdout.split()[-3:] == served
+    assert sorted(compiled) == sorted(served)

@@ -18,7 +18,7 @@ from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, PolynomialFeatu
 
 import decision
 from decision.training.importers.scikit_learn import from_scikit_learn
-from decision.training.importers.source import verified
+from decision.training.importers.translation import verified
 
 NUMBERS = ["debt", "tenure", "noise"]
 
@@ -210,7 +210,7 @@ def test_a_points_table_from_a_spreadsheet(tmp_path):
     )
     for old, new, cause in (
         ("25)", "25]", "overlap"),
-        ("[18, 25)", "< 25", "no interval"),
+        ("[18, 25)", "< 25", "not an interval"),
         ("rent", "own", "two bins"),
         ("home;rent", "Home;rent", "two ways"),
     ):

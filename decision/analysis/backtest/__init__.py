@@ -1,1 +1,1 @@
-"""The statistical checks of a backtest, and its verdict."""
+"""The statistical checks of a backtest, and the conclusion drawn from them."""

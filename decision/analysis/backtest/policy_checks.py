@@ -8,8 +8,8 @@ import polars as pl
 from scipy import stats
 
 from decision.analysis.backtest.score_checks import LEAST_ROWS, MATERIAL
-from decision.analysis.book import Book
-from decision.analysis.findings import Chart, Check, Figures, Section, by_p_value
+from decision.analysis.portfolio import Portfolio
+from decision.analysis.results import Chart, Check, ReportSection, ReportTable, by_p_value
 from decision.circuit.graph import Graph
 from decision.circuit.program import assemble
 from decision.policy.expressions.functions import FUNCTIONS
@@ -17,25 +17,25 @@ from decision.stats import calibration, uplift
 from decision.stats.estimate import Z_95, mean
 
 
-def _summary(book: Book, cases: pl.DataFrame, expected: str) -> dict[str, Any]:
+def _summary(portfolio: Portfolio, cases: pl.DataFrame, expected: str) -> dict[str, Any]:
     """Expected against realised value, and each event's rate, over the cases where those are mature and known."""
-    line: dict[str, Any] = {"cases": len(cases), "share": len(cases) / len(book.cases)}
-    if book.reward:
+    line: dict[str, Any] = {"cases": len(cases), "share": len(cases) / len(portfolio.cases)}
+    if portfolio.reward:
         judged = (
-            cases.select(expected, f"outcome:{book.reward}", "weight", "as_of")
-            .filter(book.mature(book.reward))
+            cases.select(expected, f"outcome:{portfolio.reward}", "weight", "as_of")
+            .filter(portfolio.mature(portfolio.reward))
             .drop_nulls()
         )
-        promised, earned, weights = (column.to_numpy() for column in judged.drop("as_of"))
+        predicted, earned, weights = (column.to_numpy() for column in judged.drop("as_of"))
         line["with a reward"] = len(judged)
         if len(judged):
             line |= {
-                "expected": float(np.average(promised, weights=weights)),
+                "expected": float(np.average(predicted, weights=weights)),
                 "realised": mean(earned, weights),
-                "gap": mean(earned - promised, weights),
+                "gap": mean(earned - predicted, weights),
             }
-    for name in (name for name, each in book.outcomes.items() if each.type == "boolean"):
-        known = book.mature(name) & ((pl.col("action") != "block") | book.outcomes[name].unaffected)
+    for name in (name for name, each in portfolio.outcomes.items() if each.type == "boolean"):
+        known = portfolio.mature(name) & ((pl.col("action") != "block") | portfolio.outcomes[name].unaffected)
         judged = cases.lazy().filter(known).select(f"outcome:{name}", "weight").drop_nulls().collect()
         if len(judged):
             line[f"rate of {name}"] = calibration.rate(*(column.to_numpy() for column in judged))
@@ -43,30 +43,30 @@ def _summary(book: Book, cases: pl.DataFrame, expected: str) -> dict[str, Any]:
 
 
 def _by(
-    book: Book, cases: pl.DataFrame, key: str, label: str, expected: str = "first_expected"
+    portfolio: Portfolio, cases: pl.DataFrame, key: str, label: str, expected: str = "first_expected"
 ) -> list[dict[str, Any]]:
     needed = cases.select(
         pl.selectors.by_name(key, expected, "weight", "as_of", "action") | pl.selectors.starts_with("outcome:")
     )
     lines = [
-        {label: str(value), **_summary(book, needed.filter(pl.col(key) == value), expected)}
+        {label: str(value), **_summary(portfolio, needed.filter(pl.col(key) == value), expected)}
         for value in needed[key].unique()
     ]
     return sorted(lines, key=lambda line: -line["cases"] if label != "period" else line[label])
 
 
-def policy_section(book: Book) -> Section:
-    cases = book.cases
-    section = Section("The policy")
+def policy_section(portfolio: Portfolio) -> ReportSection:
+    cases = portfolio.cases
+    section = ReportSection("The policy")
     section.counts = {
-        "decisions": book.decisions,
+        "decisions": portfolio.decisions,
         "cases": len(cases),
         "fallbacks": int(cases["fallback"].sum()),
         "overridden": int(cases["override"].sum()),
     }
-    overall = _summary(book, cases, "first_expected")
+    overall = _summary(portfolio, cases, "first_expected")
     section.metrics = {key: overall[key] for key in ("expected", "realised") if key in overall}
-    options = _by(book, cases, "first_option", "option")
+    options = _by(portfolio, cases, "first_option", "option")
     for line in options:
         if gap := line.get("gap"):
             p = float(2 * stats.norm.sf(abs(gap.value) / max(((gap.high or 0) - gap.value) / Z_95, 1e-9)))
@@ -75,9 +75,13 @@ def policy_section(book: Book) -> Section:
             section.checks.append(
                 Check("value", f"Realised against expected for {line['option']}", light, gap.value, p, matters)
             )
-    unit = f" in {book.spec.currency}" if book.spec.currency else ""
+    unit = f" in {portfolio.spec.currency}" if portfolio.spec.currency else ""
     section.tables.append(
-        Figures("By option", options, f"As first recommended. Values are means a case{unit}, with 95% intervals.")
+        ReportTable(
+            "By option",
+            options,
+            f"Cases are grouped by the option first recommended. Values are means per case{unit}, with 95% intervals.",
+        )
     )
     if valued := [line for line in options if "gap" in line][:12]:
         bars = {
@@ -88,7 +92,7 @@ def policy_section(book: Book) -> Section:
             Chart(
                 "Value by option",
                 "",
-                "Mean a case",
+                "Mean value per case",
                 {name: ([line["option"] for line in valued], values) for name, values in bars.items()},
                 "bars",
             )
@@ -105,13 +109,15 @@ def policy_section(book: Book) -> Section:
         .sort("by:period")
     )
     section.tables.append(
-        Figures(
-            "Action mix", mix.rename({"by:period": "period"}).to_dicts(), "As taken last, after reviews and overrides."
+        ReportTable(
+            "Action mix",
+            mix.rename({"by:period": "period"}).to_dicts(),
+            "Each case counts under its final action, after any review or override.",
         )
     )
     for key, label in (("arm", "arm"), ("version", "policy version")):
         if cases[key].n_unique() > 1:
-            section.tables.append(Figures(f"By {label}", _by(book, cases, key, label)))
+            section.tables.append(ReportTable(f"By {label}", _by(portfolio, cases, key, label)))
     rules = [
         {
             "rule": name,
@@ -120,51 +126,55 @@ def policy_section(book: Book) -> Section:
             "bound": each["bound"],
             "cost in all": float(each["cost"]),
         }
-        for name, each in sorted(book.ledger.rules.items(), key=lambda item: -item[1]["cost"])
+        for name, each in sorted(portfolio.logged.rules.items(), key=lambda item: -item[1]["cost"])
     ]
     section.tables.append(
-        Figures(
+        ReportTable(
             "Rules",
             rules,
-            "A rule binds where it alone removed a better option. Its cost is the expected value given up.",
+            "A rule is binding when it alone removed a better option. Its cost is the expected value that was given up.",
         )
     )
     overridden = cases.filter("override").with_columns(change=pl.format("{} to {}", "first_option", "option"))
     section.tables.append(
-        Figures(
+        ReportTable(
             "Overrides",
-            _by(book, overridden, "change", "change", "expected"),
-            "Expected is the policy's value of what the person chose.",
+            _by(portfolio, overridden, "change", "change", "expected"),
+            "The expected value is what the policy expected from the option that the person chose.",
         )
     )
     shadows = [
         {"shadow": name, "taken": taken, "the shadow's": option or "error", "cases": count}
-        for (name, taken, option), count in book.ledger.shadows.most_common()
+        for (name, taken, option), count in portfolio.logged.shadows.most_common()
     ]
     section.tables += [
-        Figures("Shadow policies", shadows),
-        Figures("Uplift", list(_uplift(book)), "From cases where chance chose, weighted by their propensity."),
+        ReportTable("Shadow policies", shadows),
+        ReportTable(
+            "Uplift",
+            list(_uplift(portfolio)),
+            "This uses only cases whose option was chosen at random, weighted by the inverse of their propensity.",
+        ),
     ]
     section.tables.append(
-        Figures(
+        ReportTable(
             "Expected loss and capital",
-            list(_risk(book)),
-            "Each account at its latest decision. Basel retail capital, without floors.",
+            list(_risk(portfolio)),
+            "Each account counts once, at its latest decision. Capital follows the Basel retail formula, without floors.",
         )
     )
     return section
 
 
-def _uplift(book: Book) -> Iterator[dict[str, Any]]:
-    for name, outcome in book.outcomes.items() if len(book.ledger.pairs) else ():
+def _uplift(portfolio: Portfolio) -> Iterator[dict[str, Any]]:
+    for name, outcome in portfolio.outcomes.items() if len(portfolio.logged.pairs) else ():
         judged = (
-            book.cases.lazy()
-            .filter(book.mature(name), ~pl.col("override"))
+            portfolio.cases.lazy()
+            .filter(portfolio.mature(name), ~pl.col("override"))
             .select("id", f"outcome:{name}", "weight")
             .drop_nulls()
             .collect()
         )
-        pairs = book.ledger.pairs.filter(pl.col("model") == (outcome.tests or "")).join(judged, on="id")
+        pairs = portfolio.logged.pairs.filter(pl.col("model") == (outcome.tests or "")).join(judged, on="id")
         for (option,), part in sorted(pairs.partition_by("option", as_dict=True).items()):
             outcomes, treated, predicted = (part[key].to_numpy() for key in (f"outcome:{name}", "treated", "uplift"))
             weights = (part["weight"] / part["chance"]).to_numpy()
@@ -179,12 +189,12 @@ def _uplift(book: Book) -> Iterator[dict[str, Any]]:
                 }
 
 
-def _risk(book: Book) -> Iterator[dict[str, Any]]:
-    risk = book.spec.risk
-    if risk is None or any(f"value:{name}" not in book.cases.columns for name in risk.names()):
+def _risk(portfolio: Portfolio) -> Iterator[dict[str, Any]]:
+    risk = portfolio.spec.risk
+    if risk is None or any(f"value:{name}" not in portfolio.cases.columns for name in risk.names()):
         return
-    lends = (book.cases["action"] == "approve").any()
-    cases = book.cases.select(
+    lends = (portfolio.cases["action"] == "approve").any()
+    cases = portfolio.cases.select(
         "account", "as_of", "action", "weight", "by:period", *(f"value:{name}" for name in risk.names())
     )
     cases = (

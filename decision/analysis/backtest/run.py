@@ -7,13 +7,12 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from decision.analysis.backtest import score_checks as score_tests
-from decision.analysis.backtest import stability
+from decision.analysis.backtest import score_checks, stability
+from decision.analysis.backtest.conclusion import conclude
 from decision.analysis.backtest.policy_checks import policy_section
-from decision.analysis.backtest.verdict import concluded
-from decision.analysis.book import Book
 from decision.analysis.fairness import fairness_section, grouped
-from decision.analysis.findings import Findings, Section
+from decision.analysis.portfolio import Portfolio
+from decision.analysis.results import AnalysisResult, ReportSection
 from decision.errors import DataError
 from decision.models.model import Model
 from decision.tables import cells
@@ -34,35 +33,40 @@ def _period(times: pl.Series, period: Period) -> pl.Series:
     )
 
 
-def backtest(book: Book, period: Period = "quarter", segments: Sequence[str] = ()) -> Findings:
-    notes = [f"As of {to_datetime(book.now):%Y-%m-%d}. {book.spec.description}".strip()]
-    if book.cases.is_empty():
-        return Findings(f"Backtest of {book.spec.policy}", [*notes, "No decisions have been logged."], "grey", [], [])
-    groups = {f"by:{name}": grouped(book.cases[f"value:{name}"], name) for name in segments}
-    book = replace(book, cases=book.cases.with_columns(**{"by:period": _period(book.cases["as_of"], period)}, **groups))
+def backtest(portfolio: Portfolio, period: Period = "quarter", segments: Sequence[str] = ()) -> AnalysisResult:
+    notes = [f"Outcomes are as of {to_datetime(portfolio.now):%Y-%m-%d}. {portfolio.spec.description}".strip()]
+    if portfolio.cases.is_empty():
+        return AnalysisResult(
+            f"Backtest of {portfolio.spec.policy}", [*notes, "No decisions have been logged."], "grey", [], []
+        )
+    groups = {f"by:{name}": grouped(portfolio.cases[f"value:{name}"], name) for name in segments}
+    portfolio = replace(
+        portfolio,
+        cases=portfolio.cases.with_columns(**{"by:period": _period(portfolio.cases["as_of"], period)}, **groups),
+    )
     sections = [
         each
-        for name, outcome in book.outcomes.items()
+        for name, outcome in portfolio.outcomes.items()
         if outcome.tests
-        for each in _score_sections(book, name, ["by:period", *groups])
+        for each in _score_sections(portfolio, name, ["by:period", *groups])
     ]
-    return concluded(
-        f"Backtest of {book.spec.policy}",
+    return conclude(
+        f"Backtest of {portfolio.spec.policy}",
         notes,
-        [*sections, policy_section(book), *filter(None, [fairness_section(book)])],
+        [*sections, policy_section(portfolio), *filter(None, [fairness_section(portfolio)])],
     )
 
 
 def judged_cases(
-    book: Book, outcome: str, versions: list[str], keep: Sequence[str] = ()
+    portfolio: Portfolio, outcome: str, versions: list[str], keep: Sequence[str] = ()
 ) -> tuple[pl.DataFrame, dict[str, int]]:
-    """The cases that may be held against the score that predicts this outcome, and counts of the rest by cause."""
-    score = pl.col(f"value:{book.outcomes[outcome].tests}").cast(pl.Float64)
-    causes = book.exclusions(outcome) | {"not scored": score.is_null()}
+    """Returns the cases on which this outcome's score can be tested, and counts of the rest by cause."""
+    score = pl.col(f"value:{portfolio.outcomes[outcome].tests}").cast(pl.Float64)
+    causes = portfolio.exclusions(outcome) | {"not scored": score.is_null()}
     cause = pl.coalesce(pl.when(test).then(pl.lit(index, pl.Int8)) for index, test in enumerate(causes.values()))
-    cases = book.cases.lazy().filter(pl.col("version").is_in(versions))
+    cases = portfolio.cases.lazy().filter(pl.col("version").is_in(versions))
     left_out = dict(cases.group_by(cause.alias("cause")).len().collect(engine="streaming").rows())
-    reward = {"reward": f"outcome:{book.reward}"} if book.reward else {}
+    reward = {"reward": f"outcome:{portfolio.reward}"} if portfolio.reward else {}
     rows = (
         cases.filter(cause.is_null())
         .select("weight", *keep, actual=f"outcome:{outcome}", score=score, **reward)
@@ -73,12 +77,12 @@ def judged_cases(
     }
 
 
-def _score_sections(book: Book, outcome: str, groupings: list[str]) -> Iterator[Section]:
-    spec = book.outcomes[outcome]
+def _score_sections(portfolio: Portfolio, outcome: str, groupings: list[str]) -> Iterator[ReportSection]:
+    spec = portfolio.outcomes[outcome]
     name = str(spec.tests)
-    models = book.models(str(spec.tests))
-    for digest, (versions, model) in reversed(models.items()) if f"value:{name}" in book.cases.columns else ():
-        cases = book.cases.lazy().filter(pl.col("version").is_in(versions))
+    models = portfolio.models(str(spec.tests))
+    for digest, (versions, model) in reversed(models.items()) if f"value:{name}" in portfolio.cases.columns else ():
+        cases = portfolio.cases.lazy().filter(pl.col("version").is_in(versions))
         scored = (
             cases.select(
                 "id", "account", "as_of", "by:period", "weight", score=pl.col(f"value:{name}").cast(pl.Float64)
@@ -88,13 +92,14 @@ def _score_sections(book: Book, outcome: str, groupings: list[str]) -> Iterator[
         )
         if scored.is_empty():
             continue
-        section = Section(f"{name} against {outcome}" + (f", model {digest}" if len(models) > 1 else ""))
-        section.notes += ["This model was fitted to simulated data."] * bool(model and model.card.simulated)
-        rows, section.counts = judged_cases(book, outcome, versions, groupings)
-        score_tests.judge(section, rows, spec.type == "boolean", model, groupings)
+        section = ReportSection(f"{name} against {outcome}" + (f", model {digest}" if len(models) > 1 else ""))
+        if model and model.card.simulated:
+            section.notes.append("This model was fitted to simulated data.")
+        rows, section.counts = judged_cases(portfolio, outcome, versions, groupings)
+        score_checks.add_checks(section, rows, spec.type == "boolean", model, groupings)
         del rows
         scored = scored.drop("weight").filter(stability.representative(scored["weight"]))
-        inputs = book.ledger.sample.select("id", pl.selectors.starts_with("input:"))
+        inputs = portfolio.logged.sample.select("id", pl.selectors.starts_with("input:"))
         sample = inputs.join(
             scored.select("id", pl.col("score").alias(":score"), pl.col("by:period").cast(pl.String).alias(":period")),
             on="id",
@@ -102,20 +107,20 @@ def _score_sections(book: Book, outcome: str, groupings: list[str]) -> Iterator[
         rebound = {
             each
             for version in versions
-            if name in book.specs[version].models
-            for each in book.specs[version].models[name].with_
+            if name in portfolio.specs[version].models
+            for each in portfolio.specs[version].models[name].with_
         }
         sample = sample.drop("id", *(f"input:{each}" for each in rebound), strict=False).rename(
             lambda column: column.removeprefix("input:")
         )
-        # A score that depends on the option is not spread as in training, where options were chosen otherwise.
-        stability.judge(section, scored, Table(sample), model, as_trained=name not in book.ledger.by_option)
+        # A score that depends on the option had another distribution in training, where options were chosen differently.
+        stability.add_checks(section, scored, Table(sample), model, as_trained=name not in portfolio.logged.by_option)
         if spec.type == "boolean" and spec.after_days >= 60:
             event_at = pl.when(pl.col(f"outcome:{outcome}") == 1).then(f"observed:{outcome}")
-            booked = cases.filter(~book.exclusions(outcome)["blocked"]).select(
+            booked = cases.filter(~portfolio.exclusions(outcome)["blocked"]).select(
                 "by:period", "as_of", "weight", event_at=event_at
             )
-            stability.vintages(section, booked.collect(), book.now, spec.after_days)
+            stability.vintages(section, booked.collect(), portfolio.now, spec.after_days)
         yield section
 
 
@@ -132,8 +137,8 @@ def backtest_file(
     weight: str | None = None,
     period: Period = "quarter",
     segments: Sequence[str] = (),
-) -> Findings:
-    """The file knows nothing of actions, so it should hold only accounts whose outcome could be seen."""
+) -> AnalysisResult:
+    """Backtests a scored file. It records no actions, so it should hold only accounts whose outcome was observable."""
     binary = (
         positive is not None
         or table.column(outcome).drop_nulls().n_unique() <= 2
@@ -143,7 +148,7 @@ def backtest_file(
     scores = number_column(table, score)
     weights = number_column(table, weight) if weight else np.ones(len(actual))
     if binary and ((scores < 0) | (scores > 1)).any():
-        raise DataError(f"'{score}' must be a probability in 0..1 to be tested against the event '{outcome}'")
+        raise DataError(f"'{score}' must be a probability between 0 and 1 to be tested against the event '{outcome}'")
     if not (weights > 0).all() or (after_days and not time):
         raise DataError("--after-days needs --time" if (weights > 0).all() else "every weight must be above 0")
     rows = pl.DataFrame({"actual": actual, "score": scores, "weight": weights}, nan_to_null=True).with_columns(
@@ -161,7 +166,7 @@ def backtest_file(
             raise DataError(f"'{time}' must hold a {'date' if after_days else 'time'} in every row")
         periods = _period(moments, period) if is_date else moments.cast(pl.String).str.strip_suffix(".0")
         rows = rows.with_columns(periods.alias("by:period"), mature=moments + after_days * DAY <= now)
-    section = Section(f"{score} against {outcome}")
+    section = ReportSection(f"{score} against {outcome}")
     has_score = rows["score"].is_not_null() & stability.representative(rows["weight"])
     judged = rows.filter("mature").drop_nulls(["actual", "score"])
     immature = int((~rows["mature"]).sum())
@@ -170,9 +175,9 @@ def backtest_file(
         "not yet mature": immature,
         "not reported or not scored": len(rows) - len(judged) - immature,
     }
-    score_tests.judge(section, judged, binary, model, [name for name in rows.columns if name.startswith("by:")])
+    score_checks.add_checks(section, judged, binary, model, [name for name in rows.columns if name.startswith("by:")])
     if has_score.any():
         extra = [rows["score"].alias(":score"), *([rows["by:period"].cast(pl.String).alias(":period")] if time else [])]
         sample = (table.frame.with_columns(extra) if model else pl.DataFrame(extra)).filter(has_score)
-        stability.judge(section, rows.filter(has_score), replace(table, frame=sample), model)
-    return concluded(f"Backtest of {table.name}", [], [section])
+        stability.add_checks(section, rows.filter(has_score), replace(table, frame=sample), model)
+    return conclude(f"Backtest of {table.name}", [], [section])

@@ -1,4 +1,4 @@
-"""Whether one score still ranks and is still calibrated."""
+"""Tests the discrimination and the calibration of one score."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from scipy import stats
 
-from decision.analysis.findings import Chart, Check, Figures, Light, Section, by_p_value
+from decision.analysis.results import Chart, Check, Light, ReportSection, ReportTable, by_p_value
 from decision.circuit.kernel import Reals
 from decision.models.model import Model
 from decision.stats import calibration, ranking, validation
@@ -15,7 +15,7 @@ from decision.stats.estimate import Z_95, Estimate, effective_size, mean
 
 LEAST_EVENTS = 20  # of each class. With fewer, a test is grey
 LEAST_ROWS = 30
-MATERIAL = 0.1  # a level that is off by less than this share calls for no action, however sure it is
+MATERIAL = 0.1  # a calibration error below this share of the prediction needs no action, however significant it is
 _CORRELATION = 0.04  # Basel's for revolving retail, its lowest fixed one
 _RESAMPLES = 200
 _RESAMPLE_ROWS = 20_000
@@ -27,14 +27,16 @@ def columns(rows: pl.DataFrame) -> tuple[Reals, Reals, Reals]:
 
 
 def is_enough(rows: pl.DataFrame, binary: bool) -> bool:
-    """Events that were expected and did not come are evidence too."""
+    """Whether there are enough rows to test. Predicted events count too, since their absence is evidence."""
     if not binary:
         return len(rows) >= LEAST_ROWS
     events = max(float(rows["actual"].sum()), float(rows["score"].sum()))
     return min(events, len(rows) - min(float(rows["actual"].sum()), float(rows["score"].sum()))) >= LEAST_EVENTS
 
 
-def judge(section: Section, rows: pl.DataFrame, binary: bool, model: Model | None, groupings: Sequence[str]) -> None:
+def add_checks(
+    section: ReportSection, rows: pl.DataFrame, binary: bool, model: Model | None, groupings: Sequence[str]
+) -> None:
     """`rows` has `actual`, `score`, `weight` and the groupings."""
     if not is_enough(rows, binary):
         section.checks += [Check(area, "Too little data", "grey") for area in ("calibration", "ranking")]
@@ -52,7 +54,7 @@ def judge(section: Section, rows: pl.DataFrame, binary: bool, model: Model | Non
     _gains(section, rows, binary)
     for grouping in groupings:
         section.tables.append(
-            Figures(f"By {grouping.removeprefix('by:')}", list(_breakdown(section, rows, binary, grouping)))
+            ReportTable(f"By {grouping.removeprefix('by:')}", list(_breakdown(section, rows, binary, grouping)))
         )
     if binary and "by:period" in groupings and is_enough(rows, binary):
         periods = [
@@ -73,7 +75,7 @@ def _level(rows: pl.DataFrame, binary: bool) -> Estimate:
 
 
 def _counts(rows: pl.DataFrame) -> tuple[float, float, float]:
-    """Events, rows and the mean score. Weighted rows count for as many as would say as much."""
+    """Returns the events, the rows and the mean score. Weighted rows count as their effective sample size."""
     actual, scores, weights = columns(rows)
     size = effective_size(weights)
     return (
@@ -84,7 +86,7 @@ def _counts(rows: pl.DataFrame) -> tuple[float, float, float]:
 
 
 def _level_check(name: str, rows: pl.DataFrame, binary: bool) -> Check:
-    """Two-sided: a score that is too high turns away good business."""
+    """The test is two-sided, because a score that is too high turns away good business."""
     actual, scores, weights = columns(rows)
     gap = mean(actual - scores, weights)
     predicted = float(np.average(scores, weights=weights))
@@ -106,33 +108,34 @@ def _fall(
     return Check("ranking", name, light, fall, validation.auc_fall(initial, now.value, error**2), counts)
 
 
-def _ranking(section: Section, actual: Reals, scores: Reals, weights: Reals, model: Model | None) -> None:
+def _ranking(section: ReportSection, actual: Reals, scores: Reals, weights: Reals, model: Model | None) -> None:
     section.metrics["Brier score"] = float(np.average((actual - scores) ** 2, weights=weights))
     if min(actual.sum(), len(actual) - actual.sum()) < LEAST_EVENTS:
         section.checks.append(Check("ranking", "Too few events", "grey"))
         return
     auc = ranking.auc(actual, scores, weights)
-    promised = ranking.auc_if_right(scores, weights)
-    section.metrics |= {"AUC": auc, "AUC if the scores were right": promised, "accuracy ratio": 2 * auc.value - 1}
+    expected_auc = ranking.auc_if_right(scores, weights)
+    section.metrics |= {"AUC": auc, "AUC if the scores were right": expected_auc, "accuracy ratio": 2 * auc.value - 1}
     section.metrics["KS"] = ranking.kolmogorov_smirnov(actual, scores, weights)
-    # A cutoff narrows the book, which lowers the AUC of a perfect model too. So training is not the yardstick.
+    # A cutoff narrows the range of scores, which lowers the AUC of even a perfect model. So the main test does not
+    # compare with training.
     section.checks.append(
-        _fall("Fall in accuracy ratio, against what the scores promise", promised, auc, 0.5, (0.05, 0.1), True)
+        _fall("Fall in accuracy ratio, against what the scores promise", expected_auc, auc, 0.5, (0.05, 0.1), True)
     )
     if model and (trained := model.card.metrics.get("AUC")):
         section.checks.append(_fall("Fall in accuracy ratio since training", trained.value, auc, 0.5, (0.05, 0.1)))
         section.checks.append(_fall("Fall in AUC since training (p: ECB test)", trained.value, auc, 0, (0.025, 0.05)))
     if auc.value > 0.95:
-        section.notes.append("An AUC above 0.95 suggests leakage.")
+        section.notes.append("An AUC above 0.95 suggests leakage: an input may already reveal the outcome.")
     edges = calibration.quantile_edges(scores[:: 1 + len(scores) // 200_000], 100)
     band = np.searchsorted(edges, scores)
     everyone, bad, good = (
         [0, *(np.bincount(band, mass)[::-1].cumsum() / mass.sum()).tolist()]
         for mass in (weights, weights * actual, weights * (1 - actual))
     )
-    section.charts.append(Chart("ROC", "Others flagged", "Events caught", {"": (good, bad)}, diagonal=True))
+    section.charts.append(Chart("ROC", "False positive rate", "True positive rate", {"": (good, bad)}, diagonal=True))
     section.charts.append(
-        Chart("Gains (CAP)", "Accounts flagged", "Events caught", {"": (everyone, bad)}, diagonal=True)
+        Chart("Gains (CAP)", "Share of accounts", "Share of events", {"": (everyone, bad)}, diagonal=True)
     )
 
 
@@ -144,7 +147,7 @@ def grade_edges(scores: Reals, model: Model | None) -> tuple[Reals, list[str]]:
     return edges, [str(rank + 1) for rank in range(len(edges) + 1)]
 
 
-def _calibration(section: Section, rows: pl.DataFrame, model: Model | None) -> None:
+def _calibration(section: ReportSection, rows: pl.DataFrame, model: Model | None) -> None:
     rows = rows.select("actual", "score", "weight")
     edges, names = grade_edges(rows["score"].to_numpy(), model)
     parts = rows.with_columns(grade=np.searchsorted(edges, rows["score"].to_numpy())).partition_by(
@@ -175,7 +178,11 @@ def _calibration(section: Section, rows: pl.DataFrame, model: Model | None) -> N
             pooled.append(np.zeros(3))
         pooled[-1] += events, size, size * pd
     section.tables.append(
-        Figures("Calibration by grade", table, "One-sided: a small p says that the risk is understated.")
+        ReportTable(
+            "Calibration by grade",
+            table,
+            "These tests are one-sided: a small p-value means that the model understates the risk.",
+        )
     )
     events, sizes, expected = np.array(pooled).T
     statistic, p = validation.hosmer_lemeshow(events, sizes, expected / sizes)
@@ -191,7 +198,7 @@ def _calibration(section: Section, rows: pl.DataFrame, model: Model | None) -> N
         section.checks.append(Check("calibration", name, by_p_value(p), None, p))
 
 
-def _accuracy(section: Section, actual: Reals, scores: Reals, weights: Reals) -> None:
+def _accuracy(section: ReportSection, actual: Reals, scores: Reals, weights: Reals) -> None:
     (spread, shared), (_, scores_spread) = np.cov(actual, scores, aweights=weights, ddof=0)
     squared = float(np.average((actual - scores) ** 2, weights=weights))
     section.metrics |= {"MSE": squared, "MAD": float(np.average(np.abs(actual - scores), weights=weights))}
@@ -204,7 +211,7 @@ def _accuracy(section: Section, actual: Reals, scores: Reals, weights: Reals) ->
         }
         line = stats.linregress(
             scores, actual
-        )  # its slope is 1 where the scores spread accounts as far as they really lie
+        )  # the slope is 1 if predictions differ between accounts as much as the outcomes do
         light: Light = "red" if line.slope < 0.5 else "yellow" if line.slope < 0.75 else "green"
         section.checks.append(
             Check(
@@ -219,12 +226,12 @@ def _accuracy(section: Section, actual: Reals, scores: Reals, weights: Reals) ->
 
 
 def deciles(scores: Reals, reference: Reals) -> Any:
-    """From 0, the highest scores."""
+    """Returns each score's decile, where 0 holds the highest scores."""
     edges = calibration.quantile_edges(reference[:: 1 + len(reference) // 200_000], 10)
     return len(edges) - np.searchsorted(edges, scores)
 
 
-def _gains(section: Section, rows: pl.DataFrame, binary: bool) -> None:
+def _gains(section: ReportSection, rows: pl.DataFrame, binary: bool) -> None:
     actual, scores, weights = columns(rows)
     decile = deciles(scores, scores)
     value = rows["reward"].fill_null(0).to_numpy() if "reward" in rows.columns else actual
@@ -262,13 +269,19 @@ def _gains(section: Section, rows: pl.DataFrame, binary: bool) -> None:
         }
         for index, count in enumerate(np.bincount(decile))
     ]
-    section.tables.append(Figures("Gains", lines, "Highest scores first. Bias-corrected, with bootstrap intervals."))
+    section.tables.append(
+        ReportTable(
+            "Gains",
+            lines,
+            "Decile 1 has the highest scores. The figures are bias-corrected, with 95% bootstrap intervals.",
+        )
+    )
     section.charts.append(
         Chart("Calibration", "Predicted", "Actual", {"": (whole[0].tolist(), whole[1].tolist())}, "points", True)
     )
 
 
-def _breakdown(section: Section, rows: pl.DataFrame, binary: bool, grouping: str) -> Iterator[dict[str, Any]]:
+def _breakdown(section: ReportSection, rows: pl.DataFrame, binary: bool, grouping: str) -> Iterator[dict[str, Any]]:
     label = grouping.removeprefix("by:")
     parts = rows.select(grouping, "actual", "score", "weight").partition_by(grouping, as_dict=True)
     kept = sorted(parts, key=lambda key: len(parts[key]))[-_MOST_GROUPS:] if label != "period" else list(parts)

@@ -8,7 +8,7 @@ import polars as pl
 from scipy import stats
 
 from decision.analysis.backtest.score_checks import LEAST_EVENTS, MATERIAL, deciles, grade_edges
-from decision.analysis.findings import Chart, Check, Figures, Light, Section, by_p_value
+from decision.analysis.results import Chart, Check, Light, ReportSection, ReportTable, by_p_value
 from decision.circuit.kernel import Reals
 from decision.models.features import Distribution, Feature
 from decision.models.model import Model
@@ -22,7 +22,7 @@ _MONTH = 30 * DAY
 
 
 def _counts(values: Reals, edges: Any, levels: int = 0) -> Reals:
-    """One a slot, then one for missing values."""
+    """Returns a count for each bin, and then one for missing values."""
     known = values[~np.isnan(values)]
     slots = known.astype(np.int64) if levels else np.searchsorted(edges, known)
     return np.append(np.bincount(slots, minlength=(levels or len(edges)) + 1), len(values) - len(known)).astype(float)
@@ -49,12 +49,14 @@ def _against_training(
 
 
 def representative(weights: pl.Series) -> pl.Series:
-    """Which rows to keep so that, unweighted, they are spread as the weighted ones are."""
+    """Chooses rows whose unweighted distribution matches the weighted distribution of all rows."""
     mass = weights.to_numpy()
     return pl.Series(np.random.default_rng(0).random(len(mass)) * mass.max(initial=0) <= mass)
 
 
-def judge(section: Section, cases: pl.DataFrame, sample: Table, model: Model | None, as_trained: bool = True) -> None:
+def add_checks(
+    section: ReportSection, cases: pl.DataFrame, sample: Table, model: Model | None, as_trained: bool = True
+) -> None:
     """`cases` has every case's `score`. `sample` has the inputs of some, with their `:score` and `:period`."""
     scores = cases["score"].to_numpy()
     trained_on = (model.card.rows if model else 0) or 10_000
@@ -97,7 +99,7 @@ def _features(sample: Table) -> list[Feature]:
     ]
 
 
-def _score_by_period(section: Section, cases: pl.DataFrame, model: Model | None) -> None:
+def _score_by_period(section: ReportSection, cases: pl.DataFrame, model: Model | None) -> None:
     parts = sorted(
         (key[0], part["score"].to_numpy())
         for key, part in cases.select("by:period", "score").partition_by("by:period", as_dict=True).items()
@@ -125,17 +127,25 @@ def _score_by_period(section: Section, cases: pl.DataFrame, model: Model | None)
                 "against training": trained,
             }
         )
-        section.checks += [check] * (period == parts[-1][0] and len(parts) > 1)
-    section.tables.append(Figures("Stability index of the score", rows, "Under 0.10 is green, and from 0.25 red."))
+        if len(parts) > 1 and period == parts[-1][0]:
+            section.checks.append(check)
+    section.tables.append(
+        ReportTable(
+            "Stability index of the score",
+            rows,
+            "A population stability index (PSI) is green below 0.10, and red from 0.25.",
+        )
+    )
     lines: dict[str, Any] = {
         key: ([row["period"] for row in rows], [np.nan if row[key] is None else row[key] for row in rows])
         for key in ("against training", "against the period before")
         if any(row[key] is not None for row in rows)
     }
-    section.charts += [Chart("Stability of the score", "", "Stability index", lines, "points")] * (len(rows) > 1)
+    if len(rows) > 1:
+        section.charts.append(Chart("Stability of the score", "", "Stability index (PSI)", lines, "points"))
 
 
-def _inputs(section: Section, features: list[Feature], sample: Table, scores: Reals, trained_on: int) -> None:
+def _inputs(section: ReportSection, features: list[Feature], sample: Table, scores: Reals, trained_on: int) -> None:
     matrix = feature_matrix(features, sample)
     frame = sample.frame
     rows = []
@@ -179,18 +189,18 @@ def _inputs(section: Section, features: list[Feature], sample: Table, scores: Re
                     "t-test": by_p_value(p, 0.1) if len(known) >= _LEAST_ROWS else "grey",
                 }
         rows.append(row)
-    section.tables.append(Figures("Stability of the inputs", rows))
+    section.tables.append(ReportTable("Stability of the inputs", rows))
     key_inputs = sorted(means, key=lambda name: -np.ptp(means[name][0]) / (means[name][1] or 1))[:8]
     table = [
         {"decile": str(index + 1), **{f"mean {name}": float(means[name][0][index]) for name in key_inputs}}
         for index in np.unique(decile)
     ]
-    section.tables += [Figures("Key inputs by decile", table, "Highest scores first, over all cases.")] * bool(
-        key_inputs
-    )
+    if key_inputs:
+        note = "Decile 1 has the highest scores. Cases count here whether or not their outcome is known."
+        section.tables.append(ReportTable("Key inputs by decile", table, note))
 
 
-def _migration(section: Section, cases: pl.DataFrame, model: Model | None) -> None:
+def _migration(section: ReportSection, cases: pl.DataFrame, model: Model | None) -> None:
     ordered = cases.select("account", "as_of", "score").sort("account", "as_of")
     again = (ordered["account"] == ordered["account"].shift(-1)).fill_null(False).arg_true().to_numpy()
     edges, names = grade_edges(scores := ordered["score"].to_numpy(), model)
@@ -203,20 +213,21 @@ def _migration(section: Section, cases: pl.DataFrame, model: Model | None) -> No
             for name, counts in zip(names, moves.tolist(), strict=True)
         ]
         section.tables.append(
-            Figures(
+            ReportTable(
                 "Grade migration",
                 rows,
-                f"From an account's decision to its next. Bandwidth: {down:.3f} to riskier grades, {up:.3f} to safer.",
+                "This counts the moves from each decision on an account to its next one. "
+                f"The matrix weighted bandwidth is {down:.3f} for downgrades and {up:.3f} for upgrades.",
             )
         )
 
 
-def vintages(section: Section, cases: pl.DataFrame, now: int, after_days: float) -> None:
+def vintages(section: ReportSection, cases: pl.DataFrame, now: int, after_days: float) -> None:
     """`cases` has `by:period`, `as_of`, `weight`, and `event_at`, which is null where there has been none."""
     ages = np.unique(np.linspace(0, max(round(after_days / 30), 1), 13).round().astype(int))[1:]
     rows = []
     lines = {}
-    tallies = []
+    cohorts = []
     for (period,), part in sorted(cases.partition_by("by:period", as_dict=True).items()):
         start = part["as_of"].to_numpy()
         weights = part["weight"].to_numpy()
@@ -232,10 +243,10 @@ def vintages(section: Section, cases: pl.DataFrame, now: int, after_days: float)
                 {"cohort": period, "cases": len(part), **{f"{age} months": rate for age, rate in rates.items()}}
             )
             lines[period] = list(rates), list(rates.values())
-            tallies.append((period, len(part), rates))
-    for index, (period, size, rates) in enumerate(tallies):
+            cohorts.append((period, len(part), rates))
+    for index, (period, size, rates) in enumerate(cohorts):
         age = max(rates)
-        if older := [(count, each[age]) for _, count, each in tallies[:index]] if age < ages[-1] else []:
+        if older := [(count, each[age]) for _, count, each in cohorts[:index]] if age < ages[-1] else []:
             count = sum(each[0] for each in older)
             usual = sum(each * rate for each, rate in older) / count
             pooled = (usual * count + rates[age] * size) / (count + size)
@@ -249,7 +260,11 @@ def vintages(section: Section, cases: pl.DataFrame, now: int, after_days: float)
                 )
     if rows:
         section.tables.append(
-            Figures("Vintages", rows, "The share with the event so far, at equal ages, by when it was observed.")
+            ReportTable(
+                "Vintages",
+                rows,
+                "This is each cohort's cumulative event rate, by the months from the decision to the event.",
+            )
         )
         section.charts.append(
             Chart("Vintages", "Months since the decision", "Share with the event", dict(list(lines.items())[-8:]))

@@ -16,16 +16,18 @@ from decision.extras import need
 from decision.models.ensemble import Ensemble
 from decision.models.features import Feature
 from decision.models.model import Link, Model
-from decision.training.importers.source import Source
+from decision.training.importers.translation import Translation
 from decision.training.trees.tree_inputs import last_at_or_below
 
 _LIGHTGBM_ZERO = float(np.float32(1e-35))  # it reads anything this small as 0
 
 
-def from_lightgbm(booster: Any) -> Source:
+def from_lightgbm(booster: Any) -> Translation:
     dump = booster.dump_model()
     if dump["num_class"] != 1:
-        raise ModelError(f"this model has {dump['num_class']} classes; one score is needed")
+        raise ModelError(
+            f"this model has {dump['num_class']} classes, but only a model with a single score can be imported"
+        )
     names = dump["feature_names"]
     infos = dump["feature_infos"]
     declared = booster.params.get("categorical_feature") or booster.params.get("categorical_column") or []
@@ -57,7 +59,7 @@ def from_lightgbm(booster: Any) -> Source:
             coded[:, i] = np.array([*codes, max(codes) + 1, np.nan])[np.nan_to_num(matrix[:, i], nan=-1).astype(int)]
         return np.asarray(booster.predict(coded))
 
-    return Source(
+    return Translation(
         "LightGBM",
         Model(kind="imported", features=features, predictor=Ensemble(0.0, trees), link=link, slope=slope),
         predict,
@@ -88,7 +90,7 @@ def _lightgbm_tree(root: dict[str, Any], index_of: dict[int, dict[int, int]]) ->
     return Tree(features, values, left, right, missing_lefts, covers, levels_left)
 
 
-def from_xgboost(booster: Any) -> Source:
+def from_xgboost(booster: Any) -> Translation:
     rounds = int(booster.attributes().get("best_iteration", booster.num_boosted_rounds() - 1)) + 1
     learner = json.loads(booster.save_raw("json"))["learner"]
     parameters = learner["learner_model_param"]
@@ -121,7 +123,7 @@ def from_xgboost(booster: Any) -> Source:
         return np.asarray(booster.predict(rows, iteration_range=(0, rounds), validate_features=False), np.float64)
 
     # XGBoost adds its trees in float32, so it is itself only this exact.
-    return Source(
+    return Translation(
         "XGBoost",
         Model(kind="imported", features=_features(names, values), predictor=ensemble, link=link),
         predict,
@@ -149,9 +151,9 @@ def _xgboost_tree(tree: dict[str, Any], values: dict[int, list[Any]]) -> Tree:
         if node in place and not is_leaf[index := place[node]]:
             count = len(values[features[index]])
             going_right = set(tree["categories"][start : start + size])
-            levels_left[index] = [level for level in range(count) if level not in going_right] + [count] * default_left[
-                index
-            ]
+            levels_left[index] = [level for level in range(count) if level not in going_right]
+            if default_left[index]:  # an unseen level goes where a missing value does
+                levels_left[index].append(count)
     return Tree(
         feature=np.where(is_leaf, LEAF, features).tolist(),
         value=np.where(is_leaf, stored, thresholds).tolist(),

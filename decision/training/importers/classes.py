@@ -9,7 +9,7 @@ from decision.models.features import TRUTH_WORDS
 def event_index(classes: Sequence[object], positive: str | None) -> int:
     words = [str(each).casefold() for each in classes]
     if len(words) != 2:
-        raise ModelError(f"this model has {len(words)} classes; two are needed")
+        raise ModelError(f"this model has {len(words)} classes, but only a classifier with two can be imported")
     if positive is not None and str(positive).casefold() in words:
         return words.index(str(positive).casefold())
     truths = [TRUTH_WORDS.get(word) for word in words]

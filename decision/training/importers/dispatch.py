@@ -19,7 +19,7 @@ from decision.training.importers.classes import event_index
 from decision.training.importers.onnx_file import from_onnx
 from decision.training.importers.points_table import PointsScale, from_points_table
 from decision.training.importers.scikit_learn import from_scikit_learn
-from decision.training.importers.source import Source, verified
+from decision.training.importers.translation import Translation, verified
 from decision.training.scoring import feature_matrix
 
 
@@ -31,9 +31,37 @@ def import_model(
     allow_pickle: bool = False,
     scale: tuple[float, float, float] = (600, 50, 20),
 ) -> Model:
-    """From a file, or a fitted LightGBM, XGBoost or scikit-learn object.
+    """Imports a model that was trained elsewhere.
 
-    `features` renames the features, in order. Rows of `sample` are checked against the library too.
+    A LightGBM, XGBoost or scikit-learn model is translated, and refused unless it reproduces the original's scores.
+
+    Args:
+        source: A fitted LightGBM, XGBoost or scikit-learn object, or the path of a file that holds one. The path of an
+            ONNX file or of a points table in CSV is also accepted.
+        features: New names for the features, in order.
+        positive: The class that counts as the event. Classes of true/false, yes/no or 1/0 need none.
+        sample: A file or table of typical rows. A translated model is also checked on these, and records their
+            distribution for reasons and drift tests.
+        allow_pickle: Whether to open a pickle file, which can run any code.
+        scale: For a points table, the base score, the good:bad odds at that score and the points to double the odds.
+
+    Returns:
+        The model, without recalibration. `save` writes it to a file.
+
+    Raises:
+        ModelError: The source cannot be read or translated, or the scores differ.
+        DataError: The points table or the sample is not valid.
+
+    Example:
+        >>> import decision
+        >>> import pandas as pd
+        >>> from sklearn.tree import DecisionTreeClassifier
+        >>> loans = pd.read_csv("policies/german-credit/loans.csv")
+        >>> inputs = loans[["credit_amount", "duration_in_month"]]
+        >>> tree = DecisionTreeClassifier(max_depth=3).fit(inputs, loans["creditability"])
+        >>> model = decision.import_model(tree, positive="bad")
+        >>> [feature.name for feature in model.features]
+        ['credit_amount', 'duration_in_month']
     """
     if isinstance(source, str | PathLike):
         path = Path(source)
@@ -49,7 +77,7 @@ def import_model(
     translation = _translate(source)
     rows = None if sample is None else feature_matrix(_renamed(translation.model, features).features, as_table(sample))
     model = _renamed(verified(translation, rows), features)
-    if rows is not None and len(rows):  # reasons and drift tests need to know what is usual
+    if rows is not None and len(rows):  # reasons and drift tests need to know the typical values
         model = msgspec.structs.replace(model, features=with_references(model.features, rows, np.ones(len(rows))))
     classes = getattr(source, "classes_", [0, 1])
     if event_index(list(classes), positive) == 0:
@@ -78,7 +106,7 @@ def _open(path: Path, content: bytes, allow_pickle: bool) -> Any:
     raise ModelError(f"{path} is not a LightGBM text file, an XGBoost JSON or UBJSON file, a pickle, a .onnx or a .csv")
 
 
-def _translate(source: Any) -> Source:
+def _translate(source: Any) -> Translation:
     match type(source).__module__.split(".")[0]:
         case "lightgbm":
             return from_lightgbm(getattr(source, "booster_", source))

@@ -35,7 +35,7 @@ def from_onnx(content: bytes, names: Sequence[str], positive: str | None) -> Mod
         ]
     outputs = [each for each in session.get_outputs() if "float" in each.type or "double" in each.type]
     if len(outputs) != 1:
-        raise ModelError(f"the graph has {len(outputs)} outputs of fractions; one is needed")
+        raise ModelError(f"the graph has {len(outputs)} floating-point outputs, but it must have exactly one")
     labels = next(
         (
             [*each.ints] or [word.decode() for word in each.strings]

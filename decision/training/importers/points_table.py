@@ -30,7 +30,7 @@ class PointsScale(NamedTuple):
 
 
 def points_table(model: Model) -> pl.DataFrame:
-    """One bin of each feature adds up to the served score: 600 points at 50 to 1, and 20 to double the odds."""
+    """The points of an account's bins add up to its score: 600 points at odds of 50 to 1, and 20 to double the odds."""
     card = model.predictor
     if not isinstance(card, Scorecard):
         raise ModelError(f"this is a {model.kind} model, which has no points table")
@@ -76,7 +76,8 @@ def from_points_table(table: Table, scale: PointsScale) -> Model:
     features, characteristics = zip(*(_characteristic(name, each) for name, each in bins.items()), strict=True)
     limits = [
         "A value that no bin covers has no score.",
-        f"{scale.points:g} points were read as {scale.odds:g} to 1, and {scale.to_double:g} as doubling the odds.",
+        f"{scale.points:g} points were read as good:bad odds of {scale.odds:g} to 1, "
+        f"and {scale.to_double:g} more points as doubling the odds.",
     ]
     predictor = Scorecard(intercept, list(characteristics))
     return Model(
@@ -114,7 +115,9 @@ def _characteristic(name: str, bins: list[Bin]) -> tuple[Feature, Characteristic
 
 
 def _number_binning(name: str, parts: dict[str, int], other: int, missing: int) -> Binning:
-    spans, special = [], []  # each covers what is above its first number, up to its second
+    # Each span or special value covers what is above its first number, up to its second.
+    spans = []
+    special = []
     for part, index in parts.items():
         if interval := _INTERVAL.fullmatch(part):
             low = float(interval[2])
@@ -127,7 +130,7 @@ def _number_binning(name: str, parts: dict[str, int], other: int, missing: int) 
         elif re.fullmatch(_NUMBER, part):
             special.append((_below(float(part)), float(part), part, index))
         else:
-            raise DataError(f"the bin {shown(part)} of '{name}' is no interval, number, 'missing' or 'other'")
+            raise DataError(f"the bin {shown(part)} of '{name}' is not an interval, a number, 'missing' or 'other'")
     for earlier, later in pairwise(sorted(spans)):
         if later[0] < earlier[1]:
             raise DataError(f"the bins {shown(earlier[2])} and {shown(later[2])} of '{name}' overlap")

@@ -18,7 +18,7 @@ from decision.models.ensemble import Ensemble
 from decision.models.features import Feature
 from decision.models.linear import Linear, Term
 from decision.models.model import Link, Model
-from decision.training.importers.source import Source
+from decision.training.importers.translation import Translation
 from decision.training.trees.sklearn_trees import from_histogram_boosting, from_isolation_forest, from_tree
 from decision.training.trees.tree_inputs import Encode, on_features
 
@@ -31,7 +31,7 @@ _FORESTS = (
 _HISTOGRAM = (ensemble.HistGradientBoostingClassifier, ensemble.HistGradientBoostingRegressor)
 
 
-def from_scikit_learn(estimator: Any) -> Source:
+def from_scikit_learn(estimator: Any) -> Translation:
     is_pipeline = isinstance(estimator, pipeline.Pipeline)
     last, steps = (estimator[-1], estimator[:-1] if len(estimator) > 1 else None) if is_pipeline else (estimator, None)
     if not hasattr(estimator, "n_features_in_"):
@@ -79,7 +79,9 @@ def from_scikit_learn(estimator: Any) -> Source:
         link = _link(last)
     else:
         predictor, link = translate(last, features, encode)
-    return Source("scikit-learn", Model(kind="imported", features=features, predictor=predictor, link=link), predict)
+    return Translation(
+        "scikit-learn", Model(kind="imported", features=features, predictor=predictor, link=link), predict
+    )
 
 
 def translate(estimator: Any, features: list[Feature], encode: Encode) -> tuple[Ensemble | Linear, Link]:

@@ -8,14 +8,14 @@ from sklearn.ensemble import IsolationForest
 from decision.circuit.kernel import Reals
 from decision.models.ensemble import Ensemble
 from decision.training.dataset import Dataset, Fit, cross_fitted
-from decision.training.settings import Settings
+from decision.training.settings import TrainingSettings
 from decision.training.trees.sklearn_trees import from_isolation_forest
 from decision.training.trees.tree_inputs import on_features
 
 _TREES = 200
 
 
-def fit_anomaly(data: Dataset, settings: Settings) -> Fit:
+def fit_anomaly(data: Dataset, settings: TrainingSettings) -> Fit:
     return cross_fitted(partial(_fit, seed=settings.seed), data, settings)
 
 

@@ -15,7 +15,7 @@ from decision.models.bayesnet import BayesNet, NetworkField
 from decision.models.features import Binning
 from decision.training.dataset import Dataset, Fit, Rows
 from decision.training.kinds.binning import Bins, entropy_bins
-from decision.training.settings import Settings
+from decision.training.settings import TrainingSettings
 
 FIELD_SHARE = 0.95  # the paper's T_pf
 ARC_SHARE = 0.4  # its T_ff
@@ -53,7 +53,7 @@ class _Counter:
         return _count(self.states, np.array(fields), sizes, self.events, self.weights, step).reshape(*sizes, 2)
 
 
-def fit_bayesnet(data: Dataset, settings: Settings) -> Fit:
+def fit_bayesnet(data: Dataset, settings: TrainingSettings) -> Fit:
     held_out = np.full(len(data), np.nan)
     folds = data.folds(settings.seed)
     for index, rows in enumerate(folds):
@@ -67,7 +67,7 @@ def fit_bayesnet(data: Dataset, settings: Settings) -> Fit:
     return Fit(network, held_out, columns)
 
 
-def _fit(data: Dataset, rows: Rows, settings: Settings) -> tuple[BayesNet, list[int]]:
+def _fit(data: Dataset, rows: Rows, settings: TrainingSettings) -> tuple[BayesNet, list[int]]:
     counter = _discretise(data, rows, settings.seed)
     information = {field: _information(counter.counts(field)[:-1]) for field in range(len(data.features))}
     kept = _top(information, FIELD_SHARE if settings.field_share is None else settings.field_share)
@@ -138,11 +138,11 @@ def _tables(counts: Reals) -> tuple[list[float], list[float]]:
     counts = counts.reshape(-1, *counts.shape[-2:])
     pooled = counts.sum(2) + 1e-3
     pooled /= pooled.sum(1, keepdims=True)
-    telling = counts.min(2) > 0  # a cell that one class never reached would drive the posterior to 0 or 1
-    telling[:, -1] = False
-    told = counts * telling[..., None]
+    informative = counts.min(2) > 0  # a cell that one class never reached would drive the posterior to 0 or 1
+    informative[:, -1] = False
+    told = counts * informative[..., None]
     totals = told.sum(1, keepdims=True) + 1e-12
-    smoothed = (told + _PRIOR_EVENTS * totals / totals.min(2, keepdims=True)) * telling[..., None]
-    scale = (pooled * telling).sum(1)[:, None, None] / (smoothed.sum(1, keepdims=True) + 1e-300)
-    tables = np.where(telling[..., None], smoothed * scale, pooled[..., None])
+    smoothed = (told + _PRIOR_EVENTS * totals / totals.min(2, keepdims=True)) * informative[..., None]
+    scale = (pooled * informative).sum(1)[:, None, None] / (smoothed.sum(1, keepdims=True) + 1e-300)
+    tables = np.where(informative[..., None], smoothed * scale, pooled[..., None])
     return tables[..., 0].ravel().tolist(), tables[..., 1].ravel().tolist()

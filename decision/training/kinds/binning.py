@@ -53,7 +53,7 @@ def fit_bins(
     if feature.type == "category":
         return _category_bins(feature, values.astype(np.int64), target, weights, least)
     edges = _fine_edges(values, _FINE_BINS)
-    rows, events = tally(np.searchsorted(edges, values), len(edges) + 1, target, weights)
+    rows, events = count_by_bin(np.searchsorted(edges, values), len(edges) + 1, target, weights)
     starts = _merge(rows, events, _shape(rows, events, _merge_small(rows, events, least), direction))
     return _number_bins(feature, edges[starts[1:] - 1].tolist(), special)
 
@@ -62,7 +62,9 @@ def entropy_bins(feature: Feature, values: Reals, target: Reals, weights: Reals)
     """Cuts where the class entropy falls most, for as long as a cut pays for describing it."""
     present = ~np.isnan(values)
     edges = _fine_edges(values[present], 4 * _FINE_BINS)
-    rows, events = tally(np.searchsorted(edges, values[present]), len(edges) + 1, target[present], weights[present])
+    rows, events = count_by_bin(
+        np.searchsorted(edges, values[present]), len(edges) + 1, target[present], weights[present]
+    )
     cuts = []
     pending = [(0, len(rows))]
     for first, end in pending:
@@ -96,7 +98,7 @@ def _text(number: float) -> str:
     return repr(float(number)).removesuffix(".0")
 
 
-def tally(index: Ints, size: int, target: Reals, weights: Reals) -> tuple[Reals, Reals]:
+def count_by_bin(index: Ints, size: int, target: Reals, weights: Reals) -> tuple[Reals, Reals]:
     """The weight of the rows, and of the events, at each index."""
     return np.bincount(index, weights, size).astype(float), np.bincount(index, weights * target, size).astype(float)
 
@@ -108,7 +110,7 @@ def _fine_edges(values: Reals, count: int) -> Reals:
 
 def _category_bins(feature: Feature, levels: Ints, target: Reals, weights: Reals, least: float) -> Bins:
     count = len(feature.levels)
-    rows, events = tally(levels, count + 1, target, weights)
+    rows, events = count_by_bin(levels, count + 1, target, weights)
     # Sorting rare levels by their own rates would only sort noise, so they share the bin of unseen words.
     common = np.flatnonzero(rows[:count] >= min(least, 100))
     common = common[np.argsort(events[common] / rows[common], kind="stable")]

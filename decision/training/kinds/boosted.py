@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 
 from decision.models.ensemble import Ensemble
 from decision.training.dataset import Dataset, Fit
-from decision.training.settings import Settings
+from decision.training.settings import TrainingSettings
 from decision.training.trees.sklearn_trees import from_histogram_boosting
 
 _DEPTHS = (2, 4, 6)
@@ -20,7 +20,9 @@ _CELLS_FOR_THREADS = 500_000
 _MOST_LEVELS = 254  # scikit-learn's limit, less one for all the rarer levels together
 
 
-def fit_boosted(data: Dataset, settings: Settings, depths: tuple[int, ...] = _DEPTHS, least_leaf: int = 0) -> Fit:
+def fit_boosted(
+    data: Dataset, settings: TrainingSettings, depths: tuple[int, ...] = _DEPTHS, least_leaf: int = 0
+) -> Fit:
     """Goes deeper only while that predicts held-out rows better."""
     folds = data.folds(settings.seed)
     best_loss = np.inf
@@ -46,7 +48,7 @@ def fit_boosted(data: Dataset, settings: Settings, depths: tuple[int, ...] = _DE
 
 
 def _grow(
-    data: Dataset, settings: Settings, depth: int, leaf: int, trees: int, test: Dataset | None = None
+    data: Dataset, settings: TrainingSettings, depth: int, leaf: int, trees: int, test: Dataset | None = None
 ) -> tuple[Ensemble, Any]:
     """With rows to test on, it stops early, and also returns their loss before the first tree and after each."""
     categorical = [feature.type == "category" for feature in data.features]

@@ -22,7 +22,7 @@ from decision.models.model import Predictor
 from decision.models.onnx import Onnx
 from decision.training.dataset import Dataset, Fit
 from decision.training.importers.scikit_learn import translate
-from decision.training.settings import Settings
+from decision.training.settings import TrainingSettings
 
 _PRIOR_ROWS = 10  # keeps the log-odds of a pure leaf finite
 _LEVELS = 30  # of a category, the most frequent
@@ -36,7 +36,7 @@ class Candidate:
     most_rows: int = 200_000
     limit: str = ""
 
-    def __call__(self, data: Dataset, settings: Settings) -> Fit:
+    def __call__(self, data: Dataset, settings: TrainingSettings) -> Fit:
         """A fifth of the rows is kept back, to calibrate on."""
         kept_back = data.folds(settings.seed, 5)[0]
         rows = data[~kept_back]
@@ -48,10 +48,12 @@ class Candidate:
         predictor = self._fit(rows.sample(self.most_rows, settings.seed), settings.seed)
         held_out = np.full(len(data), np.nan)
         held_out[kept_back] = data[kept_back].output_of(predictor)
-        limits = [f"It was fitted on {self.most_rows:,} rows, as more would be too slow."] * (
-            len(rows) > self.most_rows
-        )
-        return Fit(predictor, held_out, limits=limits + [self.limit] * bool(self.limit))
+        limits = []
+        if len(rows) > self.most_rows:
+            limits.append(f"It was fitted on a sample of {self.most_rows:,} rows, because more would be too slow.")
+        if self.limit:
+            limits.append(self.limit)
+        return Fit(predictor, held_out, limits=limits)
 
     def _fit(self, rows: Dataset, seed: int) -> Predictor:
         design = _design(rows)
@@ -90,7 +92,8 @@ def _design(rows: Dataset) -> list[Term]:
         elif len(known):
             spread = float(known.std()) or 1.0
             terms.append(Term(column, 1 / spread, -float(known.mean()) / spread, missing=0.0))
-            terms += [Term(column, missing=1.0)] * (len(known) < len(values))
+            if len(known) < len(values):
+                terms.append(Term(column, missing=1.0))
     return terms
 
 

@@ -8,17 +8,17 @@ from sklearn.linear_model import LogisticRegression
 from decision.circuit.kernel import Reals
 from decision.models.scorecard import Bin, Characteristic, Scorecard
 from decision.training.dataset import Dataset, Fit, cross_fitted
-from decision.training.kinds.binning import fit_bins, tally
-from decision.training.settings import Settings
+from decision.training.kinds.binning import count_by_bin, fit_bins
+from decision.training.settings import TrainingSettings
 
 _PRIOR_EVENTS = 5.0  # each bin starts with this many of the rarer class, at the overall rate
 
 
-def fit_scorecard(data: Dataset, settings: Settings) -> Fit:
+def fit_scorecard(data: Dataset, settings: TrainingSettings) -> Fit:
     return cross_fitted(partial(_fit, settings=settings), data, settings)
 
 
-def _fit(data: Dataset, settings: Settings) -> Scorecard:
+def _fit(data: Dataset, settings: TrainingSettings) -> Scorecard:
     weights = data.weights
     rate = float(np.average(data.target, weights=weights))
     prior_rows = _PRIOR_EVENTS / min(rate, 1 - rate)
@@ -27,7 +27,7 @@ def _fit(data: Dataset, settings: Settings) -> Scorecard:
     for feature, values in zip(data.features, data.matrix.T, strict=True):
         bins = fit_bins(feature, values, data.target, weights, settings.monotone.get(feature.name, 0), settings.special)
         index = bins.index(feature, values)
-        rows, events = tally(index, len(bins.labels), data.target, weights)
+        rows, events = count_by_bin(index, len(bins.labels), data.target, weights)
         smoothed = (events + prior_rows * rate) / (rows + prior_rows)
         evidence = np.log((1 - smoothed) / smoothed * rate / (1 - rate)) * (rows > 0)  # good:bad, against the book's
         tables.append((bins, evidence, rows, events))

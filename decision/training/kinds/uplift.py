@@ -16,12 +16,12 @@ from decision.circuit.kernel import Reals
 from decision.models.ensemble import Ensemble
 from decision.training.dataset import Dataset, Fit
 from decision.training.kinds.boosted import fit_boosted
-from decision.training.settings import Settings
+from decision.training.settings import TrainingSettings
 
 _NEWTON_STEPS = 25
 
 
-def fit_uplift(data: Dataset, settings: Settings) -> Fit:
+def fit_uplift(data: Dataset, settings: TrainingSettings) -> Fit:
     column = len(data.features) - 1
     arms = data.features[-1].levels
     plain = data.keeping(list(range(column)))
@@ -36,18 +36,23 @@ def fit_uplift(data: Dataset, settings: Settings) -> Fit:
     for arm in (arm for arm in range(len(arms)) if arm != control):
         rows = (arm_of_row == arm) | (arm_of_row == control)
         residuals, spread = _residuals(plain[rows], baseline[rows])
-        surprise = (arm_of_row[rows] == arm) - shares[arm] / (shares[arm] + shares[control])
-        weights = data.weights[rows] * spread * surprise**2
-        problem = replace(plain[rows], target=residuals / surprise, weights=weights / weights.mean(), outcome="amount")
+        arm_residual = (arm_of_row[rows] == arm) - shares[arm] / (shares[arm] + shares[control])
+        weights = data.weights[rows] * spread * arm_residual**2
+        problem = replace(
+            plain[rows], target=residuals / arm_residual, weights=weights / weights.mean(), outcome="amount"
+        )
         fit = fit_boosted(problem, replace(settings, progress=lambda done: None), (1, 2, 3), len(problem) // 20)
         assert isinstance(fit.predictor, Ensemble)
         effect = plain.output_of(fit.predictor)
         effect[rows] = fit.held_out
-        trust = _trust(problem, fit.held_out)
+        shrinkage = _shrinkage(problem, fit.held_out)
         # The shared model is the mean over the arms, so it already holds this arm's share of the effect.
-        by_arm += trust * (effect - fit.predictor.base)[:, None] * ((np.arange(len(arms)) == arm) - shares[arm])
-        for tree in fit.predictor.trees if trust else ():
-            trees += [_only_for(_scaled(tree, trust), column, arm, len(data)), _scaled(tree, -trust * shares[arm])]
+        by_arm += shrinkage * (effect - fit.predictor.base)[:, None] * ((np.arange(len(arms)) == arm) - shares[arm])
+        for tree in fit.predictor.trees if shrinkage else ():
+            trees += [
+                _only_for(_scaled(tree, shrinkage), column, arm, len(data)),
+                _scaled(tree, -shrinkage * shares[arm]),
+            ]
         settings.progress(0.5 + (arm + 1) / (2 * len(arms) + 1))
     for arm in range(len(arms)):
         rows = (arm_of_row == arm) & ~np.isnan(by_arm[:, arm])
@@ -67,7 +72,7 @@ def _residuals(rows: Dataset, outputs: Reals) -> tuple[Reals, Reals]:
     return (rows.target - expected) / spread, spread
 
 
-def _trust(problem: Dataset, held_out: Reals) -> float:
+def _shrinkage(problem: Dataset, held_out: Reals) -> float:
     """Shrinks the differences in effect, to nothing unless held-out rows bear them out by two standard errors."""
     rows = ~np.isnan(held_out)
     weights = problem.weights[rows]

@@ -77,8 +77,9 @@ def _move(tree: Tree, moved: dict[tuple[int, float], _Moved], sources: Sequence[
     for node in tree.splits():
         split = moved[tree.feature[node], tree.value[node]]
         if split.levels_left is not None:
-            encoded_as_missing = moved[tree.feature[node], np.inf].levels_left or []
-            levels_left[node] = split.levels_left + encoded_as_missing * tree.missing_left[node]
+            levels_left[node] = list(split.levels_left)
+            if tree.missing_left[node]:  # the levels that are encoded as missing go the same way
+                levels_left[node] += moved[tree.feature[node], np.inf].levels_left or []
         if not np.isnan(split.missing):
             missing_left[node] = bool(split.missing <= tree.value[node])
         value[node] = split.threshold

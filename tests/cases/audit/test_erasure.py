@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import decision
-from decision.analysis.book import load_book
+from decision.analysis.portfolio import load_portfolio
 from decision.authoring.templates import shipped
 from decision.cases.audit.erasure import erase, prune
 from decision.cases.audit.retention import Retention, set_hold
@@ -42,7 +42,7 @@ def test_erasure_leaves_nothing_of_the_person_and_a_chain_that_verifies(decide, 
         decider.archive.get(recent.id)
     assert isinstance(record_outcomes(decider, [OutcomeReport(old[0].id, {"paid": 1})])[0], decision.NotFoundError)
     assert decider.archive.get(other.id).inputs == {"street": "Other Street"}
-    assert len(load_book(journal, "test", now()).cases) == 1
+    assert len(load_portfolio(journal, "test", now()).cases) == 1
     assert "ok: 3 decisions (2 erased)" in cli("verify", "--store", store)
     assert [(act["kind"], act["decisions"]) for act in map(json.loads, cli("acts", "--store", store).splitlines())] == [
         ("erase", 2)

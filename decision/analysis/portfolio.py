@@ -1,4 +1,4 @@
-"""A policy's logged decisions as cases, joined to their outcomes, and which of them may be judged."""
+"""A policy's logged decisions as cases, joined to their outcomes, and the rules for which of them a backtest may use."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from functools import cached_property
 
 import polars as pl
 
-from decision.analysis.ledger import Ledger, reported_outcomes
+from decision.analysis.decision_columns import DecisionColumns, reported_outcomes
 from decision.errors import DataError, NotFoundError, shown, suggest
 from decision.garbage import rarely_collected
 from decision.journal.journal import Journal
@@ -21,7 +21,7 @@ _FIRST = ("as_of", "version", "arm", "stage")
 
 
 @dataclass(frozen=True)
-class Book:
+class Portfolio:
     """One row of `cases` is a first decision with its follow-ups and overrides, under the first one's id.
 
     `first_option` and `first_expected` are as recommended. `option`, `action` and `value:NAME` are as taken last.
@@ -30,14 +30,14 @@ class Book:
     journal: Journal
     specs: dict[str, PolicySpec]  # by version, oldest first
     outcomes: dict[str, OutcomeSpec]
-    ledger: Ledger
+    logged: DecisionColumns
     decisions: int
     cases: pl.DataFrame
     now: int
 
     @cached_property
     def version(self) -> str:
-        """The champion's newest that has decided anything."""
+        """The newest version of the champion that has made a decision."""
         of_champion = pl.col("version").filter(pl.col("arm").is_in(["", "champion", "holdout"])).unique()
         used = set(self.cases.select(of_champion).to_series()) if len(self.cases) else set()
         return [version for version in self.specs if version in used or not used][-1]
@@ -54,10 +54,10 @@ class Book:
         return pl.col("as_of") + round(self.outcomes[outcome].after_days * DAY) <= self.now
 
     def exclusions(self, outcome: str) -> dict[str, pl.Expr]:
-        """Why a case says nothing about the score that predicts this outcome, in order."""
+        """The causes for leaving a case out when this outcome's score is tested. The first that applies is counted."""
         spec = self.outcomes[outcome]
         affected = not spec.unaffected
-        per_option = spec.tests in self.ledger.by_option
+        per_option = spec.tests in self.logged.by_option
         return {
             "not yet mature": ~self.mature(outcome),
             "blocked": (pl.col("action") == "block") & affected,
@@ -87,12 +87,14 @@ def policy_specs(journal: Journal, policy: str) -> dict[str, PolicySpec]:
 
 
 @rarely_collected()
-def load_book(journal: Journal, policy: str, now: int, segments: Sequence[str] = (), all_inputs: bool = False) -> Book:
+def load_portfolio(
+    journal: Journal, policy: str, now: int, segments: Sequence[str] = (), all_inputs: bool = False
+) -> Portfolio:
     specs = policy_specs(journal, policy)
     outcomes = {name: outcome for spec in specs.values() for name, outcome in spec.outcomes.items()}
     inputs = {name: each for spec in specs.values() for name, each in spec.inputs.items()}
     for name in set(segments) - inputs.keys():
-        raise DataError(f"'{name}' is no input of '{policy}', so it cannot be a segment{suggest(name, inputs)}")
+        raise DataError(f"'{name}' is not an input of '{policy}', so it cannot be a segment{suggest(name, inputs)}")
     protected = [name for name, each in inputs.items() if each.protected]
     names = {*segments, *protected, *(each.tests for each in outcomes.values() if each.tests)}
     for spec in specs.values():
@@ -103,11 +105,11 @@ def load_book(journal: Journal, policy: str, now: int, segments: Sequence[str] =
         }
     archive = Archive(journal)
     stride = 1 if all_inputs else 1 + journal.size() // _SAMPLE_ROWS
-    ledger = Ledger(archive, policy, sorted(names), {name: each.type for name, each in inputs.items()}, stride)
-    rows = ledger.rows
-    ledger.rows = pl.DataFrame()
+    logged = DecisionColumns(archive, policy, sorted(names), {name: each.type for name, each in inputs.items()}, stride)
+    rows = logged.rows
+    logged.rows = pl.DataFrame()
     if rows.is_empty():
-        return Book(journal, specs, outcomes, ledger, 0, rows, now)
+        return Portfolio(journal, specs, outcomes, logged, 0, rows, now)
     decisions = len(rows)
     rows = rows.with_columns(released=pl.col("id").is_in(list(map(hash, journal.released()))))
     cases, members = _cases(rows)
@@ -118,7 +120,7 @@ def load_book(journal: Journal, policy: str, now: int, segments: Sequence[str] =
     weight = next(
         (pl.col(f"outcome:{name}").fill_null(1) for name, each in outcomes.items() if each.weight), pl.lit(1.0)
     )
-    return Book(journal, specs, outcomes, ledger, decisions, cases.with_columns(weight=weight), now)
+    return Portfolio(journal, specs, outcomes, logged, decisions, cases.with_columns(weight=weight), now)
 
 
 def _cases(rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:

@@ -20,11 +20,11 @@ from decision.policy.expressions.expression import NUMERIC
 _CHUNK = 20_000
 # What no backtest reads stays undecoded. The fields keep their places, as they override those of the base.
 _UNREAD = [(name, msgspec.Raw) for name in ("observed", "new_words", "plan", "reasons", "timing", "amended")]
-_Skimmed: Any = msgspec.defstruct("_Skimmed", _UNREAD, bases=(Payload,))
-_skim: Callable[[bytes], Payload] = msgspec.msgpack.Decoder(_Skimmed).decode
+_PartialPayload: Any = msgspec.defstruct("_PartialPayload", _UNREAD, bases=(Payload,))
+_decode_payload: Callable[[bytes], Payload] = msgspec.msgpack.Decoder(_PartialPayload).decode
 
 
-class Ledger:
+class DecisionColumns:
     """`rows` has one row a decision. `sample` has all the inputs of every `stride`-th."""
 
     def __init__(
@@ -46,7 +46,7 @@ class Ledger:
                 groups[record.layout].append(record)
             for key, group in groups.items():
                 layout = archive.journal.layout(key)
-                payloads = [_skim(record.payload) for record in group]
+                payloads = [_decode_payload(record.payload) for record in group]
                 rows.append(self._columns(layout, group, payloads))
                 samples.append(self._inputs(layout, group[::stride], payloads[::stride]))
         self.rows, self.sample = (
@@ -143,17 +143,17 @@ class Ledger:
             self.rules[name].update(totals | {"decisions": len(numbers)})
 
     def _note_trial(self, layout: Layout, key: int, payload: Payload) -> None:
-        """Where chance chose between doing nothing and another option, the case can test an uplift model."""
+        """Keeps the cases that were randomised between no action and another option, to test uplift models on."""
         trial = payload.trial
         taken = layout.options[int(payload.numbers[CHOICE])]
         if trial is None or payload.previous_decision_id:
             return
         self.shadows.update((name, taken.name, option) for name, option in trial.shadows.items())
         possible = [each for each in layout.options if each.name in trial.chances]
-        for idle in [each for each in possible if each.action == "no_action" and not each.channel][:1]:
-            for other in (each for each in possible if each is not idle and taken in (each, idle)):
-                for model in set(layout.scores_by_option) & other.scores.keys() & idle.scores.keys():
-                    uplift = payload.numbers[other.scores[model]] - payload.numbers[idle.scores[model]]
+        for control in [each for each in possible if each.action == "no_action" and not each.channel][:1]:
+            for other in (each for each in possible if each is not control and taken in (each, control)):
+                for model in set(layout.scores_by_option) & other.scores.keys() & control.scores.keys():
+                    uplift = payload.numbers[other.scores[model]] - payload.numbers[control.scores[model]]
                     self._pairs.append(
                         (key, model, other.name, float(taken is other), uplift, trial.chances[taken.name])
                     )

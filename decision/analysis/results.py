@@ -1,4 +1,4 @@
-"""What a backtest finds, as data. The page, the JSON and the terminal all show this."""
+"""The result of a backtest or a replay, as data. The page, the JSON and the terminal all show it."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -18,14 +18,14 @@ def by_p_value(p: float, yellow: float = 0.05) -> Light:
 
 @dataclass(frozen=True)
 class Check:
-    """One test. Its light is the textbook's, for that test alone."""
+    """One statistical test. Its traffic light is for this test alone, without a correction for multiple tests."""
 
     area: str
     name: str
     light: Light
     value: float | None = None
     p: float | None = None
-    # Whether it can move the overall light: it is a leading test, and its gap is large enough to matter.
+    # Whether it can move the overall light: it is one of the main tests, and its gap is large enough to matter.
     counts: bool = False
 
 
@@ -40,36 +40,36 @@ class Chart:
 
 
 @dataclass(frozen=True)
-class Figures:
+class ReportTable:
     title: str
     rows: list[dict[str, Any]]
     note: str = ""
 
 
 @dataclass
-class Section:
+class ReportSection:
     title: str
     notes: list[str] = field(default_factory=list)
     counts: dict[str, int] = field(default_factory=dict)
     metrics: dict[str, Any] = field(default_factory=dict)
     checks: list[Check] = field(default_factory=list)
     charts: list[Chart] = field(default_factory=list)
-    tables: list[Figures] = field(default_factory=list)
+    tables: list[ReportTable] = field(default_factory=list)
     lights: dict[str, Light] = field(default_factory=dict)  # by area, allowing for how many tests were run
     advice: str = ""
 
 
 @dataclass(frozen=True)
-class Attention:
+class Alert:
     light: Light
     section: str
     what: str
 
 
 @dataclass(frozen=True)
-class Findings:
+class AnalysisResult:
     title: str
     notes: list[str]
     light: Light | None
-    attention: list[Attention]
-    sections: list[Section]
+    attention: list[Alert]
+    sections: list[ReportSection]

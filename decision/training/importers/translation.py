@@ -18,18 +18,18 @@ _ROWS = 2000
 
 
 @dataclass(frozen=True)
-class Source:
+class Translation:
     library: str
     model: Model
     predict: Callable[[Reals], Reals]  # the library's own scores, from a feature matrix
     tolerance: float = 1e-9
 
 
-def verified(source: Source, sample: Reals | None = None) -> Model:
-    """The translation, if it gives the library's scores on the user's sample and on rows made to be awkward."""
-    model = source.model
+def verified(translation: Translation, sample: Reals | None = None) -> Model:
+    """The translation, if it gives the library's scores on the user's sample and on generated edge cases."""
+    model = translation.model
     rng = np.random.default_rng(0)
-    rows = _awkward_rows(source, rng)
+    rows = _edge_case_rows(translation, rng)
     blocks = {"on or next to a threshold": rows, **({} if sample is None else {"from the sample": sample})}
     for column, feature in enumerate(model.features):
         for what, value in (("missing", np.nan), *([("unseen", len(feature.levels))] if feature.levels else [])):
@@ -41,24 +41,26 @@ def verified(source: Source, sample: Reals | None = None) -> Model:
     for what, block in blocks.items():
         try:
             with warnings.catch_warnings(action="ignore"):
-                theirs = source.predict(block)
+                theirs = translation.predict(block)
                 theirs = np.where(np.isinf(theirs), np.nan, theirs)  # an overflow is unknown here
         except ValueError as error:
             if not what.startswith("with"):
-                raise ModelError(f"{source.library} cannot score rows {what}: {error}") from None
+                raise ModelError(f"{translation.library} cannot score rows {what}: {error}") from None
             refused.append(what)
             continue
         ours = program.run(block)[:, 0]
-        for row in np.flatnonzero(~np.isclose(ours, theirs, source.tolerance, source.tolerance, equal_nan=True))[:1]:
+        for row in np.flatnonzero(
+            ~np.isclose(ours, theirs, translation.tolerance, translation.tolerance, equal_nan=True)
+        )[:1]:
             raise ModelError(
-                f"the import was refused: on a row {what}, {source.library} gives {theirs[row]:.9g} and the "
+                f"the import was refused: on a row {what}, {translation.library} gives {theirs[row]:.9g} and the "
                 f"translation {ours[row]:.9g}. Convert the model to ONNX, or serve it remotely"
             )
         checked += len(block)
     card = Card(
-        data=f"imported from {source.library}",
-        split=f"{checked:,} rows agree with {source.library} to {source.tolerance:g}",
-        warnings=[f"{source.library} refuses rows {', '.join(refused)}, so those could not be checked"]
+        data=f"imported from {translation.library}",
+        split=f"{checked:,} rows agree with {translation.library} to {translation.tolerance:g}",
+        warnings=[f"{translation.library} refuses rows {', '.join(refused)}, so those could not be checked"]
         if refused
         else [],
         limits=["Its training data are not known here, and its scores were not recalibrated."],
@@ -66,9 +68,9 @@ def verified(source: Source, sample: Reals | None = None) -> Model:
     return msgspec.structs.replace(model, card=card)
 
 
-def _awkward_rows(source: Source, rng: np.random.Generator) -> Reals:
-    features = source.model.features
-    predictor = source.model.predictor
+def _edge_case_rows(translation: Translation, rng: np.random.Generator) -> Reals:
+    features = translation.model.features
+    predictor = translation.model.predictor
     rows = rng.normal(size=(_ROWS, len(features))) * 10.0 ** rng.integers(-3, 5, (_ROWS, 1))
     cuts: list[list[float]] = [[] for _ in features]
     for tree in predictor.trees if isinstance(predictor, Ensemble) else ():
