@@ -40,11 +40,11 @@ def _sheet(table: ReportTable) -> Sheet:
 
 
 def _lines(section: ReportSection) -> list[str]:
-    lines = list(section.notes)
+    lines = []
     if section.counts:
         lines.append(labels.describe_counts(section.counts))
     lines += [f"{labels.METRICS.get(name, name)}: {text(value)}" for name, value in section.metrics.items()]
-    return lines
+    return [*lines, *section.notes]
 
 
 def _area(key: str) -> str:

@@ -225,7 +225,7 @@ def recalibrate(
     output: Annotated[Path, Option(help="The model file to write.")],
     store: Store = DEFAULT_STORE,
 ) -> None:
-    """Recalibrate a model to the logged outcomes, and write it to a file."""
+    """Recalibrate a model to the logged outcomes."""
     from decision.analysis.portfolio import load_portfolio
     from decision.analysis.recalibration import recalibrate
     from decision.times import now

@@ -47,7 +47,7 @@ def explain(
     store: Store = DEFAULT_STORE,
     as_json: AsJson = False,
 ) -> None:
-    """Explain a logged decision: its history, its reasons and what would have changed it."""
+    """Explain a logged decision. This shows its history, its reasons and what would have changed it."""
     from decision.cases import case_record, explanation
     from decision.cli.terminal import show, show_json
     from decision.pipeline.decider import Decider
@@ -140,7 +140,7 @@ def hold(
 
 
 def erase(subject: Subject, store: Store = DEFAULT_STORE, dry_run: DryRun = False, as_json: AsJson = False) -> None:
-    """Erase a person's data. Exits with 1 if a retention period or a legal hold prevents part of it."""
+    """Erase a customer's personal data. Exits with 1 if a retention period or a legal hold prevents part of it."""
     from decision.cases.audit.erasure import erase
 
     with opened(store) as journal:

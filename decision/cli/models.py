@@ -79,7 +79,7 @@ def train(
     control: Annotated[str | None, Option(help="For uplift: the value of --arm that marks the control group.")] = None,
     seed: Seed = 0,
 ) -> None:
-    """Train and calibrate a model on a table, and print how well it performs."""
+    """Train and calibrate a model, and show how well it performs."""
     from decision.cli.terminal import progress_bar, show
     from decision.training.card import summary
     from decision.training.train import train
@@ -120,7 +120,7 @@ def card(
     points: Annotated[Path | None, Option(help="Write a scorecard's points table to this file.")] = None,
     bif: Annotated[Path | None, Option(help="Write a Bayesian network to this BIF file.")] = None,
 ) -> None:
-    """Describe a model: its data, validation, metrics, features and limitations."""
+    """Describe a model. Its card shows its data, validation, metrics, features and limitations."""
     from decision.cli.terminal import show
     from decision.models.model import load_model
     from decision.tables.write import write_table
@@ -161,7 +161,7 @@ def compare(
     seed: Seed = 0,
     as_json: AsJson = False,
 ) -> None:
-    """Compare twelve kinds of classifier on the same training and test rows."""
+    """Compare twelve kinds of classifier on your data. All use the same training and test rows."""
     from decision.cli.terminal import progress_bar, show, show_json
     from decision.training.compare import compare, sheets
 

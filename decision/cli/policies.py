@@ -67,7 +67,7 @@ def init(
     ] = None,
     model: Annotated[Path | None, Option(help="Draft the policy around this model file instead.")] = None,
 ) -> None:
-    """Start a policy from a template or from your own model, with an account to try."""
+    """Start a policy from a template or from your own model. It comes with a sample account to try."""
     from decision.authoring.templates import copy_template, start_from_model
 
     if model is None:
@@ -107,7 +107,7 @@ def diagram(
 
 
 def schema() -> None:
-    """Print the JSON Schema of policy files, for completion in an editor."""
+    """Print the JSON Schema of policy files. An editor can use it for completion."""
     from decision.authoring.templates import json_schema
 
     print(json_schema())

@@ -16,7 +16,7 @@ def summary(model: Model) -> Sheet:
         "Data": card.data + (f", {card.rows:,} rows" if card.rows else ""),
         "Target": card.target,
         "Validation": card.split,
-        "TrainingSettings": "; ".join(card.settings),
+        "Settings": "; ".join(card.settings),
     }
     return Sheet(
         f"Model card: {model.kind}" + (", fitted to simulated data" if card.simulated else ""),

@@ -110,7 +110,7 @@ def test_what_the_log_never_tried_is_not_judged(policy, log, cli, tmp_path):
     assert switches == [{"logged": "ask", "candidate": "wait", "cases": 100}]
     assert (value["share it cannot judge"], value["effective sample size"]) == (0.25, 300)
     assert value["doubly robust"]["value"] == pytest.approx((gains[200:] - 1).sum() / 300)
-    assert "never tried" in section["notes"][0]
+    assert "could never have chosen" in section["notes"][0]
     (swept,) = json.loads(
         cli("replay", "test", "--store", book.store, "--sweep", "cost=0:2:3", "--json", "--output", tmp_path / "s.html")
     )["sections"]

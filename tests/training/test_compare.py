@@ -30,6 +30,6 @@ def test_the_command_keeps_the_winner_and_shows_its_card(cli, simulated_loans, t
         > result["entries"][0]["thresholds"][-1]["good_flagged"] + 0.2
     )
     card = cli("card", tmp_path / "m.json", "--points", tmp_path / "points.csv")
-    assert all(part in card for part in ("AUC", "Calibration", "Features", "Rating grades", "Points", "Limits"))
+    assert all(part in card for part in ("AUC", "Calibration", "Features", "Rating grades", "Points", "Limitations"))
     cli("score", tmp_path / "m.json", tmp_path / "loans.csv", "--grades", "--output", tmp_path / "scored.csv")
     assert (tmp_path / "scored.csv").read_text().splitlines()[0].endswith("score,points,grade")
