@@ -89,7 +89,7 @@ def test_replay_reproduces_everything_after_the_files_are_gone_and_notices_a_cha
             for each in reviews
         ]
     )
-    record_override(book.decider, OverrideRequest(call.id, "wait", "who", "why", as_of=call.as_of))
+    record_override(book.decider, OverrideRequest(call.id, "wait", "who", "why", as_of=call.entry.as_of))
     shutil.rmtree(folder)
     total = 450 + len(reviews) + 1
     assert f"Replayed {total}, reproduced {total}." in cli("replay", "collections", "--store", book.store)
