@@ -23,7 +23,7 @@ def parse_account(content: bytes) -> dict[str, Any]:
     for key, value in account.items():
         if key not in _IGNORED and not isinstance(value, _PARTS.get(key, ())):
             cause = "`inputs` and `observed` are objects, `as_of` is text and `events` is a list"
-            raise InputError.on(key, f"{shown(key)} does not fit: {cause}")
+            raise InputError.on(key, f"{shown(key)} is not a known key, or has the wrong type: {cause}")
     return {key: value for key, value in account.items() if key in _PARTS}
 
 

@@ -63,10 +63,10 @@ def load_tested(path: Path) -> Policy:
 def _differences(policy: Policy, test: TestSpec) -> Iterator[str]:
     expect = test.expect
     if not expect.model_fields_set:
-        yield "it expects nothing"
+        yield "it expects nothing: list at least one result under `expect`"
     as_of = test.as_of or policy.definition.spec.tests_as_of
     if as_of is None and (NOW in policy.definition.inputs or expect.valid_until):
-        yield "the policy reads the clock, so pin it with `as_of` here or `tests_as_of` for all tests"
+        yield "the policy reads the clock, so fix the time with `as_of` here or `tests_as_of` for all tests"
         return
     try:
         decision = policy.decide(test.inputs, test.observed, as_of, test.events)

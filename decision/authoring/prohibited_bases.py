@@ -144,7 +144,7 @@ class _BasisCheck:
             )
         if basis in self._listed:
             return f"{cause}, a prohibited basis (12 CFR 1002.2(z)). Only a shipped pack's rules may read one"
-        return f"{cause}, which is protected and so counts as a prohibited basis. If it is none, remove `protected`"
+        return f"{cause}, which is protected and so counts as a prohibited basis. If it is not one, remove `protected`"
 
 
 def _tree(text: str) -> ast.expr:

@@ -51,7 +51,7 @@ def _heading(folder: Path) -> str:
 def _new_folder(folder: Path) -> Iterator[None]:
     try:
         if folder.exists() and any(folder.iterdir()):
-            raise PolicyError(f"{folder} is not empty, and nothing in it was touched")
+            raise PolicyError(f"{folder} is not empty, so nothing was written: choose a new or empty folder")
         yield
         (folder / "policy.schema.json").write_text(json_schema(), encoding="utf-8")
     except OSError as error:

@@ -24,7 +24,7 @@ def unworded_reasons(policy: CompiledPolicy) -> list[PolicyError]:
 
 
 class _WordingCheck:
-    """It asks the reasoner what it can name, so that the two cannot drift apart."""
+    """Checks one stage. It asks the reasoner which factors can be named, so that the two always agree."""
 
     def __init__(self, policy: CompiledPolicy, stage: Stage) -> None:
         self._stage = stage
@@ -69,10 +69,12 @@ class _WordingCheck:
             if self._definition.spec.rules[rule.name].internal:
                 if not rule.removes.models and not leaves_a_review(self._stage, rule):
                     yield rule.place.key_error(
-                        f"the rule '{rule.name}' declines with no review, so it must be named: remove `internal`"
+                        f"the rule '{rule.name}' declines with no review, so the customer must be told of it: remove `internal`"
                     )
             elif not rule.reason and (is_named or is_cutoff(rule)):
-                yield rule.place.key_error(f"the rule '{rule.name}' can be given to a customer: give it a `reason`")
+                yield rule.place.key_error(
+                    f"the rule '{rule.name}' can be given to a customer as a reason: give it a `reason`"
+                )
 
     def _of_factors(self) -> Iterator[PolicyError]:
         nameable = {*self._weighed, *self._behind_unnamed, *self._definition.chance}

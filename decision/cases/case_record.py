@@ -98,14 +98,14 @@ def as_sheets(record: CaseRecord, asked_id: str) -> list[Sheet]:
     previous_ids = [each.payload.previous_decision_id for each in record.steps]
     if len(set(previous_ids)) < len(previous_ids):
         notes.append(
-            "One step was answered twice, which an earlier release allowed. The later answer is taken to stand."
+            "One step has two follow-ups or overrides, which an earlier release allowed. The later one counts."
         )
     notes.append(f"The decision that stands is '{last.option}', from step {len(record.steps)}.")
     inputs = [[name, in_words(value)] for name, value in first.inputs.items()]
     sheets = [Sheet("The case", notes, ["Input", "Value"], inputs, text_columns=2)]
     for number, step in enumerate(record.steps, 1):
         remark = " (explained below)" if step.id == asked_id else ""
-        sheets.append(Sheet(f"Step {number}: {step.option}{remark}", _story(step, record)))
+        sheets.append(Sheet(f"Step {number}: {step.option}{remark}", _step_lines(step, record)))
     if record.events:
         rows = [
             [_time(each.time), each.kind, each.account_id, each.result or each.state, each.caller]
@@ -115,7 +115,7 @@ def as_sheets(record: CaseRecord, asked_id: str) -> list[Sheet]:
     return sheets
 
 
-def _story(logged: Decision, record: CaseRecord) -> list[str]:
+def _step_lines(logged: Decision, record: CaseRecord) -> list[str]:
     payload = logged.payload
     made = f"Decision {logged.id} was logged at {_time(logged.entry.time)}"
     if _time(logged.entry.as_of) != _time(logged.entry.time):

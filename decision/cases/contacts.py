@@ -23,24 +23,25 @@ class ContactCheck(NamedTuple):
 
 
 def check_contact(decider: Decider, decision_id: str, as_of: int | None = None, caller: str = "") -> ContactCheck:
-    """The contact must be lawful now, on the real clock. If `as_of` is given, it must be so then as well."""
+    """Checks that the contact is lawful now, on the real clock, and also at `as_of` if that is given."""
     archive = decider.archive
-    decision = decider.archive.rebuild_decision(
-        archive.get(decision_id)
-    )  # before the lock, as it may have to compile a policy
+    # This comes before the lock, because it may have to compile a policy.
+    decision = archive.rebuild_decision(archive.get(decision_id))
     policy, stage, row = decision.source
     option = int(decision.numbers[CHOICE])
     timer = policy.timer(stage)
     end = decision.timing.valid_until
     if end is None:
-        raise InputError.on("decision_id", f"that decision is '{decision.option}', which is no contact")
+        raise InputError.on(
+            "decision_id", f"that decision is '{decision.option}', which is not a contact, so there is nothing to check"
+        )
     with archive.locked(decision_id) as logged:
         clock = now()
         times = [clock] if as_of is None else [clock, as_of]
         histories = Histories(archive.journal, [(policy, [logged.subject_id], min(times))])
         history = histories.of(policy, logged.subject_id, logged.account_id, logged.id, replaced=(RESERVED, CLEARED))
         accounts = [policy.encoder.dated(row, time, history, clock) for time in times]
-        by_a_person = logged.payload.override is not None  # who has already set the house rules aside
+        by_a_person = logged.payload.override is not None  # a person has already set the house rules aside
         by_time = [
             [rule for rule in timer.rules_against(account, option) if rule.legal or not by_a_person]
             for account in accounts

@@ -19,14 +19,14 @@ _ROWS_PER_COMMIT = 5000  # few enough that live calls are not held up
 
 @rarely_collected()
 def load_events(decider: Decider, table: Table, kinds: Collection[str], loaded_by: str = "") -> int:
-    """Returns how many were new. Every row is checked before any is stored, and loading again adds nothing."""
+    """Returns how many events were new. Every row is checked before any is stored, and loading again adds nothing."""
     reports = list(_reports(table, EventKinds.of(decider, kinds)))
     added = 0
     for first in range(0, len(reports), _ROWS_PER_COMMIT):
         results = record_events(decider, reports[first : first + _ROWS_PER_COMMIT], kinds, loaded_by)
         for row, result in enumerate(results, first + 1):
             if isinstance(result, DecisionError):
-                raise DataError(f"{table.name}, data row {row}: {result}. Mend it and load the file again")
+                raise DataError(f"{table.name}, data row {row}: {result}. Correct it and load the file again")
             added += result
     return added
 

@@ -1,4 +1,4 @@
-"""Takes in what happened outside: contacts made or not, conversations, requests to be left alone."""
+"""Records what happened outside the service: contacts that were made or not, conversations, and opt-outs."""
 
 import hashlib
 import math
@@ -56,7 +56,7 @@ def record_events(
 
 
 def checked(report: EventReport, kinds: EventKinds, time: int) -> EventReport:
-    """The report with its ids in their one spelling. Raises InputError if it cannot be right."""
+    """Returns the report with its ids normalised. Raises InputError if the report is not valid."""
     # A misspelt "cease" that was stored would protect nobody.
     if report.kind not in kinds.known and report.kind not in SETTLING_KINDS:
         cause = f"no policy reads events of the kind {shown(report.kind)}{suggest(report.kind, kinds.known)}"
@@ -70,7 +70,10 @@ def checked(report: EventReport, kinds: EventKinds, time: int) -> EventReport:
         raise InputError.on("amount", f"amount cannot be {shown(report.amount)}")
     require_plausible(report.time, time, "time")
     if report.kind in kinds.lifting and (report.time or 0) > time + CLOCK_SKEW:
-        cause = f"'{report.kind}' cannot be dated in the future, as it would undo requests that are made until then"
+        cause = (
+            f"'{report.kind}' cannot be dated in the future, "
+            "because it would cancel any opt-out that the customer makes before that date"
+        )
         raise InputError.on("time", cause)
     check_id("event_id", report.event_id)
     return report._replace(
@@ -166,7 +169,10 @@ def _settle(archive: Archive, report: EventReport, time: int) -> bool:
         raise InputError.on("subject_id", "subject_id differs from that of the decision")
     held = reservation(archive, logged.id, logged.channel)
     if held is None:
-        raise InputError.on("decision_id", "that decision reserved no contact: it needs a channel and a subject_id")
+        raise InputError.on(
+            "decision_id",
+            "that decision reserved no contact: only a decision with a channel and a subject_id reserves one",
+        )
     if report.kind == "confirm":
         settled = _confirmed(held, report, logged.entry.time, time)
     elif held.state == CONFIRMED:
@@ -182,7 +188,7 @@ def _settle(archive: Archive, report: EventReport, time: int) -> bool:
 
 
 def _confirmed(held: Event, report: EventReport, decided_at: int, time: int) -> Event:
-    """Even after a release, as a contact that was made counts."""
+    """Confirms a reservation. Even a released one can be confirmed, because a contact that was made must count."""
     if report.result and held.kind != "call":
         raise InputError.on("result", f"only a call has a result, and that contact was by {held.kind}")
     if held.state != CONFIRMED:
@@ -191,5 +197,7 @@ def _confirmed(held: Event, report: EventReport, decided_at: int, time: int) -> 
         made_at = time if report.time is None else min(max(report.time, earliest), time)
         return held._replace(state=CONFIRMED, time=made_at, result=report.result)
     if held.result and report.result not in ("", held.result, "talked"):
-        raise ForbiddenError(f"that call's result was '{held.result}'; report another attempt as a 'call' of its own")
+        raise ForbiddenError(
+            f"that call's result was '{held.result}'; report a further attempt as a separate event of the kind 'call'"
+        )
     return held._replace(result=report.result or held.result)

@@ -51,7 +51,7 @@ def as_sheets(decision: Decision) -> list[Sheet]:
         [
             [
                 each.option,
-                "chosen" if each.option == decision.option else "" if each.allowed else "removed",
+                _status(decision, each.option, each.allowed),
                 *map(figure, (each.expected_value, *decision.utilities[each.option].values())),
             ]
             for each in decision.alternatives
@@ -85,6 +85,12 @@ def closeness(explanation: Explanation) -> list[Sheet]:
             2,
         ),
     ]
+
+
+def _status(decision: Decision, option: str, is_allowed: bool) -> str:
+    if option == decision.option:
+        return "chosen"
+    return "" if is_allowed else "removed"
 
 
 def _rules(decision: Decision) -> list[Sheet]:

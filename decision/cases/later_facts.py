@@ -1,4 +1,4 @@
-"""What has come to light since a decision was made, and which legal rules that brings into force."""
+"""Finds the legal rules that forbid an option because of what has become known since the decision was made."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -20,7 +20,7 @@ def broken_under_served_version(
 ) -> list[Rule]:
     """The legal rules by which the version that is served now forbids this channel, if the case has an older one.
 
-    A pack may have learnt of a new right since. What the newer version cannot check from the case's inputs is passed over.
+    A pack may have gained a rule since. A rule that cannot be checked from the case's inputs is ignored.
     """
     policy = decider.active.by_name.get(logged.policy)
     if policy is None or channel is None or policy.version == logged.policy_version:
@@ -88,7 +88,7 @@ def _later_inputs(archive: Archive, logged: Decision, decision: Decision) -> Ite
         if later.id in own_ids:
             continue
         inputs = later.inputs
-        if later.payload.previous_decision_id:  # what it inherited is no news
+        if later.payload.previous_decision_id:  # the inputs that it inherited are not new facts
             inputs = {name: value for name, value in inputs.items() if name in later.payload.amended}
         same_account = later.account_id == logged.account_id or "" in (later.account_id, logged.account_id)
         scopes: set[str | None] = {"subject"}

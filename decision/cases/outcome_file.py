@@ -19,7 +19,7 @@ _ROWS_PER_COMMIT = 5000  # few enough that live calls are not held up
 
 @rarely_collected()
 def load_outcomes(decider: Decider, table: Table, policy: str | None) -> tuple[int, Mapping[int, str]]:
-    """How many values were new, and by data row, why a row was not stored. Loading again adds nothing."""
+    """Returns the number of new values, and why each rejected row was not stored. Loading again adds nothing."""
     journal = decider.journal
     versions = [version for name, version in journal.versions() if policy in (None, name)]
     declared = {
@@ -42,13 +42,14 @@ def load_outcomes(decider: Decider, table: Table, policy: str | None) -> tuple[i
         if not dates.dtype.is_temporal() and cells.numbers(dates, table.decimal_mark).values.count():
             raise DataError(f"'{dates.name}' must hold dates written year first, such as 2026-01-31")
         times = cells.moments(dates, table.decimal_mark).or_raise(table).cast(pl.Int64)
-        times = times + (times % DAY == 0).cast(pl.Int64) * (
-            DAY - 1
-        )  # a bare date covers decisions made during that day
+        # A bare date means the end of that day, so that it covers the decisions made during it.
+        times = times + (times % DAY == 0).cast(pl.Int64) * (DAY - 1)
     if (given := table.find("decision_id")) is not None:
         ids = cells.words(given).values
     elif policy is None or dates is None:
-        raise DataError(f"{table.name} needs the column decision_id; or subject_id and date, with --policy")
+        raise DataError(
+            f"{table.name} needs the column decision_id, or else the columns subject_id and date together with --policy"
+        )
     else:
         ids = _latest_decisions(decider, table, policy, times)
 
@@ -60,7 +61,7 @@ def load_outcomes(decider: Decider, table: Table, policy: str | None) -> tuple[i
         if key is not None and (known := {name: value for name, value in found.items() if value is not None}):
             if any(seen.setdefault((key, time, name), value) != value for name, value in known.items()):
                 raise DataError(
-                    f"{table.name}, data row {row}: an earlier row gives another value for that decision and time; add them up"
+                    f"{table.name}, data row {row}: an earlier row gives another value for that decision and time; add them up in one row"
                 )
             reports[row] = OutcomeReport(key, known, time)
     added = 0

@@ -26,7 +26,7 @@ def in_force(history: Iterable[Outcome]) -> dict[str, Outcome]:
 
 
 def current_values(history: Sequence[Outcome]) -> dict[str, Outcome]:
-    """As `in_force`, but an outcome that adds up has the sum of what is in force for each time."""
+    """Like `in_force`, except that an outcome which adds up gets the sum of its latest value at each time."""
     values = in_force(history)
     for name in (name for name, each in values.items() if each.kind == "total"):
         by_time = {each.observed_at: each.value or 0.0 for each in history if each.name == name}
@@ -51,7 +51,9 @@ def record_outcomes(decider: Decider, reports: Sequence[OutcomeReport]) -> list[
             try:
                 if report.decision_id not in versions or report.decision_id not in present:
                     raise no_such_decision(report.decision_id)
-                fresh = _news(report, declared[versions[report.decision_id]], histories[report.decision_id], time)
+                fresh = _new_outcomes(
+                    report, declared[versions[report.decision_id]], histories[report.decision_id], time
+                )
             except DecisionError as error:
                 results.append(error)
             else:
@@ -70,15 +72,20 @@ def _declared(decider: Decider, policy: str, version: str) -> dict[str, OutcomeS
     ).definition.spec.outcomes
 
 
-def _news(report: OutcomeReport, declared: dict[str, OutcomeSpec], history: list[Outcome], time: int) -> list[Outcome]:
+def _new_outcomes(
+    report: OutcomeReport, declared: dict[str, OutcomeSpec], history: list[Outcome], time: int
+) -> list[Outcome]:
     if not report.values:
-        raise InputError.on("values", "values is empty")
+        raise InputError.on("values", "values is empty: give at least one outcome")
     require_plausible(report.observed_at, time, "observed_at")
     fresh: list[Outcome] = []
     for name, sent in sorted(report.values.items()):
         value = _value(name, sent, declared)
         if report.observed_at is None and declared[name].adds_up:
-            raise InputError.on("observed_at", f"'{name}' adds up, so it needs observed_at to tell a repeat from more")
+            raise InputError.on(
+                "observed_at",
+                f"'{name}' adds up, so it needs observed_at, which tells a repeated report from a further amount",
+            )
         if report.observed_at is None:
             last = in_force(history).get(name)
             observed_at = max(time, last.observed_at) if last else time

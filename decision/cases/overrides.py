@@ -61,7 +61,7 @@ def record_override(decider: Decider, request: OverrideRequest) -> Decision:
         require_unexpired(original, time, as_of)
         decision = _lawful_choice(decider, original, request.option, as_of, time)
         if decision.adverse and not request.customer_reason.strip():
-            cause = "an adverse override needs customer_reason: what the customer is told"
+            cause = "an adverse override needs customer_reason, which is the reason that the customer is given"
             raise InputError.on("customer_reason", cause)
         if (held := reservation(archive, original.id, original.channel)) and held.state == RESERVED:
             journal.replace_events({held: held._replace(state=RELEASED, caller=request.caller, recorded_at=time)})
@@ -71,7 +71,7 @@ def record_override(decider: Decider, request: OverrideRequest) -> Decision:
 
 
 def _lawful_choice(decider: Decider, original: Decision, name: str, as_of: int, clock: int) -> Decision:
-    """The law binds a person at the time they choose, with all that has happened since the original decision."""
+    """The decision with the person's option. Legal rules are checked as of now, with all that has happened since."""
     archive = decider.archive
     policy, stage, row = archive.rebuild_decision(original).source
     options = {option.name: index for index, option in enumerate(stage.layout.options)}
@@ -94,7 +94,7 @@ def _lawful_choice(decider: Decider, original: Decision, name: str, as_of: int, 
     ]
     if not causes and decision.chosen.is_contact:
         rules = broken_by_later_facts(archive, original, decision, row, [decision.chosen])
-        causes = [_cause(rule, "forbids it, by a later decision's inputs") for rule in rules]
+        causes = [_cause(rule, "forbids it, given the inputs of a later decision") for rule in rules]
         rules = broken_under_served_version(decider, original, decision.channel, as_of, clock)
         causes += [_cause(rule, "of the version that is served now forbids it") for rule in rules]
     if causes:
@@ -103,7 +103,7 @@ def _lawful_choice(decider: Decider, original: Decision, name: str, as_of: int, 
 
 
 def _all_are_open(archive: Archive, original: Decision, decision: Decision, rule: Rule) -> bool:
-    """A person who could lawfully choose any of the options that the rule wants open has met it by choosing."""
+    """Whether the person could lawfully have chosen any option that the rule compares with. If so, the rule is met."""
     if rule.opens is None:
         return False
     closing = {each.name for each in decision.source.stage.choice.rules if each.legal and each.opens is None}

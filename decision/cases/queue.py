@@ -29,7 +29,7 @@ class DecisionQuery(NamedTuple):
 
 
 def list_decisions(archive: Archive, query: DecisionQuery, deadline: float) -> tuple[list[Decision], str]:
-    """A page, and the token of the next one if there may be more."""
+    """Returns a page, and the token of the next one if there may be more."""
     check_id("subject_id", query.subject_id)
     subject = stored_id(query.subject_id)
     if query.action not in ("", *ACTIONS):

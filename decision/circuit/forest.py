@@ -24,7 +24,7 @@ _MOST_COLUMNS = 0x7FFF
 
 
 class Tree(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    """One entry a node in each list. The root is first, and children follow their parent."""
+    """Each list has one entry for each node. The root is first, and children follow their parent."""
 
     feature: list[int]  # LEAF for a leaf
     value: list[float]  # a leaf's output, or a split's threshold: at or below it goes left
@@ -38,11 +38,11 @@ class Tree(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_default
     def __post_init__(self) -> None:
         lists = (self.value, self.left, self.right, self.missing_left, self.cover)
         if not self.feature or any(len(each) != len(self.feature) for each in lists):
-            raise ValueError("a tree's lists must have one entry a node")
+            raise ValueError("a tree's lists must have one entry for each node")
         links = [(node, side[node]) for node in self.splits() for side in (self.left, self.right)]
         children = sorted(child for node, child in links if child > node)
         if len(children) != len(links) or children != list(range(1, len(self.feature))):
-            raise ValueError("each node but the root must follow its one parent")
+            raise ValueError("each node except the root must have exactly one parent, which is listed before it")
 
     def splits(self) -> Iterator[int]:
         return (node for node, feature in enumerate(self.feature) if feature != LEAF)
@@ -137,7 +137,7 @@ class _Tests:
         for feature, sets in level_sets.items():
             self._add_category(feature, list(sets), level_counts[feature])
         if len(self.columns) > _MOST_COLUMNS:
-            raise ModelError("the trees have too many distinct splits; fit fewer or shallower ones")
+            raise ModelError("the trees have too many distinct splits; fit fewer or shallower trees")
 
     def of(self, tree: Tree, node: int) -> int:
         return self._tests[(tree.feature[node], *_question(tree, node))]

@@ -11,8 +11,9 @@ from decision.circuit.forest import PackedForest
 from decision.circuit.kernel import TOLERANCE, Op, arithmetic
 
 Ref = int
-ZERO, ONE, UNKNOWN = 0, 1, 2  # the first three nodes of every graph
-FALSE, TRUE = ZERO, ONE
+ZERO, ONE, UNKNOWN = range(3)  # the first three nodes of every graph
+FALSE = ZERO
+TRUE = ONE
 _COMMUTATIVE = frozenset({Op.ADD, Op.MULTIPLY, Op.MIN, Op.MAX, Op.AND, Op.OR})
 _TOLERATES_UNKNOWN = frozenset({Op.WEIGH, Op.SHARE, Op.AND, Op.OR, Op.IF, Op.PICK, Op.MISSING})
 
@@ -122,7 +123,7 @@ class Graph:
         return self.apply(Op.MISSING, value)
 
     def branch(self, condition: Ref, if_true: Ref, if_false: Ref) -> Ref:
-        """Unknown where the condition is."""
+        """Chooses between two values. The result is unknown where the condition is unknown."""
         return self.apply(Op.IF, condition, if_true, if_false)
 
     def first(self, conditions: Sequence[Ref], values: Sequence[Ref]) -> Ref:
@@ -133,7 +134,7 @@ class Graph:
         return result
 
     def pick(self, condition: Ref, if_true: Ref, otherwise: Ref) -> Ref:
-        """`otherwise` also serves where the condition is unknown."""
+        """Chooses between two values, and takes `otherwise` where the condition is unknown."""
         return self.apply(Op.PICK, condition, if_true, otherwise)
 
     def coalesce(self, value: Ref, otherwise: Ref) -> Ref:
@@ -159,7 +160,7 @@ class Graph:
         return reduce(lambda a, b: self.apply(op, a, b), operands, start)
 
     def needed_for(self, outputs: Iterable[Ref], given: Container[Ref] = ()) -> list[Ref]:
-        """The nodes that the outputs depend on, in an order fit to run."""
+        """The nodes that the outputs depend on, in an order in which they can be run."""
         needed = set(outputs)
         pending = list(needed)
         while pending:

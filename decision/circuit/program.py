@@ -28,7 +28,7 @@ def ask_directly(source: Any, features: Reals, rows: Ints) -> Reals:
 
 @dataclass(frozen=True)
 class _Call:
-    """All that one source is asked at once. `features` gives whether to skip the row, then each question."""
+    """One call to an outside source. `features` outputs whether to skip the row, then each question's features."""
 
     source: Hashable
     features: "Program"

@@ -24,14 +24,16 @@ class NetworkField(ModelPart, frozen=True):
 
 class BayesNet(ModelPart, frozen=True, tag="bayesnet"):
     prior: float
-    fields: list[NetworkField]  # one a feature. Parents come before their children
+    fields: list[NetworkField]  # one for each feature. Parents come before their children
 
     def check(self, features: Sequence[Feature]) -> None:
         if len(features) != len(self.fields) or not 0 < self.prior < 1:
-            raise ValueError("a network has one field a feature, and a prior between 0 and 1")
+            raise ValueError("a network must have one field for each feature, and a prior between 0 and 1")
         for index, field in enumerate(self.fields):
             if not all(0 <= parent < index for parent in field.parents) or field.binning.bins > len(field.states):
-                raise ValueError(f"the field '{features[index].name}' has a bad parent or bin")
+                raise ValueError(
+                    f"the field '{features[index].name}' has a parent that is not an earlier field, or too many bins"
+                )
             cells = math.prod(len(self.fields[each].states) for each in (*field.parents, index))
             if any(len(table) != cells or min(table) <= 0 for table in (field.given_event, field.given_other)):
                 raise ValueError(f"the tables of '{features[index].name}' need {cells} positive cells each")

@@ -29,7 +29,7 @@ class Ensemble(ModelPart, frozen=True, dict=True, tag="trees"):
         return {}
 
     def _pack(self, features: Sequence[Feature]) -> PackedForest:
-        """Once, so that scoring for many options shares one copy of the trees."""
+        """Packs the trees only once, so that scoring for many options shares one copy of the trees."""
         level_counts = tuple(len(feature.levels) for feature in features)
         if level_counts not in self._packed:
             self._packed[level_counts] = pack_forest(self.trees, level_counts)

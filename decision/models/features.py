@@ -32,11 +32,11 @@ class Binning(ModelPart, frozen=True):
 
     def __post_init__(self) -> None:
         if self.edges != sorted(set(self.edges)):
-            raise ValueError("edges must rise")
+            raise ValueError("the edges of the bins must be in rising order")
         if self.edges and len(self.bin_of_slot) != len(self.edges) + 1:
-            raise ValueError("there must be one slot more than there are edges")
+            raise ValueError("bin_of_slot must have one entry more than there are edges")
         if min(*self.bin_of_slot, self.unseen_bin, self.missing_bin) < 0:
-            raise ValueError("bins count from 0")
+            raise ValueError("a bin's number cannot be negative")
 
     @property
     def bins(self) -> int:
@@ -53,7 +53,7 @@ class Distribution(ModelPart, frozen=True):
     """How a feature or a score was spread in training, to tell later whether it has moved."""
 
     edges: list[float]  # empty for a category, whose slots are its levels
-    shares: list[float]  # one a slot, then one for missing values
+    shares: list[float]  # one for each slot, then one for missing values
     mean: float | None = None
     deviation: float | None = None
 

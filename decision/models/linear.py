@@ -19,7 +19,9 @@ class Term(ModelPart, frozen=True):
 
     def check(self, features: Sequence[Feature]) -> None:
         if not 0 <= self.feature < len(features) or len(self.levels) != len(features[self.feature].levels):
-            raise ValueError("a term does not fit its feature")
+            raise ValueError(
+                "a linear term names a feature that the model does not have, or has the wrong number of levels"
+            )
 
     def build(self, graph: Graph, features: Sequence[Feature], values: Sequence[Ref]) -> Ref:
         value = values[self.feature]

@@ -36,13 +36,31 @@ class Window(ModelPart, frozen=True):
 
 
 class Arms(ModelPart, frozen=True):
-    """An uplift model's last feature is the arm. Under any other arm than its levels, the score is unknown."""
+    """An uplift model's last feature is the arm. The score is unknown for an arm that it was not fitted on."""
 
     control: str
 
 
 class Model(ModelPart, frozen=True, kw_only=True):
-    """The score is `link(slope * predictor + shift)`. Slope and shift hold the calibration."""
+    """A fitted model, as `decision.train`, `decision.import_model` and `decision.load_model` give it.
+
+    Its score is `link(slope * predictor + shift)`, where the slope and the shift hold the calibration. To score a
+    table, use `decision.score`. The methods `build`, `margin` and `linked` compile the model into a policy.
+
+    Attributes:
+        kind: The kind of model, such as "scorecard" or "boosted".
+        features: What the model reads, with each feature's name and type.
+        grades: The rating grades, if the model has any.
+        card: Where the model came from, and how well it did on rows that it was not fitted on.
+
+    Example:
+        >>> import decision
+        >>> model = decision.load_model("policies/german-credit/models/pd.json")
+        >>> model.features[1].name
+        'duration_in_month'
+        >>> 0.5 < model.card.metrics["AUC"].value < 1
+        True
+    """
 
     kind: str
     features: list[Feature]
@@ -60,11 +78,40 @@ class Model(ModelPart, frozen=True, kw_only=True):
         self.predictor.check(self.features)
 
     def build(self, graph: Graph, values: Sequence[Ref]) -> Ref:
-        """The score, from one value a feature. A category comes as the index of its level."""
+        """Adds the score to a circuit, and returns its node.
+
+        Args:
+            graph: The circuit to add to.
+            values: One node for each feature. A category is given as the index of its level.
+
+        Example:
+            >>> import decision
+            >>> from decision.circuit.graph import Graph
+            >>> model = decision.load_model("policies/german-credit/models/pd.json")
+            >>> graph = Graph()
+            >>> values = [graph.input(column) for column in range(len(model.features))]
+            >>> score = model.build(graph, values)
+            >>> values[0] in graph.needed_for([score])
+            True
+        """
         return self.linked(graph, self.margin(graph, values))
 
     def margin(self, graph: Graph, values: Sequence[Ref]) -> Ref:
-        """The score before its link: for a probability, the log-odds."""
+        """Adds the score before its link to a circuit, and returns its node. For a probability, that is the log-odds.
+
+        Args:
+            graph: The circuit to add to.
+            values: One node for each feature. A category is given as the index of its level.
+
+        Example:
+            >>> import decision
+            >>> from decision.circuit.graph import Graph
+            >>> model = decision.load_model("policies/german-credit/models/pd.json")
+            >>> graph = Graph()
+            >>> values = [graph.constant(0) for _ in model.features]
+            >>> model.linked(graph, model.margin(graph, values)) == model.build(graph, values)
+            True
+        """
         raw = self.predictor.build(graph, self.features, values)
         scaled = graph.add(graph.multiply(graph.constant(self.slope), raw), graph.constant(self.shift))
         if self.arms:
@@ -74,6 +121,20 @@ class Model(ModelPart, frozen=True, kw_only=True):
         return scaled
 
     def linked(self, graph: Graph, scaled: Ref) -> Ref:
+        """Adds the link function to a circuit, and returns the node of the score.
+
+        Args:
+            graph: The circuit to add to.
+            scaled: The node of a margin, such as the log-odds.
+
+        Example:
+            >>> import decision
+            >>> from decision.circuit.graph import Graph
+            >>> model = decision.load_model("policies/german-credit/models/pd.json")
+            >>> graph = Graph()
+            >>> graph.value_of(model.linked(graph, graph.constant(0)))
+            0.5
+        """
         if self.link == "identity":
             return scaled
         return graph.logistic(scaled) if self.link == "logistic" else graph.apply(Op.EXP, scaled)

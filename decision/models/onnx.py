@@ -19,7 +19,7 @@ LEAST_PROBABILITY = 1e-4
 
 
 class Onnx(ModelPart, frozen=True, dict=True, eq=False, tag="onnx"):
-    """The graph takes one matrix, or one input a feature."""
+    """The graph takes one matrix, or one input for each feature."""
 
     graph: bytes
     output: str
@@ -54,7 +54,7 @@ class Onnx(ModelPart, frozen=True, dict=True, eq=False, tag="onnx"):
             raise ModelError(f"ONNX Runtime cannot load the model: {error}") from None
 
     def __call__(self, matrix: Reals) -> Reals:
-        """Unknown for a row that the graph refuses, or that is missing where it takes an integer."""
+        """Scores the rows. The score is unknown if the graph refuses the row, or an integer input is missing."""
         inputs = self.session.get_inputs()
         known = np.ones(len(matrix), bool)
         feed = {}

@@ -1,4 +1,4 @@
-"""Scorecards: log-odds that add up, one bin a characteristic."""
+"""Scorecards: each characteristic adds the log-odds of the bin that its value falls in."""
 
 import math
 from collections.abc import Sequence
@@ -29,7 +29,7 @@ class Characteristic(ModelPart, frozen=True):
 
     @property
     def average(self) -> float:
-        """Over the training rows or, for a table that came without them, over the bins."""
+        """The mean log-odds over the training rows, or over the bins for a table that came without row counts."""
         counted = any(one.rows for one in self.bins)
         pairs = [(one.log_odds, one.rows if counted else 1.0) for one in self.bins if one.log_odds is not None]
         return sum(value * rows for value, rows in pairs) / sum(rows for _, rows in pairs)
@@ -37,11 +37,11 @@ class Characteristic(ModelPart, frozen=True):
 
 class Scorecard(ModelPart, frozen=True, tag="scorecard"):
     intercept: float
-    characteristics: list[Characteristic]  # one a feature
+    characteristics: list[Characteristic]  # one for each feature
 
     def check(self, features: Sequence[Feature]) -> None:
         if len(features) != len(self.characteristics):
-            raise ValueError("a scorecard has one characteristic a feature")
+            raise ValueError("a scorecard must have one characteristic for each feature")
 
     def parts(self, graph: Graph, features: Sequence[Feature], values: Sequence[Ref]) -> list[Ref]:
         """What each feature adds to the log-odds."""

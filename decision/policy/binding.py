@@ -68,7 +68,7 @@ def _load(name: str, spec: ModelSpec, place: Place, bundle: Bundle) -> Model | R
     if spec.remote is not None and spec.file is None:
         return Remote(name, spec.remote)
     if spec.remote is not None or spec.file is None:
-        raise place.key_error("a model has either `file` or `remote`")
+        raise place.key_error("a model needs either `file` or `remote`, but not both")
     try:
         model = parse_model(bundle.read(spec.file), spec.file)
         if isinstance(model.predictor, Onnx):

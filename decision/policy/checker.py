@@ -118,7 +118,7 @@ def _choice(name: str, policy: PolicySpec, place: Place, names: Namespace, rules
                 ) from None
     for index, node in enumerate(spec.observes):
         if node not in policy.chance:
-            raise (place / "observes" / index).error(f"'{node}' is no chance node{suggest(node, policy.chance)}")
+            raise (place / "observes" / index).error(f"'{node}' is not a chance node{suggest(node, policy.chance)}")
     fallback = None
     if spec.fallback is not None:
         listed = [option.name for option in options]
@@ -157,13 +157,13 @@ def _generated_event(kind: str, policy: PolicySpec, place: Place, names: Namespa
         (decision, declared) for decision in spec.decision or names.options for declared in names.options[decision]
     ]
     if kind in (*BUILT_IN_KINDS, "contact", "confirm", "release") and kind not in (*NOTICE_KINDS, "conversation"):
-        raise place.key_error(f"'{kind}' is a built-in kind of event")
+        raise place.key_error(f"'{kind}' is a built-in kind of event: choose another name")
     known = {word for _, declared in declared_options for word in declared.selectors()}
     for word in set(spec.options) - known:
         raise (place / "options").error(f"'{word}' matches no option, action or channel{suggest(word, known)}")
     numbers = [name for name, each in policy.inputs.items() if each.type in ("number", "integer")]
     if spec.amount is not None and spec.amount not in numbers:
-        raise (place / "amount").error(f"'{spec.amount}' is no number input{suggest(spec.amount, numbers)}")
+        raise (place / "amount").error(f"'{spec.amount}' is not a number input{suggest(spec.amount, numbers)}")
     words = set(spec.options or (known if spec.decision else ()))
     options = frozenset(
         (decision, declared.name) for decision, declared in declared_options if declared.selectors() & words
@@ -194,7 +194,7 @@ def _causal_order(chance: dict[str, Chance], choices: tuple[Choice, ...]) -> lis
         path = " -> ".join(loop)
         for choice in choices:
             for node in set(choice.observes) & set(loop) if choice.name in loop else ():
-                cause = f"'{choice.name}' cannot observe '{node}', which is only settled afterwards: {path}"
+                cause = f"'{choice.name}' cannot observe '{node}', which is only known after that decision: {path}"
                 raise (choice.place / "observes").error(cause) from None
         raise chance[loop[0]].place.key_error(f"'{loop[0]}' depends on itself: {path}") from None
 
@@ -213,15 +213,15 @@ def _check_outcomes(policy: PolicySpec, root: Place) -> None:
         *policy.approval_terms(),
     ]
     for name in set(policy.risk.names() if policy.risk else ()) - set(known):
-        raise (root / "risk").key_error(f"'{name}' is no model, term or input{suggest(name, known)}")
+        raise (root / "risk").key_error(f"'{name}' is not a model, a term or an input{suggest(name, known)}")
     for name, spec in policy.outcomes.items():
         place = root / "outcomes" / name
         if spec.adds_up and spec.type != "number":
-            raise (place / "adds_up").key_error("only numbers add up")
+            raise (place / "adds_up").key_error("only an outcome of type number can have `adds_up`")
         if spec.tests is not None and spec.tests not in predictions:
-            cause = f"'{spec.tests}' is no model or number input{suggest(spec.tests, predictions)}"
+            cause = f"'{spec.tests}' is not a model or a number input{suggest(spec.tests, predictions)}"
             raise (place / "tests").error(cause)
         for role in ("reward", "weight"):
             holders = [other for other, each in policy.outcomes.items() if getattr(each, role)]
             if name in holders and (spec.type != "number" or name != holders[0]):
-                raise (place / role).key_error(f"one outcome at most is the {role}, and it is a number")
+                raise (place / role).key_error(f"only one outcome can be the {role}, and it must be of type number")

@@ -66,11 +66,11 @@ def chance_field(name: str, spec: ChanceSpec, place: Place) -> Field:
 def _with_states(name: str, spec: ChanceSpec, place: Place) -> Field:
     has_table = spec.states is not None and spec.table is not None
     if (spec.probability is None) != has_table or (not has_table and (spec.states or spec.table or spec.given)):
-        raise place.key_error("a chance node has either `probability`, or `states` and `table`")
+        raise place.key_error("a chance node needs either `probability`, or `states` and `table`")
     if spec.states is None:
         return Field(name, "boolean")
     if not all(isinstance(state, str | int | float) for state in spec.states):
-        raise (place / "states").error("each state is a word or a number")
+        raise (place / "states").error("each state must be a word or a number")
     if len({str(as_text(state)) for state in spec.states}) < len(spec.states):
         raise (place / "states").error("a state appears twice")
     if any(isinstance(state, str) for state in spec.states):
@@ -93,7 +93,7 @@ class DeclaredOption:
         return {self.action, *([self.channel, "contact"] if self.channel else [])}
 
     def selectors(self) -> set[str]:
-        """The words by which a policy's own rule can name it."""
+        """The words by which a policy's own rule can select this option."""
         return {self.name, self.family, *self.kinds()}
 
 

@@ -43,7 +43,7 @@ class Option:
 
 @dataclass(frozen=True)
 class Rule:
-    """A rule as it binds one decision."""
+    """A rule as it applies to one decision."""
 
     name: str
     removes: Expression  # by the state of the decision. Unknown removes the option too
@@ -113,11 +113,13 @@ class Limit:
         return "at_most" if self.sign > 0 else "at_least"
 
     def room(self, segment: str) -> float:
-        """The most that the accounts' uses may add up to. A use of a mean is already the excess over its bound."""
+        """The most that all accounts together may use. For a mean it is 0, as each use is an excess over the bound."""
         return 0.0 if self.averaged_over else self.sign * (self.bound_of(segment) or 0.0)
 
     def bound_of(self, segment: str | None) -> float | None:
-        return None if segment is None else self.bound.get(segment) if isinstance(self.bound, dict) else self.bound
+        if segment is None:
+            return None
+        return self.bound.get(segment) if isinstance(self.bound, dict) else self.bound
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""What a policy asks of a subject's past, and the answers at a given time."""
+"""Works out a policy's history values from a subject's events, at a given time."""
 
 import math
 from bisect import bisect_left
@@ -15,7 +15,7 @@ from decision.policy.text.schema import CHANNELS, EventSpec, HistorySpec
 from decision.policy.wording import wording_of
 from decision.times import DAY, EARLIEST, HOUR, parse_timestamp
 
-NEVER_DAYS = 36_500  # the time since what never happened
+NEVER_DAYS = 36_500  # `days_since` gives this for an event that never happened
 # What a customer or a court has told the collector, each with the kind that ends it. A policy may add these itself.
 _NOTICES = {"bankruptcy": "bankruptcy_dismissed", "attorney": "attorney_withdrawn", "dispute": "dispute_verified"}
 NOTICE_KINDS = (*_NOTICES, *_NOTICES.values())
@@ -44,6 +44,8 @@ History = Mapping[str, Sequence[HistoryEvent]]  # by kind
 
 @dataclass(frozen=True)
 class HistoryFeature:
+    """One entry of a policy's `history`, such as the number of calls in the last seven days."""
+
     name: str
     measure: str
     kinds: tuple[str, ...]
@@ -56,7 +58,7 @@ class HistoryFeature:
     def of(cls, name: str, spec: HistorySpec, place: Place) -> "HistoryFeature":
         measures = [each for each in _MEASURES if getattr(spec, each)]
         if len(measures) != 1:
-            raise place.key_error(f"a history value has exactly one of: {', '.join(_MEASURES)}")
+            raise place.key_error(f"a history value needs exactly one of: {', '.join(_MEASURES)}")
         kinds = [kind for word in getattr(spec, measures[0]) for kind in (CHANNELS if word == "contact" else [word])]
         window = round(spec.days * DAY + spec.hours * HOUR) or math.inf
         return cls(
@@ -76,16 +78,13 @@ class HistoryFeature:
 
     @cached_property
     def if_never(self) -> float:
-        return (
-            NEVER_DAYS * DAY / UNITS[self.measure]
-            if self.measure in UNITS
-            else EARLIEST
-            if self.measure == "last"
-            else 0
-        )
+        """The value for a subject that has no such event."""
+        if self.measure in UNITS:
+            return NEVER_DAYS * DAY / UNITS[self.measure]
+        return EARLIEST if self.measure == "last" else 0
 
     def at(self, history: History, now: int, clock: int) -> tuple[float, float]:
-        """Its value, and when that will next jump. Later-dated events count too, so backdating opens no slot."""
+        """The value, and when it next changes. Later events count too, so backdating cannot get round a limit."""
         since = now - self.window
         changes = math.inf
         for reset in self._among(history, self.reset_by):
@@ -114,7 +113,7 @@ class HistoryFeature:
         return self.measure == "count" and self.window < math.inf and set(self.kinds) <= set(CHANNELS)
 
     def _fullest_window(self, times: list[int], latest_start: int) -> int:
-        """The most contacts in any one window that a new contact would fall in. Those planned beyond it leave it free."""
+        """The largest number of contacts in any window that a new contact would also fall in."""
         starts = (min(time, latest_start) for time in times)
         return max(bisect_left(times, start + self.window) - bisect_left(times, start) for start in starts)
 
@@ -127,7 +126,7 @@ class HistoryFeature:
 def history_values(
     history_features: Sequence[HistoryFeature], history: History | None, now: int, clock: int
 ) -> list[tuple[float, float]]:
-    """Each value, and when it will next jump. Most read kinds of event that most subjects never had."""
+    """Each feature's value, and when it next changes. Most subjects have none of its events, so that case is quick."""
     if history is None:
         return [(math.nan, math.inf)] * len(history_features)
     kinds = history.keys()
@@ -147,7 +146,7 @@ def horizons(history_features: Iterable[HistoryFeature]) -> dict[str, float]:
 
 
 def stated_history(events: Iterable[EventSpec], now: int) -> History:
-    """From events written out in a test or a call. Raises ValueError."""
+    """Builds a history from the events that a test or a call lists. Raises ValueError for a bad time."""
     history: dict[str, list[HistoryEvent]] = defaultdict(list)
     for event in events:
         ago = round(event.days_ago * DAY + event.hours_ago * HOUR)

@@ -1,4 +1,4 @@
-"""Limits over a whole run, such as a budget. They bind whichever decision the run takes for a row."""
+"""Limits over a whole run, such as a budget. They apply to whichever decision the run takes for a row."""
 
 from decision.circuit.graph import UNKNOWN, Graph, Ref
 from decision.errors import suggest
@@ -24,13 +24,13 @@ def bind_limit(name: str, policy: PolicySpec, place: Place, names: Namespace) ->
     first = next(iter(policy.decisions))
     measures = [each for each in _MEASURES if getattr(spec, each)]
     if len(measures) != 1:
-        raise place.key_error(f"a limit has exactly one of: {', '.join(_MEASURES)}")
+        raise place.key_error(f"a limit needs exactly one of: {', '.join(_MEASURES)}")
     if (spec.at_most is None) == (spec.at_least is None):
-        raise place.key_error("a limit has either `at_most` or `at_least`")
+        raise place.key_error("a limit needs either `at_most` or `at_least`, but not both")
     (measure,) = measures
     side = "at_least" if spec.at_most is None else "at_most"
     if measure in ("count", "share") and spec.over:
-        raise (place / "over").key_error(f"`{measure}` already names its options")
+        raise (place / "over").key_error(f"`{measure}` already names its options, so remove `over`")
     key = measure if measure in ("count", "share") else "over"
     _check_words(getattr(spec, key), first, place / key, names)
     named = {each: _named(getattr(spec, key), each, names) for each in policy.decisions}
@@ -43,7 +43,7 @@ def bind_limit(name: str, policy: PolicySpec, place: Place, names: Namespace) ->
     if isinstance(bound, dict) and segment and not segment.type.words:
         raise (place / side).error(f"list the `values` of '{spec.per}', or a misspelt segment would have no limit")
     if measure == "share" and not all(0 <= each <= 1 for each in _all(bound)):
-        raise (place / side).error("a share is in 0..1")
+        raise (place / side).error("a share must be between 0 and 1")
     if any(each < 0 for each in _all(price)):
         raise (place / "price").error("a price cannot be negative")
     return Limit(
@@ -100,7 +100,7 @@ def _if_known(graph: Graph, segment: Ref, amount: Ref) -> Ref:
 def _segment(name: str, spec: LimitSpec, place: Place, names: Namespace) -> Expression | None:
     def check(expression: Expression) -> None:
         if expression.type.kind != "category" or expression.nodes:
-            raise ExpressionError("a segment is a category that is known before anything is decided")
+            raise ExpressionError("`per` must be a category that is known before anything is decided")
         names.unprotected(expression, f"the segments of '{name}'")
 
     return None if spec.per is None else names.expression(spec.per, place / "per", check)
@@ -110,14 +110,14 @@ def _figures(spec: LimitSpec, key: str, place: Place, segment: Expression | None
     def figure(text: str, at: Place) -> float:
         value = names.expression(text, at, numeric).literal
         if not isinstance(value, int | float):
-            raise at.error(f"`{key}` is a number or a parameter")
+            raise at.error(f"`{key}` must be a number or a parameter")
         return float(value)
 
     given = getattr(spec, key)
     if not isinstance(given, dict):
         return 0.0 if given is None else figure(given, place)
     if segment is None:
-        raise place.error("figures by segment need `per`")
+        raise place.error("a value for each segment needs `per`, to say which category gives the segments")
     for word in given.keys() - set(segment.type.words or given):
         raise (place / word).key_error(f"'{spec.per}' is never '{word}'{suggest(word, segment.type.words or ())}")
     return {word: figure(text, place / word) for word, text in given.items()}

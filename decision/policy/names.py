@@ -56,8 +56,10 @@ class Namespace:
         self.scores: dict[str, Score] = {}
         for name in bundle.parameters.keys() - spec.parameters.keys():
             raise (root / "parameters").key_error(f"no parameter '{name}'{suggest(name, spec.parameters)}")
-        for name in [*self._section, *[NOW] * bool(self.history)]:
+        for name in self._section:
             self.lookup(name, None)
+        if self.history:
+            self.clock(NOW)
 
     def expression(self, text: object, place: Place, check: Check, lookup: Lookup | None = None) -> Expression:
         text = as_text(text)
@@ -72,7 +74,7 @@ class Namespace:
         return expression
 
     def amount(self, cell: object, place: Place, what: str) -> Expression:
-        """A probability or a utility."""
+        """Reads a probability or a utility."""
 
         def check(expression: Expression) -> None:
             if self.unprotected(expression, what).type.kind not in NUMERIC:
@@ -84,7 +86,7 @@ class Namespace:
         """The cell that belongs to the states of the nodes in `given`. `place` holds both."""
         for index, node in enumerate(given):
             if node not in self.nodes or node in given[:index]:
-                cause = f"'{node}' is no chance node or decision{suggest(node, self.nodes)}"
+                cause = f"'{node}' is not a chance node or a decision{suggest(node, self.nodes)}"
                 raise (place / "given" / index).error(f"'{node}' appears twice" if node in self.nodes else cause)
         return self._nested(given, rows, place / "table", cell)
 
@@ -102,7 +104,7 @@ class Namespace:
         return self._attribute(name, attribute, [name])
 
     def clock(self, name: str) -> Expression:
-        """One of the two clocks. They become the last inputs when either is first read."""
+        """Reads one of the two clocks. Both are added as the last inputs when either is first read."""
         for each in CLOCKS:
             self.inputs.setdefault(each, Field(each, "timestamp", required=False))
         meaning = self._once(name, partial(self._input, self.inputs[name], list(self.inputs).index(name)))
@@ -116,7 +118,7 @@ class Namespace:
         return meaning
 
     def candidate_lookup(self, decision: str, peers: list[str]) -> Lookup:
-        """For a rule: `option` is an option of `decision`, and may name what any of `peers` has."""
+        """The lookup for a rule, in which `option` is an option of `decision` and has the attributes of all `peers`."""
 
         def lookup(name: str, attribute: str | None) -> Meaning:
             if name != "option":
@@ -216,7 +218,7 @@ class Namespace:
         value = self._bundle.parameters.get(name, self._spec.parameters[name])
         items: list[Any] = value if isinstance(value, list) else [value]
         if not all(isinstance(item, str) or (isinstance(item, int | float) and abs(item) < 1e300) for item in items):
-            raise place.error("a parameter is a finite number, true or false, a word, or a list of these")
+            raise place.error("a parameter must be a finite number, true or false, a word, or a list of these")
         meanings = [literal(item) for item in items]
         return meanings if isinstance(value, list) else meanings[0]
 
@@ -250,7 +252,7 @@ class Namespace:
             raise place.error(f"a row is needed here for each state of '{given[0]}': {', '.join(keys)}")
         for key in rows:
             if key not in keys:
-                raise (place / key).key_error(f"'{key}' is no state of '{given[0]}'{suggest(key, keys)}")
+                raise (place / key).key_error(f"'{key}' is not a state of '{given[0]}'{suggest(key, keys)}")
         for key in keys:
             if key not in rows:
                 raise place.key_error(f"the table has no row for {given[0]} = {key}")

@@ -12,7 +12,7 @@ from decision.policy.text.includes import MergedPolicy
 from decision.policy.text.schema import ACTIONS, CHANNELS, PolicySpec, RuleSpec
 from decision.times import HOUR, parse_date
 
-# A rule is in force while it is one of its dates anywhere on Earth.
+# A rule is in force from when its first date begins anywhere on Earth until its last date has ended everywhere.
 _FIRST_ZONE = -14 * HOUR
 _LAST_ZONE = (24 + 12) * HOUR
 
@@ -67,10 +67,10 @@ def _removals(spec: RuleSpec, when: Expression, marks: list[bool], decision: str
 def _matches(
     spec: RuleSpec, place: Place, policy: PolicySpec, names: Namespace, in_pack: bool
 ) -> dict[str, list[bool]]:
-    """For each decision that the rule binds, which options it names. A pack cannot know their own names."""
+    """For each decision that the rule binds, which options it names. A pack names only actions and channels."""
     keys = [key for key in ("forbid", "require", "adverse_only_if_best_with") if getattr(spec, key)]
     if len(keys) != 1:
-        raise place.key_error("a rule has either `forbid` or `require`, or else `adverse_only_if_best_with`")
+        raise place.key_error("a rule needs exactly one of `forbid`, `require` and `adverse_only_if_best_with`")
     for index, decision in enumerate(spec.decision):
         if decision not in policy.decisions:
             raise (place / "decision" / index).error(f"no decision '{decision}'{suggest(decision, policy.decisions)}")

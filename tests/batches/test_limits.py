@@ -195,9 +195,9 @@ def test_a_subjects_few_contacts_go_to_its_best_accounts_and_the_rest_to_others(
     [
         ("{count: reveiw, at_most: 1}", "did you mean 'review'"),
         ("{count: review}", "either `at_most` or `at_least`"),
-        ("{share: approve, at_least: 60}", "a share is in 0..1"),
+        ("{share: approve, at_least: 60}", "a share must be between 0 and 1"),
         ("{count: review, at_most: exposure}", "a number or a parameter"),
-        ("{count: review, per: exposure, at_most: 1}", "a segment is a category"),
+        ("{count: review, per: exposure, at_most: 1}", "`per` must be a category"),
         ("{count: review, per: region, at_most: {nroth: 1}}", "did you mean 'north'"),
         ("{count: review, at_most: 1, price: -1}", "cannot be negative"),
     ],

@@ -64,7 +64,7 @@ def test_times_come_as_text_objects_or_columns(policy):
         ({"seen": "2027-03-01T00:00:00"}, "with its offset"),
         ({"seen": "9999-03-01T00:00:00Z"}, "1900 to 2199"),
         ({"zones": ["America/New York"]}, "did you mean 'America/New_York'"),
-        ({"zones": ["../../etc/passwd"]}, "no zone"),
+        ({"zones": ["../../etc/passwd"]}, "not a time zone"),
         ({"now": "2027-03-01T00:00:00Z"}, "unknown input"),
     ],
 )

@@ -37,10 +37,10 @@ def test_a_model_file_is_plain_json(tmp_path):
     [
         ({"format_version": 2}, "upgrade decision"),
         ({"format": "other"}, "not a model file"),
-        ({"tree": STUMP | {"left": [0, 0, 0]}}, "must follow its one parent"),
-        ({"tree": STUMP | {"right": [7, 0, 0]}}, "must follow its one parent"),
+        ({"tree": STUMP | {"left": [0, 0, 0]}}, "must have exactly one parent"),
+        ({"tree": STUMP | {"right": [7, 0, 0]}}, "must have exactly one parent"),
         ({"tree": STUMP | {"feature": [3, -1, -1]}}, "feature that the model does not have"),
-        ({"tree": STUMP | {"value": [1]}}, "one entry a node"),
+        ({"tree": STUMP | {"value": [1]}}, "one entry for each node"),
         ({"tree": STUMP | {"levels_left": {"0": [1]}}}, "does not fit its type"),
     ],
 )

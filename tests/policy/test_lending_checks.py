@@ -220,4 +220,4 @@ def test_a_rule_needs_no_words_for_a_gap_that_it_handles_but_a_knock_out_cannot_
     optional = "yoj: {type: number, optional: true}"
     assert causes(policy, with_parts(inputs=optional, rules=house_rule("missing(yoj) or yoj < 1"))) == []
     hidden = house_rule('state == "x"', "forbid: [approve, review], internal: true")
-    assert "it must be named" in causes(policy, with_parts(rules=hidden))[0]
+    assert "the customer must be told of it" in causes(policy, with_parts(rules=hidden))[0]

@@ -54,7 +54,7 @@ def test_every_rule_is_cited_dated_and_tested_on_both_sides():
         ("history: {n: {days: 7}}\n" + CALL, "exactly one of"),
         ("rules: {r: {forbid: [call], from: soon}}\n" + CALL, "must be a date"),
         ("rules: {r: {forbid: [call], when: now > 5}}\n" + CALL, "a date or a timestamp is needed"),
-        ("rules: {r: {forbid: [call], when: \"within_hours('EST', 8, 21)\"}}\n" + CALL, "no zone"),
+        ("rules: {r: {forbid: [call], when: \"within_hours('EST', 8, 21)\"}}\n" + CALL, "not a time zone"),
     ],
 )
 def test_a_policy_that_does_not_fit_is_refused(policy, text, cause):

@@ -2,7 +2,7 @@
 
 Nodes go in the reverse of the order in which they become known: chance nodes are averaged out and
 decisions are maximised out. What is left is a circuit for the value of each option of the decision
-that is due. Checks ride along as utilities that are 0 where all is well and unknown where it is
+that is due. Checks are carried as utilities that are 0 where all is well and unknown where it is
 not, so a fault counts exactly when it is reached with positive probability.
 """
 
@@ -23,20 +23,20 @@ from decision.policy.definition import Chance, Choice
 
 
 class Summand(NamedTuple):
-    """A summand of the expected value: a utility, or a check on the named node. A limit's amount only rides along."""
+    """A summand of the expected value: a utility, or a check on the named node. Limits' amounts are carried too."""
 
     kind: Literal["utility", "limit", "probability", "when", "dead end", "range", "sum"]
     name: str
 
     @property
     def strict(self) -> bool:
-        """A probability that is no probability is a fault even where only a forbidden option leads."""
+        """Whether it counts under a forbidden option too, as an invalid probability does."""
         return self.kind in ("range", "sum")
 
 
 @dataclass(frozen=True)
 class Solution:
-    summands: dict[Summand, list[Ref]]  # one an option
+    summands: dict[Summand, list[Ref]]  # one value for each option
     evidence: Ref  # the probability of what was observed
     best_if_open: dict[str, Factor]  # see `permissions`
 
@@ -159,7 +159,7 @@ class _Elimination:
         }
         for summand, wrong in faults.items():
             self._add_check(summand, wrong)
-        # A faulty row is reported by its check. An even one in its place keeps the fault from spreading.
+        # A faulty row is reported by its check. A uniform row in its place keeps the fault from spreading.
         faulty = self._map(lambda *cells: graph.any(cells), *faults.values())
         even = graph.constant(1 / len(row))
         row = [self._map(lambda bad, p: graph.pick(bad, even, graph.clip(p, ZERO, ONE)), faulty, p) for p in row]
@@ -168,7 +168,7 @@ class _Elimination:
         self._probabilities.append(_Probability(self._lowering.by_state(chance.name, row), heads, observed))
 
     def _average_out(self, nodes: list[str]) -> None:
-        """Greedy: always the node that needs the smallest table next."""
+        """Averages out the nodes, always taking next the one that needs the smallest table."""
         while nodes:
             neighbours: dict[str, set[str]] = defaultdict(set)
             for factor in (*(each.factor for each in self._probabilities), *self._utilities.values()):

@@ -20,7 +20,7 @@ class DiagramTooLargeError(Exception):
 
 @dataclass(frozen=True, eq=False)
 class Factor:
-    """It has an axis only for the nodes, in sorted order, that it really varies with."""
+    """A table of circuit nodes. It has an axis, in sorted order, only for the nodes that it really varies with."""
 
     nodes: tuple[str, ...]
     cells: NDArray[np.int64]
@@ -50,7 +50,7 @@ class Factor:
 
 
 class Algebra:
-    """Combines factors cell by cell, and refuses before the work gets out of hand."""
+    """Combines factors cell by cell, and raises DiagramTooLargeError before the tables grow too large."""
 
     def __init__(self, sizes: Mapping[str, int], budget: float = MOST_WORK) -> None:
         self.sizes = sizes

@@ -52,7 +52,7 @@ def history_faults(lowering: Lowering, observed: Sequence[str]) -> Iterator[Faul
 def due_faults(
     lowering: Lowering, observed: Sequence[str], solution: Solution, rules: Permissions, unanswered: Mapping[str, Ref]
 ) -> Iterator[Fault]:
-    """These count only where the decision is due."""
+    """The faults that count only where the decision is due."""
     definition = lowering.definition
     graph = lowering.graph
     choice = definition.choices[lowering.due]
@@ -108,7 +108,8 @@ def _describe_summand(definition: Definition, summand: Summand, row: Row) -> str
     def unknown(what: str, *expressions: Expression | None) -> str:
         if missing := lacking(*expressions):
             return f"{what} is unknown without {', '.join(missing)}"
-        return f"{what} is unknown: it divides by zero or the like, or reads a term that an option lacks"
+        cause = "it divides by zero, has another undefined result, or reads a term that an option does not have"
+        return f"{what} is unknown: {cause}"
 
     choices = {choice.name: choice for choice in definition.choices}
     match summand.kind:

@@ -65,7 +65,7 @@ class Layout(msgspec.Struct, frozen=True, eq=False):
 
     @property
     def first_fact(self) -> int:
-        """The slots before this say what was chosen, and at what prices. The others follow from the account alone."""
+        """The first slot that depends only on the account. Earlier slots say what was chosen, and at what prices."""
         return HEADER + 1 + len(self.limits) if self.limits else HEADER
 
     @property
@@ -101,7 +101,9 @@ def decode(number: float, kind: Kind, words: Sequence[str], new_words: Sequence[
         return words[int(number)] if number < FIRST_NEW_WORD else new_words[int(number) - FIRST_NEW_WORD]
     if kind in TIMES:
         return to_datetime(number).isoformat()[: 10 if kind == "date" else None].replace("+00:00", "Z")
-    return bool(number) if kind == "boolean" else int(number) if kind == "integer" else number
+    if kind == "boolean":
+        return bool(number)
+    return int(number) if kind == "integer" else number
 
 
 def known(number: float) -> float | None:

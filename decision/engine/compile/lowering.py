@@ -13,6 +13,7 @@ from decision.policy.text.document import Place
 
 @contextmanager
 def size_errors_at(name: str, place: Place) -> Iterator[None]:
+    """Reports a diagram that is too large or too deep as a PolicyError at this place."""
     try:
         yield
     except DiagramTooLargeError as error:
@@ -76,9 +77,9 @@ class Lowering:
         return self.settled(choice, self.factor(expression), place, candidate)
 
     def settled(self, choice: Choice, factor: Factor, place: Place | None, candidate: bool = True) -> Factor:
-        """The factor as the one who makes this choice sees it.
+        """The factor as it is known when this decision is taken.
 
-        Where it hangs on something they cannot know, that is an error at `place`, or else unknown.
+        If it depends on something that is not known then, that is an error at `place`. Without a place, it is unknown.
         """
         choices = self.definition.choices
         index = choices.index(choice)

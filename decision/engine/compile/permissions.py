@@ -13,7 +13,7 @@ _Removals = list[list[tuple[Rule, Factor]]]
 
 @dataclass(frozen=True)
 class Permissions:
-    """Each list has one entry an option."""
+    """Each list has one entry for each option."""
 
     # True where the rule removes the option, and unknown where it does so because it cannot be checked.
     removals: _Removals

@@ -11,20 +11,23 @@ from decision.policy.definition import BySegment, Limit
 
 
 class LimitUse(NamedTuple):
-    """On one limit. More use is always worse: a floor's is negated, and a mean's is the excess over its bound."""
+    """How much of one limit each option uses.
+
+    More use is always worse. For a floor the amount is negated, and for a mean it is the excess over the bound.
+    """
 
     segment: Ref
     price: Ref
-    uses: list[Ref]  # one an option
+    uses: list[Ref]  # one for each option
 
 
 def limit_uses(lowering: Lowering, solution: Solution, options: int) -> dict[str, LimitUse]:
     return {limit.name: _limit_use(limit, lowering, solution, options) for limit in lowering.definition.limits.values()}
 
 
-def best_at_prices(graph: Graph, values: Sequence[Ref], usable: Sequence[Ref], on: dict[str, LimitUse]) -> list[Ref]:
-    """Conditions for `Graph.first`."""
-    for limit_use in on.values():
+def best_at_prices(graph: Graph, values: Sequence[Ref], usable: Sequence[Ref], uses: dict[str, LimitUse]) -> list[Ref]:
+    """Conditions for `Graph.first` that choose the best option after the limits' prices are charged."""
+    for limit_use in uses.values():
         if limit_use.price != ZERO:
             values = [
                 graph.subtract(value, graph.multiply(limit_use.price, use))

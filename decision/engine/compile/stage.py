@@ -25,7 +25,7 @@ from decision.policy.text.document import Place
 
 @dataclass(frozen=True)
 class Itemised:
-    """A slower circuit that says why: one output a fault, then one a utility and option."""
+    """A slower circuit for explanations. It has an output for each fault, then one for each utility and option."""
 
     program: Program
     faults: list[Fault]

@@ -82,7 +82,7 @@ class ReasonCatalog:
     def _behind(self, model: str, place: int, inputs: set[str]) -> int:
         if len(inputs) <= 1:
             return self.index[min(inputs)] if inputs else -1
-        # A feature made of several inputs is a reason in its own right: size_errors_at them all might blame one that helped.
+        # A feature made of several inputs is a reason in its own right: naming them all might name one that helped.
         definition = self._engine.definition
         score = definition.scores[model]
         assert score.model is not None
@@ -107,7 +107,7 @@ class ReasonCatalog:
 
 
 def _typical(definition: Definition, field: Field) -> Value | None:
-    """As declared, or as in the training data of a model that reads the input as it is, or else its default."""
+    """An input's typical value: the declared one, or that in a model's training data, or else its default."""
     if field.typical is not None:
         return field.typical
     for score in definition.scores.values():

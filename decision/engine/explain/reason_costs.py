@@ -73,8 +73,8 @@ class FactorCoster:
             place for place, name in enumerate(what_if.approval_gap.cutoff_models) if not scores[name].attribution
         ]
 
-        # The variants of an account are: as it is; each margin at its usual value; each margin that a rule reads, far down
-        # and far up; each input at its typical value; and each other input at two guesses.
+        # The variants of an account are: as it is; each margin at its usual value; each margin that a rule reads, far
+        # down and far up; each input at its typical value; and each other input at two guesses.
         self._first_far = 1 + len(what_if.models)
         self._first_typical = self._first_far + 2 * len(self._cutoffs)
         self._first_guess = self._first_typical + len(typical)
@@ -181,5 +181,5 @@ class FactorCoster:
 
 
 def _finite(numbers: Reals) -> Reals:
-    """With zero for what is unknown. It is several times as quick as `np.nan_to_num` on a single account."""
+    """Replaces what is unknown with zero. It is several times as quick as `np.nan_to_num` on a single account."""
     return np.where(np.isfinite(numbers), numbers, 0.0)

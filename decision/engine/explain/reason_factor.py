@@ -13,7 +13,7 @@ NOT_NAMED = -1
 
 @dataclass(frozen=True)
 class ReasonFactor:
-    """Its values are numbers, as in an account's row."""
+    """An input, feature or finding that can be a reason. Its values are encoded as in an account's row."""
 
     name: str
     section: str  # of the policy: inputs, history, values or chance
@@ -34,7 +34,7 @@ class ReasonFactor:
         return self.kind in ("number", "integer") and self.section != "chance"
 
     def texts(self, needs_own_words: bool) -> list[str]:
-        """By form. It is not named in a form whose text is empty."""
+        """The text for each form. The factor is never named in a form whose text is empty."""
         wording = self.wording
         if self.protected or wording.internal:
             return ["", "", "", wording.missing]

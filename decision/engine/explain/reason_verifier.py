@@ -36,7 +36,7 @@ _TOLERANCE = 1e-9
 
 
 class Claims(NamedTuple):
-    """Each says that one factor counted against one account."""
+    """Candidate reasons. Each claims that one factor counted against one account."""
 
     account: Ints
     factor: Ints
@@ -48,7 +48,7 @@ class Claims(NamedTuple):
 
 
 class _Effects(NamedTuple):
-    """By claim and value tried."""
+    """What a change does to the account, by claim and value tried."""
 
     helps: Mask
     hurts: Mask
@@ -64,7 +64,7 @@ class ReasonVerifier:
         self._columns = factors.columns
         self._width = len(factors.all)
         self._is_remote = any(score.model is None for score in stage.definition.scores.values())
-        # A row is an account's own, and then a shift for each feature of several inputs. Inner features are shifted first.
+        # A row holds the account's inputs, then a shift for each feature of several inputs. Inner features go first.
         graph = Graph(stage.words)
         lowering = Lowering(stage.definition, graph, stage.observed, stage.due, math.inf)
         shifted = {each: index for index, factor in enumerate(factors.all) for each in factor.expressions}

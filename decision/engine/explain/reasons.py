@@ -75,7 +75,7 @@ class Reasoner:
         self._text_numbers = np.array([*(numbers[text] for text in texts), NOT_NAMED])
 
     def reasons(self, accounts: InputRows, outputs: Reals) -> list[list[Reason]]:
-        """For adverse decisions. Those with the same causes share one list."""
+        """The reasons for each of these adverse decisions. Decisions with the same causes share one list."""
         rows = np.arange(len(accounts))
         chosen = outputs[:, CHOICE].astype(np.int64)
         asked = self.asked.of(outputs)
@@ -113,12 +113,12 @@ class Reasoner:
         return list(map(self._listed, patterns.view(f"V{4 * patterns.shape[1]}").ravel().tolist()))
 
     def _read_directly(self, expressions: list[Expression]) -> Mask:
-        """By expression and factor."""
+        """Whether each expression reads each factor other than through a model."""
         reads = [[factor.name in each.direct_inputs for factor in self.factors.all] for each in expressions]
         return np.array(reads, bool).reshape(len(expressions), len(self.factors.all))
 
     def _scores_read(self, expressions: list[Expression]) -> Mask:
-        """By expression and cutoff model."""
+        """Whether each expression reads each cutoff model."""
         models = self.what_if.approval_gap.cutoff_models
         reads = [[name in each.models for name in models] for each in expressions]
         return np.array(reads, bool).reshape(len(expressions), len(models))
@@ -152,7 +152,7 @@ class Reasoner:
         return found[rows, np.argsort(found == NOT_NAMED, axis=1, kind="stable")[:, :count]]
 
     def _drop_repeats(self, found: Ints) -> None:
-        """In place. Two factors may have the same words, and only the first of them is kept."""
+        """Where two factors have the same words, replaces the second in `found` with NOT_NAMED."""
         texts = self._text_numbers[found]
         rows = np.arange(len(found))[:, None]
         order = np.argsort(texts, axis=1, kind="stable")
@@ -183,7 +183,7 @@ class Reasoner:
         return reasons or self._last_resort(removed, is_uneconomic)
 
     def _last_resort(self, removed: Mask, is_uneconomic: bool) -> list[Reason]:
-        """Where nothing can be named behind a cutoff, as with `ranked_reasons: 0`, it is the most that can be said."""
+        """The reasons when no factor can be named, as with `ranked_reasons: 0`: the cutoffs, or else a general one."""
         specs = self._stage.definition.spec.rules
         cutoffs = [each for each in compress(self._rules, removed & self._is_cutoff) if not specs[each.code].internal]
         return cutoffs or [_ECONOMICS if is_uneconomic else _UNAVAILABLE]

@@ -113,19 +113,19 @@ def break_evens(engine: Engine, stage: Stage, what_if: WhatIf, account: InputRow
 def information(
     engine: Engine, stage: Stage, planner: Planner, account: InputRow, numbers: Sequence[float]
 ) -> Iterator[Information]:
-    """For each option that leads on, how much better the next decision is for seeing the findings. FactorCosts cancel out."""
+    """For each option with a follow-up, how much better the next decision is with the findings than without."""
     for index, option in enumerate(stage.choice.options):
         (steps,) = planner.plans(InputRows.of([account]), np.array([[index, *numbers[1:]]]))
-        blind: dict[str, Reals] = defaultdict(lambda: np.zeros(1))
-        seeing = 0.0
+        without_findings: dict[str, Reals] = defaultdict(lambda: np.zeros(1))
+        with_findings = 0.0
         for step in steps:
             parts, _ = engine.decide(InputRows.of([engine.encoder.observe(account, step.observed)]))
             for later, outputs in ((later, row) for later, _, _, rows in parts for row in rows):
                 values = [outputs[each.value] if outputs[each.allowed] else np.nan for each in later.layout.options]
-                blind[step.stage] = blind[step.stage] + step.probability * np.array(values)
-                seeing += step.probability * (np.nan if step.expected_value is None else step.expected_value)
-        # Not seeing, one could take only an option that is allowed whatever the findings.
-        worth = known(seeing - sum(np.fmax.reduce(values) for values in blind.values()))
+                without_findings[step.stage] = without_findings[step.stage] + step.probability * np.array(values)
+                with_findings += step.probability * (np.nan if step.expected_value is None else step.expected_value)
+        # Without the findings, only an option that is allowed under all of them could be taken.
+        worth = known(with_findings - sum(np.fmax.reduce(values) for values in without_findings.values()))
         if len(steps) > 1 and worth is not None:
             yield Information(option.name, max(float(worth), 0.0))
 
@@ -177,7 +177,7 @@ class _ChangeSearch:
         return not adverse if self._adverse else adverse or action != self._action
 
     def _moved(self, name: str, limit: float, share: float, digits: int) -> float:
-        """Rounded away from where it started, to a number that a person can use."""
+        """The moved value, rounded away from the current one to a number that a person can use."""
         start = float(self._now[name] or 0)
         context = Context(digits, ROUND_CEILING if limit > start else ROUND_FLOOR)
         value = context.create_decimal(f"{start + share * (limit - start):.14g}")
@@ -193,9 +193,10 @@ class _ChangeSearch:
 
 
 def smallest_changes(engine: Engine, stage: Stage, account: InputRow, numbers: Sequence[float]) -> list[Change]:
-    """For each changeable input, the least change that tips the outcome, smallest first. Pairs, if none does alone.
+    """For each changeable input, the least change that tips the outcome, smallest first.
 
-    There are none if the policy itself already gives another outcome than the logged one, as after an override.
+    If no single input does, pairs are tried. There are no changes if the policy itself already gives another outcome
+    than the logged one, as after an override.
     """
     definition = engine.definition
     given = engine.values(stage, account.row, account.new_words)

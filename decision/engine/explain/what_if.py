@@ -1,4 +1,4 @@
-"""One stage's circuit with handles on it: each model's margin can be shifted, and inputs can be replaced.
+"""A stage's circuit with extra inputs, called handles, that shift each model's margin and replace inputs.
 
 Models that can say what each feature contributes are scored once and then held, so a replaced input acts only
 on the economics and on the other models.
@@ -23,7 +23,7 @@ from decision.policy.definition import CLOCKS, Score
 
 @dataclass(frozen=True)
 class ModelColumns:
-    """A model as one option sees it. The numbers are columns of `WhatIf.held`'s outputs."""
+    """Where a model's margin and features under one option stand among the outputs of `WhatIf.held`."""
 
     margin: int
     features: list[int]
@@ -31,10 +31,12 @@ class ModelColumns:
 
 
 class WhatIf:
-    """`held` runs on an account's row. The other programs run on that row, then `held`'s outputs, shifts and replacements.
+    """The programs that decide an account again with some scores shifted or some inputs replaced.
 
-    `choices` gives the index of the option chosen, and then each option's scores. `gap_program` gives what `approval_gap`
-    lays out, which takes much less work, because it values no review.
+    `held` runs on an account's row. The others run on that row, then `held`'s outputs, shifts and replacements.
+
+    `choices` gives the index of the option chosen, and then each option's scores. `gap_program` gives the outputs of
+    `approval_gap`, which takes much less work, because it values no review.
     """
 
     def __init__(self, stage: Stage, asked: AskedOptions) -> None:

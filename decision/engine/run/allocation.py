@@ -1,4 +1,4 @@
-"""Rows of outputs under a run's limits: giving each the option that the run assigned, and saying which limit moved it."""
+"""Applies a run's limits to rows of outputs: gives each row its assigned option, and finds the limits that moved it."""
 
 from dataclasses import dataclass
 
@@ -15,7 +15,7 @@ BY_PRICE = -1
 class Allocation:
     prices: dict[str, dict[str, float]]  # by limit and segment, which is "" for a limit over the whole run
     options: Ints  # by row: an option's index, or BY_PRICE
-    remote_scores: Objects | None = None  # by row, packed: what the assignment rests on is not asked for again
+    remote_scores: Objects | None = None  # by row, packed, so that remote models are not asked again
 
     def __getitem__(self, rows: Ints) -> "Allocation":
         return Allocation(
@@ -24,13 +24,13 @@ class Allocation:
 
 
 def permitted_values(layout: Layout, numbers: Reals) -> Reals:
-    """By row and option; -inf where the rules removed it."""
+    """The expected values by row and option, with -inf where the rules removed the option."""
     allowed = numbers[:, [option.allowed for option in layout.options]] == 1
     return np.where(allowed, numbers[:, [option.value for option in layout.options]], -np.inf)
 
 
 def uses_of(layout: Layout, numbers: Reals) -> Reals:
-    """By limit, row and option."""
+    """How much of each limit is used, by limit, row and option."""
     return np.nan_to_num(np.stack([numbers[:, limit.uses] for limit in layout.limits.values()]))
 
 
@@ -42,7 +42,10 @@ def segments_of(layout: Layout, name: str, numbers: Reals, new_words: Objects) -
 
 
 def allocate(layout: Layout, numbers: Reals, new_words: Objects, allocation: Allocation) -> None:
-    """In place. If the rules have since removed a row's option, it gets the best that uses no more of any limit."""
+    """Writes each row's assigned option into `numbers`.
+
+    If the rules have since removed that option, the row gets the best one that uses no more of any limit.
+    """
     assert layout.limited is not None
     values = permitted_values(layout, numbers)
     uses = uses_of(layout, numbers)
@@ -63,7 +66,10 @@ def allocate(layout: Layout, numbers: Reals, new_words: Objects, allocation: All
 
 
 def limiting(layout: Layout, numbers: Reals) -> Ints:
-    """For each row, a bit for each limit that kept it from its best option: one with a price, of which that uses more."""
+    """For each row, a bit mask of the limits that kept it from its best option.
+
+    Those are the limits of which the best option uses more than the chosen one. If some have a price, only they count.
+    """
     masks = np.zeros(len(numbers), np.int64)
     if layout.limited is None or not len(moved := np.flatnonzero(numbers[:, layout.limited] == 1)):
         return masks

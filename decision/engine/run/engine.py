@@ -51,7 +51,11 @@ class Engine:
     def decide(
         self, accounts: InputRows, threads: int | None = 1
     ) -> tuple[list[tuple[Stage, Ints, InputRows, Reals]], dict[int, DecisionError]]:
-        """For each decision that is due for some: their places, accounts and outputs. And by place, the failures."""
+        """Decides the accounts.
+
+        Returns one group for each decision that is due: its stage, its accounts' positions, their inputs and their
+        outputs. The accounts that cannot be decided are returned separately, as errors by position.
+        """
         parts: list[tuple[Stage, Ints, InputRows, Reals]] = []
         errors = dict[int, DecisionError]()
         places = np.arange(len(accounts))
@@ -77,7 +81,7 @@ class Engine:
         return program.run(accounts.rows, "F", threads, partial(self.ask, known=accounts.remote_scores))
 
     def ask(self, source: Any, features: Reals, rows: Ints, known: Sequence[dict[bytes, float]] | Objects) -> Reals:
-        """An account asks a remote model each question once, so its plan, its log and a replay all agree."""
+        """Gets scores from outside the kernel. An account keeps its remote scores, so its plan and log agree."""
         if not isinstance(source, Remote):
             return ask_directly(source, features, rows)
         canonical = np.where(np.isnan(features), np.nan, features + 0.0)
@@ -91,7 +95,7 @@ class Engine:
         return np.array([answers[key] for answers, key in questions])
 
     def _diagnose(self, stage: Stage, accounts: InputRows) -> list[DecisionError]:
-        """Why each of these rows failed: all that is wrong with its fields, or else the first cause."""
+        """Says why each account failed: everything that is wrong with its fields, or else the first other cause."""
         itemised = stage.itemised
         errors: list[DecisionError] = []
         faults = self.outputs(itemised.program, accounts)[:, : len(itemised.faults)] == 1

@@ -1,4 +1,4 @@
-"""From a caller's values to a row of numbers, and back for messages."""
+"""Encodes a caller's values as a row of numbers."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -49,7 +49,7 @@ def repeated(item: object, count: int) -> Objects:
 
 @dataclass(frozen=True)
 class InputRows:
-    """Accounts that have observed the same nodes, in columns: the fields of `Case`, for many."""
+    """Accounts that have observed the same nodes, in columns: the fields of `InputRow`, for many accounts."""
 
     rows: Reals
     observed: tuple[str, ...]
@@ -76,7 +76,7 @@ class InputRows:
         return len(self.rows)
 
     def __getitem__(self, some: Any) -> "InputRows":
-        """By indices or a mask."""
+        """Selects accounts by their indices or by a mask."""
         columns = (self.new_words, self.remote_scores, self.now, self.histories, self.clock)
         return InputRows(self.rows[some], self.observed, *(each[some] for each in columns))
 
@@ -143,7 +143,7 @@ class Encoder:
         return InputRow(account.row[:count] + [numbers[name] for name in names], names, new_words, *account[3:])
 
     def dated(self, account: InputRow, now: int, history: History | None, clock: int | None = None) -> InputRow:
-        """The same account at this time, with this past."""
+        """The same account at this time, with this history."""
         if len(self._inputs) == len(self._blank):
             return account if (account.now, account.clock) == (now, clock) else InputRow(*account[:4], now, None, clock)
         values = [
@@ -153,7 +153,7 @@ class Encoder:
         return InputRow(self._with_context(account, now, clock, values), *account[1:4], now, history, clock)
 
     def date_all(self, accounts: InputRows) -> Reals:
-        """Writes each account's times and history into its row. Returns when each history value will next jump."""
+        """Writes each account's times and history into its row. Returns when each history value will next change."""
         history_features = self._definition.history
         first = len(self._inputs)
         first_clock = len(self._blank) - len(CLOCKS)

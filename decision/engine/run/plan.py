@@ -31,11 +31,12 @@ class PlanStep(msgspec.Struct, frozen=True, array_like=True):
 
 
 class _FollowUp(NamedTuple):
-    """All that may be found before one decision, and that decision's circuit."""
+    """A later decision: its circuit, and every combination of findings that can come before it."""
 
     findings: list[dict[str, Value]]  # each with what was observed on the way
     stage: Stage
-    columns: Ints  # of the first stage's row, then the findings' states, then its scores: which make this stage's row
+    # This stage's row is these columns of: the first stage's row, then the findings' states, then its scores.
+    columns: Ints
     states: Reals
 
 
@@ -80,7 +81,7 @@ class Planner:
     def _follow(
         self, follow_up: _FollowUp, rows: Ints, accounts: InputRows, outputs: Reals, steps: list[list[PlanStep]]
     ) -> list[tuple[Ints, _Observed]]:
-        """Adds the rows' steps. Returns those for which this decision is skipped."""
+        """Adds this follow-up to the rows' plans. Returns the rows that skip it, with what they have observed."""
         each = np.tile(rows, len(follow_up.findings))
         waiting = []
         choice = follow_up.stage.choice
@@ -104,7 +105,8 @@ class Planner:
                     ]
                 elif index == NOT_DUE:
                     skipped.append(row)
-            waiting += [(np.array(skipped), tuple(observed.items()))] * bool(skipped)
+            if skipped:
+                waiting.append((np.array(skipped), tuple(observed.items())))
         return waiting
 
     def _find_follow_up(self, observed: _Observed, due: int) -> _FollowUp | None:

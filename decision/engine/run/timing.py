@@ -1,6 +1,6 @@
-"""When a permitted contact stops being so, and when an option that only time forbids opens.
+"""Finds when a permitted contact stops being permitted, and when an option that only time forbids opens.
 
-The circuit says when each rule can next change its mind. The rules are tried again then, until the answer flips.
+The circuit says when each rule's result can next change. The rules are run again for that time, until one does.
 """
 
 import math
@@ -38,7 +38,7 @@ _UNTIMED = Timing()
 
 
 class Timer:
-    """It watches the rules that read the clock or the history, each as it bears on one option."""
+    """Runs the rules that read the clock or the history at later times, for each option that they apply to."""
 
     def __init__(self, engine: Engine, stage: Stage) -> None:
         self._engine = engine
@@ -151,11 +151,11 @@ class Timer:
             times[active] = then
             active = active[~flipped & (then < np.minimum(limits[active], LATEST))]
         closing = active[~opening[active]]
-        found[closing] = times[closing]  # what is not known to hold any longer is not promised
+        found[closing] = times[closing]  # the search gave up, so the contact is valid only as far as it looked
         return found
 
     def _look(self, accounts: InputRows, rows: Ints, times: Ints) -> tuple[Reals, Reals]:
-        """By probe and rule: its removal at that time, and when that can next change."""
+        """By probe and rule, whether the rule removes the option at that time, and when that can next change."""
         _, distinct, spread = np.unique(rows + 1j * times, return_index=True, return_inverse=True)
         moved = accounts[rows[distinct]]
         # Once a later time has come, the real clock shows it too.

@@ -35,7 +35,7 @@ BOOLEAN = Type("boolean")
 
 
 class ExpressionError(Exception):
-    """A fault in an expression. Whoever knows where the text stood adds the position."""
+    """A mistake in an expression. The caller that knows the expression's place in the file adds the position."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,8 +74,10 @@ def constant(graph: Graph, value: Value) -> Ref:
 def literal(value: Value) -> Expression:
     if isinstance(value, str):
         type_ = Type("category", (value,))
+    elif isinstance(value, bool):
+        type_ = BOOLEAN
     else:
-        type_ = BOOLEAN if isinstance(value, bool) else INTEGER if isinstance(value, int) else NUMBER
+        type_ = INTEGER if isinstance(value, int) else NUMBER
     return Expression(type_, build=lambda graph: constant(graph, value), literal=value)
 
 
@@ -107,7 +109,7 @@ def numeric(expression: Expression) -> Expression:
     return expression
 
 
-def timely(expression: Expression) -> Expression:
+def date_or_timestamp(expression: Expression) -> Expression:
     if expression.type.kind not in TIMES:
         hint = '; write date("2026-01-31")' if expression.literal is not None else ""
         raise ExpressionError(f"a date or a timestamp is needed here, not {expression.type}{hint}")

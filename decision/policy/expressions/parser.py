@@ -23,9 +23,9 @@ from decision.policy.expressions.expression import (
     applied,
     common_type,
     condition,
+    date_or_timestamp,
     literal,
     numeric,
-    timely,
 )
 from decision.policy.expressions.functions import call, floor
 from decision.policy.expressions.time_functions import TIME_FUNCTIONS, call_with_clock, date_literal
@@ -154,7 +154,7 @@ class _Reader:
             result = self.read(right, lambda b: _equal(a, b))
         else:
             a = self.read(left, lambda each: each if each.type.kind in TIMES else numeric(each))
-            b = self.read(right, timely if a.type.kind in TIMES else numeric)
+            b = self.read(right, date_or_timestamp if a.type.kind in TIMES else numeric)
             if isinstance(operator, ast.Gt | ast.LtE):
                 a, b = b, a
             tolerance = _tolerance(a, b)
@@ -189,7 +189,7 @@ def _equal(a: Expression, b: Expression) -> Expression:
     if a.type.words and b.type.words and not set(a.type.words) & set(b.type.words):
         word, other = (a, b) if a.literal is not None else (b, a)
         if not isinstance(word.literal, str):
-            raise ExpressionError("these two have no value in common, so they are never equal")
+            raise ExpressionError("the two sides of this comparison have no value in common, so they are never equal")
         # A text parameter against a word is a switch, and may well be off.
         if other.literal is None:
             known = other.type.words or ()

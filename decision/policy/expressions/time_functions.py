@@ -1,4 +1,4 @@
-"""The functions that read the clock. Each that moves in steps tells the graph when it will next."""
+"""The functions that read the clock. A function that changes in steps tells the graph when it next changes."""
 
 from collections.abc import Callable
 
@@ -14,8 +14,8 @@ from decision.policy.expressions.expression import (
     ExpressionError,
     Type,
     applied,
+    date_or_timestamp,
     numeric,
-    timely,
 )
 from decision.times import DAY, HOUR, MINUTE, parse_date
 
@@ -55,18 +55,18 @@ def _zones(argument: Expression) -> Expression:
 
 def _stated(type_: Type, read: Callable[[object, str], int | None], text: object) -> Expression:
     try:
-        number = read(text, "this")
+        number = read(text, "this text")
     except ValueError as error:
         raise ExpressionError(str(error)) from None
     if number is None:
-        raise ExpressionError("this is empty")
+        raise ExpressionError("a date or a time zone is needed here, but the text is empty")
     return Expression(type_, build=lambda graph: graph.constant(number))
 
 
 _Argument = Callable[[Expression], Expression]
 TIME_FUNCTIONS: dict[str, tuple[Type, Build, dict[str, _Argument]]] = {
-    "days_since": (NUMBER, _since(DAY), {"time": timely}),
-    "hours_since": (NUMBER, _since(HOUR), {"time": timely}),
+    "days_since": (NUMBER, _since(DAY), {"time": date_or_timestamp}),
+    "hours_since": (NUMBER, _since(HOUR), {"time": date_or_timestamp}),
     "local_days_since": (INTEGER, _local_days_since, {"timestamp": _timestamp, "zones": _zones}),
     "within_hours": (BOOLEAN, _within_hours, {"zones": _zones, "start": numeric, "end": numeric}),
 }

@@ -42,7 +42,7 @@ def code_of(value: object, field: str) -> int | None:
     if (key := frozenset(names)) and key not in _codes:
         for name in key - _known():
             raise ValueError(
-                f"{field} holds {shown(name)}, which is no zone such as America/Chicago{suggest(name, _known())}"
+                f"{field} holds {shown(name)}, which is not a time zone such as America/Chicago{suggest(name, _known())}"
             )
         with _lock:
             if len(_sets) >= _MOST_SETS:

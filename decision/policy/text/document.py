@@ -59,7 +59,7 @@ class Document:
         except (YAMLError, RecursionError) as error:
             raise PolicyError(f"not valid YAML: {str(error).splitlines()[0]}", start) from None
         if not isinstance(root, MappingNode):
-            raise PolicyError("a policy file is a mapping that starts with `policy: NAME`", start)
+            raise PolicyError("a policy file must be a mapping that starts with `policy: NAME`", start)
         self.data = self._plain(root, ())
 
     def validate(self, schema: type[_Schema]) -> _Schema:
@@ -107,7 +107,10 @@ class Document:
                 raise PolicyError("a key must be plain text", self._at(key.start_mark))
             if str(key.tag).endswith(":merge"):  # `<<: *anchor` brings in keys that this mapping may replace
                 if not isinstance(value, MappingNode) or merged:
-                    raise PolicyError("`<<` takes one mapping, once", self._at(key.start_mark))
+                    raise PolicyError(
+                        "`<<` takes one mapping, and may appear only once",
+                        self._at(key.start_mark),
+                    )
                 merged = self._plain(value, (*path, "<<"))
                 continue
             name = key.value.lower() if str(key.tag).endswith(":bool") else key.value

@@ -96,4 +96,6 @@ def _share_input(merged: MergedPolicy, pack: PackSpec, name: str, home: str) -> 
         stricter["reason_if_missing"] = ours.reason_if_missing or theirs.reason_if_missing
         merged.spec.inputs[name] = ours.model_copy(update=stricter)
     elif home not in ("parameters", "values"):
-        raise (merged.root / home / name).key_error(f"'{name}' is an input of the pack {pack.pack}: rename this")
+        raise (merged.root / home / name).key_error(
+            f"'{name}' is an input of the pack {pack.pack}: give yours another name"
+        )

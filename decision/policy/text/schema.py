@@ -82,7 +82,7 @@ class InputSpec(WordedSpec):
     protected: bool = False
     """Rules may read it. Models, probabilities, terms and utilities may not."""
     typical: Any = None
-    """What reasons measure it against, where no model's training data say."""
+    """The value that reasons compare it with. By default, it comes from a model's training data."""
     changeable: bool | Literal["up", "down"] = False
     """The customer could change it, so Explain may suggest that."""
     holds_for: Literal["account", "subject"] | None = None
@@ -94,7 +94,7 @@ class ValueSpec(WordedSpec):
 
 
 class RemoteSpec(StrictSpec):
-    """A model behind the Open Inference Protocol's gRPC API. It is sent one matrix, with a row an account."""
+    """A model behind the Open Inference Protocol's gRPC API. It is sent one matrix, with a row for each account."""
 
     address: str
     model: str
@@ -158,7 +158,7 @@ class DecisionSpec(StrictSpec):
             return options
         for index, action in enumerate(options):
             if action not in ACTIONS or action in options[:index]:
-                fault = "appears twice" if action in ACTIONS else f"is no action{suggest(str(action), ACTIONS)}"
+                fault = "appears twice" if action in ACTIONS else f"is not an action{suggest(str(action), ACTIONS)}"
                 context = {"key": index, "cause": f"'{action}' {fault}"}
                 raise PydanticCustomError("unknown_key", "{cause}", context)
         return {action: {"action": action} for action in options}
@@ -193,7 +193,7 @@ class RuleSpec(StrictSpec):
     from_: str | None = Field(None, alias="from")
     """The first date on which it is in force."""
     until: str | None = None
-    """The last."""
+    """The last date on which it is in force."""
 
 
 class HistorySpec(WordedSpec):
@@ -288,7 +288,7 @@ class LimitSpec(StrictSpec):
     over: Names = []
     """For `sum` and `mean`: only the accounts that get one of these."""
     per: Text | None = None
-    """A category. Each of its values has the limit to itself."""
+    """A category. The limit applies to each of its values separately."""
     at_most: Text | dict[str, Text] | None = None
     at_least: Text | dict[str, Text] | None = None
     price: Text | dict[str, Text] | None = None
@@ -323,7 +323,7 @@ class ExploreSpec(StrictSpec):
 
 class ExperimentSpec(StrictSpec):
     name: Text
-    """With the subject, it fixes the arm. A new name deals everyone anew."""
+    """With the subject, it fixes the arm. A new name assigns every subject afresh."""
     challengers: dict[str, ChallengerSpec] = {}
     shadows: dict[str, VariantSpec] = {}
     holdout: HoldoutSpec | None = None
