@@ -14,8 +14,11 @@ class Log:
     """A real journal, filled through the real decide path."""
 
     def __init__(self, decider, store):
-        self.decider, self.store, self.journal = decider, store, decider.journal
-        self.name, self.start = next(iter(decider.active.by_name)), now()
+        self.decider = decider
+        self.store = store
+        self.journal = decider.journal
+        self.name = next(iter(decider.active.by_name))
+        self.start = now()
 
     def decide(self, accounts, days_ago=400, subjects=None):
         ages = np.broadcast_to(days_ago, len(accounts)).tolist()

@@ -47,9 +47,13 @@ def table(section, title):
 
 
 def test_only_mature_unblocked_untreated_cases_are_judged_and_once_each(policy, log, store):
-    rng, book = np.random.default_rng(0), log(policy(POLICY), store)
-    p, row = rng.choice([0.05, 0.15, 0.25, 0.35, 0.5], 900), np.arange(900)
-    bad, large, reviewed = rng.random(900) < p, row % 10 == 0, p > 0.3
+    rng = np.random.default_rng(0)
+    book = log(policy(POLICY), store)
+    p = rng.choice([0.05, 0.15, 0.25, 0.35, 0.5], 900)
+    row = np.arange(900)
+    bad = rng.random(900) < p
+    large = row % 10 == 0
+    reviewed = p > 0.3
     made = book.decide(
         [{"p": each, "amount": 100 + 900 * int(big)} for each, big in zip(p.tolist(), large, strict=True)],
         np.where(row < 800, 400, 9),
@@ -72,7 +76,9 @@ def test_only_mature_unblocked_untreated_cases_are_judged_and_once_each(policy, 
     )
 
     scores, own = findings(book).sections[:2]
-    mature, blocked, treated = row < 800, reviewed & bad, large & ~reviewed
+    mature = row < 800
+    blocked = reviewed & bad
+    treated = large & ~reviewed
     judged = mature & ~blocked & ~treated & (row >= 10)
     assert scores.counts == {
         "judged": judged.sum(),
@@ -104,7 +110,8 @@ def test_too_little_data_is_grey(policy, log, cli):
 
 
 def test_vintages_warn_before_a_cohort_matures(policy, log):
-    rng, book = np.random.default_rng(1), log(policy(POLICY))
+    rng = np.random.default_rng(1)
+    book = log(policy(POLICY))
     for days_ago, rate in ((700, 0.1), (500, 0.1), (130, 0.4)):
         day = rng.integers(1, 365, 1000)
         seen = (rng.random(1000) < rate) & (day < days_ago)
@@ -153,7 +160,9 @@ def test_one_payment_counts_once(policy, log, cli, tmp_path):
 
 
 def test_the_page_in_a_real_browser_shows_adverse_impact_and_text_stays_text(policy, log, cli, browser, tmp_path):
-    rng, book, odd = np.random.default_rng(2), log(policy(POLICY)), "<img src=x onerror=\"document.title='ran'\">$^$"
+    rng = np.random.default_rng(2)
+    book = log(policy(POLICY))
+    odd = "<img src=x onerror=\"document.title='ran'\">$^$"
     p = np.concatenate([rng.random(600) * 0.33, rng.random(600) * 0.66])
     made = book.decide(
         [{"p": each, "group": "a" if index < 600 else odd} for index, each in enumerate(p.tolist())],

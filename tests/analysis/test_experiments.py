@@ -74,15 +74,11 @@ def test_replay_reproduces_everything_after_the_files_are_gone_and_notices_a_cha
             "experiment: {name: x, challengers: {c: {share: 0.3, parameters: {call_cost: 1}}}, explore: {share: 0.5, within: 99}}"
         )
     book = log(decision.load(folder), store)
-    accounts, ago = (
-        [each["inputs"] for each in BOOKS["collections"].requests(150, 0)],
-        (book.start - from_datetime(AS_OF)) / DAY,
-    )
+    accounts = [each["inputs"] for each in BOOKS["collections"].requests(150, 0)]
+    ago = (book.start - from_datetime(AS_OF)) / DAY
     made = book.decide(accounts * 3, ago, [f"s{index % 150}" for index in range(450)])
-    reviews, call = (
-        [each for each in made if each.option == "specialist"],
-        next(each for each in made if each.option == "call"),
-    )
+    reviews = [each for each in made if each.option == "specialist"]
+    call = next(each for each in made if each.option == "call")
     book.decider.decide(
         [
             Request("collections", {}, {"found_hardship": True}, previous_decision_id=each.id, as_of=each.entry.as_of)
@@ -101,7 +97,8 @@ def test_replay_reproduces_everything_after_the_files_are_gone_and_notices_a_cha
 
 
 def test_what_the_log_never_tried_is_not_judged(policy, log, cli, tmp_path):
-    book, gains = log(policy(POLICY)), np.arange(400) / 100 + 0.005
+    book = log(policy(POLICY))
+    gains = np.arange(400) / 100 + 0.005
     made = book.decide([{"gain": each} for each in gains.tolist()])
     book.report(made, [{"earned": each.expected_value} for each in made])
     (section,) = json.loads(cli("replay", "test", "--store", book.store, "--set", "cost=2", "--json"))["sections"]
@@ -127,7 +124,8 @@ def test_a_holdout_tests_an_uplift_model(log, tmp_path):
     folder = shutil.copytree(shipped("retention"), tmp_path / "p")
     with (folder / "policy.yaml").open("a") as file:
         file.write("experiment: {name: x, holdout: {share: 0.4, option: nothing}}")
-    book, rng = log(decision.load(folder)), np.random.default_rng(0)
+    book = log(decision.load(folder))
+    rng = np.random.default_rng(0)
     made = book.decide(
         [each["inputs"] for each in BOOKS["retention"].requests(8000, 0)],
         (book.start - from_datetime(AS_OF)) / DAY + 365,

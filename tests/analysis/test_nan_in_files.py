@@ -33,6 +33,7 @@ def test_an_outcome_of_nan_is_not_reported(policy, log, tmp_path, name):
 
 
 def test_an_event_amount_of_nan_is_an_empty_one(policy, log, tmp_path, name):
-    book, event = log(policy(POLICY)), {"subject_id": "007", "kind": "payment", "time": "2026-01-31T09:30:00Z"}
+    book = log(policy(POLICY))
+    event = {"subject_id": "007", "kind": "payment", "time": "2026-01-31T09:30:00Z"}
     with_nan, empty = (saved(tmp_path / name, **event, amount=[amount]) for amount in (float("nan"), None))
     assert [load_events(book.decider, table, ["payment"]) for table in (with_nan, empty)] == [1, 0]

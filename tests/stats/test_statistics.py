@@ -11,7 +11,8 @@ from decision.stats.estimate import Z_95
 def test_auc_and_its_variance_match_proc():
     # The aSAH data's wfns grades, as pROC reports them.
     counts = [37, 20, 3, 8, 4, 2, 12, 1, 8, 18]
-    events, grades = np.repeat([0.0] * 5 + [1.0] * 5, counts), np.repeat([1.0, 2, 3, 4, 5] * 2, counts)
+    events = np.repeat([0.0] * 5 + [1.0] * 5, counts)
+    grades = np.repeat([1.0, 2, 3, 4, 5] * 2, counts)
     estimate = ranking.auc(events, grades, np.ones(len(events)))
     assert estimate.value == pytest.approx(0.823679, abs=1e-6)
     assert ((estimate.high - estimate.value) / Z_95) ** 2 == pytest.approx(0.00146991470882)
@@ -19,7 +20,9 @@ def test_auc_and_its_variance_match_proc():
 
 def test_weighted_auc_matches_scikit_learn():
     rng = np.random.default_rng(0)
-    events, scores, weights = rng.integers(0, 2, 500), rng.integers(0, 20, 500), rng.random(500)
+    events = rng.integers(0, 2, 500)
+    scores = rng.integers(0, 20, 500)
+    weights = rng.random(500)
     assert ranking.auc(events, scores, weights).value == pytest.approx(
         roc_auc_score(events, scores, sample_weight=weights)
     )

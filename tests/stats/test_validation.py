@@ -5,7 +5,8 @@ import pytest
 
 from decision.stats import off_policy, validation
 
-SIZES, EVENTS = np.array([47, 95, 68, 53, 37]), np.array([3, 20, 17, 24, 28])
+SIZES = np.array([47, 95, 68, 53, 37])
+EVENTS = np.array([3, 20, 17, 24, 28])
 PD = np.array([0.0307, 0.1161, 0.2907, 0.5514, 0.7648])
 BY_ACCOUNT = (
     np.concatenate([np.arange(size) < events for size, events in zip(SIZES, EVENTS, strict=True)]) * 1.0,

@@ -80,7 +80,8 @@ def test_the_bif_file_holds_the_same_network(model, tmp_path):
 
 def test_a_category_of_thousands_of_levels():
     rng = np.random.default_rng(1)
-    exchange, risk = rng.integers(0, 3000, 200_000), expit(rng.normal(-1.5, 1, 3000))
+    exchange = rng.integers(0, 3000, 200_000)
+    risk = expit(rng.normal(-1.5, 1, 3000))
     rows = pl.DataFrame({"exchange": exchange, "bad": rng.random(200_000) < risk[exchange]})
     model = decision.train(rows, "bad", "bayesnet", categories=["exchange"])
     assert np.corrcoef(decision.score(model, {"exchange": np.arange(3000)}), risk)[0, 1] > 0.88

@@ -11,10 +11,8 @@ KINDS = ["scorecard", "boosted", "bayesnet"]
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_model_comes_close_to_the_truth_and_survives_its_file(simulated_loans, tmp_path, kind):
-    model, fresh = (
-        decision.train(simulated_loans(8000, 0), "bad", kind, exclude=["truth"]),
-        simulated_loans(20_000, 1),
-    )
+    model = decision.train(simulated_loans(8000, 0), "bad", kind, exclude=["truth"])
+    fresh = simulated_loans(20_000, 1)
     scores = decision.score(model, fresh)
     known = fresh["debt"].is_not_null().to_numpy()
     assert np.abs(scores - fresh["truth"].to_numpy())[known].mean() < (0.04 if kind == "bayesnet" else 0.025)
@@ -34,7 +32,8 @@ def test_undersampling_can_be_undone(simulated_loans, kind, by):
     loans = simulated_loans(12_000, 2)
     sample = loans.filter((pl.col("bad") == 1) | (pl.int_range(pl.len()) % 5 == 0))
     if by == "weight":
-        sample, options = sample.with_columns(stands_for=5 - 4 * pl.col("bad")), {"weight": "stands_for"}
+        sample = sample.with_columns(stands_for=5 - 4 * pl.col("bad"))
+        options = {"weight": "stands_for"}
     else:
         options = {"population_rate": loans["bad"].mean()}
     model = decision.train(sample, "bad", kind, exclude=["truth"], **options)

@@ -6,7 +6,8 @@ import decision
 
 
 def test_every_candidate_learns_and_can_be_served(simulated_loans, tmp_path):
-    loans, fresh = simulated_loans(1200, 0).drop("truth"), simulated_loans(1500, 1)
+    loans = simulated_loans(1200, 0).drop("truth")
+    fresh = simulated_loans(1500, 1)
     comparison, models = decision.compare(loans, "bad", costs=[1, 4])
     assert (len(comparison.entries), comparison.notes) == (12, [])
     assert comparison.entries[0].p_value == 1

@@ -32,7 +32,8 @@ def loans(simulated_loans):
 def awkward(rows):
     """With an unseen and a missing category."""
     rows = rows.astype({"region": object})
-    rows.loc[:20, "region"], rows.loc[21:40, "region"] = "abroad", np.nan
+    rows.loc[:20, "region"] = "abroad"
+    rows.loc[21:40, "region"] = np.nan
     return rows
 
 
@@ -113,7 +114,8 @@ def test_xgboost_up_to_its_best_round(loans, tmp_path, kind, name):
 )
 def test_scikit_learn_pipelines(loans, encoder, last):
     steps = make_column_transformer((encoder, ["region"]), (make_pipeline(SimpleImputer(), StandardScaler()), NUMBERS))
-    estimator, rows = make_pipeline(steps, last).fit(*loans), awkward(loans[0])
+    estimator = make_pipeline(steps, last).fit(*loans)
+    rows = awkward(loans[0])
     assert decision.score(decision.import_model(estimator), rows) == pytest.approx(scores_of(estimator, rows), abs=1e-9)
 
 
@@ -181,7 +183,8 @@ def test_onnx_with_named_inputs_serves_a_policy(loans, policy, tmp_path):
         rules: {cutoff: {when: pd > 0.2, forbid: [approve]}}
         """
     )
-    results, expected = loaded.decide_table(awkward(rows)), scores_of(estimator, awkward(rows))
+    results = loaded.decide_table(awkward(rows))
+    expected = scores_of(estimator, awkward(rows))
     assert results["pd"].to_numpy() == pytest.approx(expected, abs=1e-5)
     assert ((results["option"] == "block").to_numpy() == (expected > 0.2)).all()
     assert loaded.decide(rows.iloc[99].to_dict()).scores["pd"] == pytest.approx(expected[99], abs=1e-5)

@@ -21,7 +21,8 @@ def test_lgd_piled_up_at_both_ends_gets_its_mean():
 
 def test_ccf_comes_from_exposures_with_headroom():
     rng = np.random.default_rng(1)
-    strained, drawn = rng.random(3000) < 0.5, rng.choice([200.0, 600, 1000], 3000)
+    strained = rng.random(3000) < 0.5
+    drawn = rng.choice([200.0, 600, 1000], 3000)
     ead = drawn + (1000 - drawn) * (np.where(strained, 0.7, 0.3) + rng.uniform(-0.2, 0.2, 3000))
     model = decision.train(
         {"strained": strained, "drawn": drawn, "limit": [1000] * 3000, "ead": ead},
@@ -47,11 +48,9 @@ def test_regression_recovers_customer_value():
 @pytest.mark.parametrize("target", ["stayed", "spent"])
 def test_uplift_finds_who_is_helped_and_who_is_pushed_away(policy, tmp_path, target):
     rng = np.random.default_rng(3)
-    loyal, touchy, arm = (
-        rng.normal(size=30_000),
-        rng.random(30_000) < 0.3,
-        rng.choice(["none", "call", "email"], 30_000),
-    )
+    loyal = rng.normal(size=30_000)
+    touchy = rng.random(30_000) < 0.3
+    arm = rng.choice(["none", "call", "email"], 30_000)
 
     def truth(arm):
         return expit(loyal + (arm == "call") * np.where(touchy, -0.8, 0.8))

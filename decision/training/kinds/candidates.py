@@ -29,7 +29,7 @@ _LEVELS = 30  # of a category, the most frequent
 
 
 @dataclass(frozen=True)
-class Candidate:
+class SklearnCandidate:
     make: Callable[[int, int], Any]  # from the number of rows and a seed
     explained_by: str
     native: bool = True
@@ -135,26 +135,26 @@ def _stack(rows: int, seed: int) -> Any:
 
 _HOLDS_ROWS = "Its file holds rows of the training data, so treat the file as personal data."
 CANDIDATES = {
-    "logistic": Candidate(_logistic, "coefficients"),
-    "linear-discriminant": Candidate(
+    "logistic": SklearnCandidate(_logistic, "coefficients"),
+    "linear-discriminant": SklearnCandidate(
         lambda rows, seed: discriminant_analysis.LinearDiscriminantAnalysis("lsqr", "auto"), "coefficients"
     ),
-    "quadratic-discriminant": Candidate(
+    "quadratic-discriminant": SklearnCandidate(
         lambda rows, seed: discriminant_analysis.QuadraticDiscriminantAnalysis(reg_param=0.3), "opaque", False
     ),
-    "neighbours": Candidate(
+    "neighbours": SklearnCandidate(
         lambda rows, seed: neighbors.KNeighborsClassifier(int(rows**0.5)), "opaque", False, 5000, _HOLDS_ROWS
     ),
-    "tree": Candidate(
+    "tree": SklearnCandidate(
         lambda rows, seed: tree.DecisionTreeClassifier(
             criterion="entropy", max_leaf_nodes=32, min_samples_leaf=max(10, rows // 100), random_state=seed
         ),
         "one path",
     ),
-    "support-vectors": Candidate(
+    "support-vectors": SklearnCandidate(
         lambda rows, seed: svm.SVC(class_weight="balanced"), "opaque", False, 5000, _HOLDS_ROWS
     ),
-    "perceptron": Candidate(_perceptron, "opaque", False),
-    "forest": Candidate(_forest, "Shapley values"),
-    "stack": Candidate(_stack, "opaque", False, 50_000),
+    "perceptron": SklearnCandidate(_perceptron, "opaque", False),
+    "forest": SklearnCandidate(_forest, "Shapley values"),
+    "stack": SklearnCandidate(_stack, "opaque", False, 50_000),
 }
