@@ -25,6 +25,7 @@ from decision.server.lifecycle.child import running_server
 from decision.v1 import decision_pb2 as pb
 from decision.v1.decision_pb2_grpc import DecisionServiceStub
 from tests.postgres import Cluster, query
+from tests.server.calls import eventually
 
 LIMIT = 3
 POLICY = f"""
@@ -46,14 +47,6 @@ class Answer(NamedTuple):
     subject: str
     option: str
     version: str
-
-
-def wait_until(condition, what):
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not condition():
-        if time.monotonic() > deadline:
-            raise TimeoutError(f"gave up waiting until {what}")
-        time.sleep(0.02)
 
 
 def audit(store, answers):
@@ -208,7 +201,7 @@ def run(cluster, folder, rounds, seed=0):
 
         def await_more(measure, more, what):
             goal = measure() + more
-            wait_until(lambda: any(task.result() for task in tasks if task.done()) or measure() >= goal, what)
+            eventually(lambda: any(task.result() for task in tasks if task.done()) or measure() >= goal, what)
 
         def await_full_service():
             for replica in replicas:
@@ -236,7 +229,7 @@ def run(cluster, folder, rounds, seed=0):
                 cluster.start()
             kills[f"{victim} kills"] += 1
             await_full_service()
-        wait_until(traffic.refusals, "a broken edit is refused")
+        eventually(traffic.refusals, "a broken edit is refused")
         traffic.ending.set()
         for task in tasks:
             task.result()

@@ -1,24 +1,22 @@
 """A Python client with deadlines, retries and request ids."""
 
-import random
 import re
 import time
-import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from datetime import date, datetime
-from decimal import Decimal
-from numbers import Real
+from contextlib import closing
+from datetime import datetime
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import grpc
-from google.protobuf.struct_pb2 import Struct
 
 from decision.client import status
 from decision.client.replies import Reply
-from decision.errors import DecisionError, InputError, ServiceError, shown
-from decision.files import read_text
+from decision.client.requests import aware, decide_message, event_message, outcome_message, with_text_ids
+from decision.client.streaming import Prepared, ResumingStream, retry_pauses
+from decision.errors import DecisionError, InputError, ServiceError
 from decision.v1 import decision_pb2 as pb
 from decision.v1.decision_pb2_grpc import DecisionServiceStub
 
@@ -35,7 +33,26 @@ _Response = TypeVar("_Response")
 
 
 class Client:
-    """Each call is tried until `timeout` seconds have passed. Its request id makes that safe."""
+    """Calls a `decision serve` server over gRPC.
+
+    A call to a server that is unavailable or overloaded is tried again until `timeout` seconds have passed. Each
+    request gets a request id, so a repeat is never decided twice. Several threads may share one client.
+
+    Args:
+        address: The server's HOST:PORT. Calls are spread over all the addresses that the host name has.
+        timeout: How many seconds one call may take, with its retries.
+        token: A bearer token from `decision token`. It is sent only over TLS or to this machine.
+        tls: Whether to use TLS and trust the usual certificate authorities.
+        ca: A PEM file with your own certificate authority. It implies `tls`.
+        cert: A PEM file with this client's certificate, for mutual TLS.
+        key: A PEM file with that certificate's private key.
+
+    Example:
+        >>> import decision
+        >>> with decision.Client(client.address, timeout=30) as connected:
+        ...     len(connected.list_policies())
+        3
+    """
 
     def __init__(
         self,
@@ -48,64 +65,235 @@ class Client:
         cert: File | None = None,
         key: File | None = None,
     ) -> None:
-        """`tls` trusts the usual authorities, and `ca` your own. `cert` and `key` are for mutual TLS."""
         if tls or ca or cert or key:
             if bool(cert) != bool(key):
                 raise ServiceError("mutual TLS needs both cert and key")
-            pems = (read_text(Path(each), ServiceError).encode() if each else None for each in (ca, key, cert))
-            self._channel = grpc.secure_channel(address, grpc.ssl_channel_credentials(*pems), _OPTIONS)
+            credentials = grpc.ssl_channel_credentials(_read_pem(ca), _read_pem(key), _read_pem(cert))
+            self._channel = grpc.secure_channel(address, credentials, _OPTIONS)
         elif token and not re.fullmatch(r"(localhost|127(\.\d+){3}|\[::1\]):\d+", address):
-            raise ServiceError("a token is sent only over TLS or loopback: pass tls=True or ca=")
+            raise ServiceError("a token is sent only over TLS or to this machine: pass tls=True or ca=")
         else:
             self._channel = grpc.insecure_channel(address, _OPTIONS)
+        self.address = address
         self._stub = DecisionServiceStub(self._channel)
-        self._timeout, self._metadata = timeout, [("authorization", f"Bearer {token.strip()}")] if token else None
+        self._timeout = timeout
+        self._metadata = (("authorization", f"Bearer {token.strip()}"),) if token else None
 
     def decide(self, policy: str, inputs: Mapping[str, Any] | None = None, **fields: Any) -> Reply:
-        """`fields` are the other fields of `DecideRequest`, such as `subject_id` and `observed`."""
-        return Reply(self._call(self._stub.Decide, _decide_request(policy, inputs, **fields)).decision)
+        """Decides one account. The decision is on disk when this returns.
+
+        Args:
+            policy: The name of the policy.
+            inputs: The account's values, by the names of the policy's inputs.
+            **fields: Any of `subject_id` (the person or business), `account_id`, `request_id` (by default a new one),
+                `observed` (earlier choices and findings), `as_of` (a datetime with a time zone),
+                `previous_decision_id` (for a follow-up) and `dry_run` (to decide without logging).
+
+        Returns:
+            The decision, with the fields of the `Decision` message.
+
+        Raises:
+            InputError: An input is missing or wrong.
+            NotFoundError: There is no such policy.
+            ConflictError: The request id was already used for other content.
+
+        Example:
+            >>> purchase = {"amount": 45, "usual_amount": 50, "merchant": "groceries", "card_present": True,
+            ...             "abroad": False, "new_device": False, "customer_value": 900, "reachable": True,
+            ...             "reported_stolen": False}
+            >>> client.decide("fraud", purchase, subject_id="c-1001").action
+            'approve'
+        """
+        return Reply(self._call(self._stub.Decide, decide_message(policy, inputs, **fields)).decision)
 
     def decide_batch(self, requests: Iterable[Mapping[str, Any]]) -> list[Reply | DecisionError]:
-        """Each request holds the arguments of `decide`. A bad one gets its error in its place."""
-        results = self._in_parts(
-            self._stub.DecideBatch, pb.DecideBatchRequest, "requests", [_decide_request(**each) for each in requests]
-        )
+        """Decides many accounts, in calls of up to 1,000.
+
+        Args:
+            requests: For each account, a dict of the arguments of `decide`.
+
+        Returns:
+            The decisions in the same order. A bad request has its error in its place.
+
+        Example:
+            >>> purchase = {"amount": 45, "usual_amount": 50, "merchant": "groceries", "card_present": True,
+            ...             "abroad": False, "new_device": False, "customer_value": 900, "reachable": True,
+            ...             "reported_stolen": False}
+            >>> good, bad = client.decide_batch([
+            ...     {"policy": "fraud", "inputs": purchase, "subject_id": "c-1002"},
+            ...     {"policy": "fraud", "inputs": {}, "subject_id": "c-1003"},
+            ... ])
+            >>> good.action, type(bad).__name__
+            ('approve', 'InputError')
+        """
+        messages = [decide_message(**each) for each in requests]
+        results = self._in_parts(self._stub.DecideBatch, pb.DecideBatchRequest, "requests", messages)
         return [result if isinstance(result, DecisionError) else Reply(result.decision) for result in results]
 
+    def decide_stream(self, requests: Iterable[Mapping[str, Any]]) -> Iterator[Reply | DecisionError]:
+        """Decides accounts as they come, for example from a queue, and yields each decision once it is on disk.
+
+        If the connection is lost, the unanswered requests are sent again under the same request ids, so none is
+        decided twice. To be as safe when your own program restarts, give each request a `request_id` of your own.
+
+        Args:
+            requests: For each account, a dict of the arguments of `decide`. The iterable may block and need not end.
+                It is read on another thread, about 1,000 requests ahead of the results at most.
+
+        Yields:
+            The decisions in the same order. A bad request has its error in its place.
+
+        Raises:
+            ServiceError: A request got no result within the client's timeout.
+            AccessError: The token does not allow `DecideStream`, or has been revoked.
+
+        Example:
+            >>> purchase = {"amount": 45, "usual_amount": 50, "merchant": "groceries", "card_present": True,
+            ...             "abroad": False, "new_device": False, "customer_value": 900, "reachable": True,
+            ...             "reported_stolen": False}
+            >>> requests = ({"policy": "fraud", "inputs": purchase, "subject_id": f"c-200{n}"} for n in range(3))
+            >>> [made.action for made in client.decide_stream(requests)]
+            ['approve', 'approve', 'approve']
+        """
+        open_stream = partial(self._stub.DecideStream, metadata=self._metadata)
+        with closing(ResumingStream(open_stream, map(_prepared, requests), self._timeout).results()) as results:
+            for result in results:
+                if isinstance(result, DecisionError):
+                    yield result
+                else:
+                    yield status.from_message(result.error) if result.HasField("error") else Reply(result.decision)
+
     def record_outcome(self, decision_id: str, values: Mapping[str, Any], observed_at: datetime | None = None) -> int:
-        """Returns how many of the values were new."""
+        """Reports what happened after a decision.
+
+        Args:
+            decision_id: The id of the decision.
+            values: Outcomes that the policy declares, by name. None withdraws an earlier value.
+            observed_at: When these values held. By default, now.
+
+        Returns:
+            How many of the values were new.
+
+        Example:
+            >>> import json, pathlib
+            >>> application = json.loads(pathlib.Path("policies/origination/account.json").read_text())
+            >>> made = client.decide("origination", application)
+            >>> client.record_outcome(made.id, {"was_fraud": False})
+            1
+        """
         return _only(self.record_outcomes([{"decision_id": decision_id, "values": values, "observed_at": observed_at}]))
 
     def record_outcomes(self, outcomes: Iterable[Mapping[str, Any]]) -> list[int | DecisionError]:
-        """Each outcome holds the arguments of `record_outcome`. A bad one gets its error in its place."""
-        results = self._in_parts(
-            self._stub.RecordOutcomes, pb.RecordOutcomesRequest, "outcomes", [_outcome(**each) for each in outcomes]
-        )
+        """Reports the outcomes of many decisions.
+
+        Args:
+            outcomes: For each decision, a dict of the arguments of `record_outcome`.
+
+        Returns:
+            For each, how many of its values were new. A bad one has its error in its place.
+
+        Example:
+            >>> import json, pathlib
+            >>> application = json.loads(pathlib.Path("policies/origination/account.json").read_text())
+            >>> made = client.decide("origination", application)
+            >>> client.record_outcomes([{"decision_id": made.id, "values": {"was_fraud": False, "profit": 120}}])
+            [2]
+        """
+        messages = [outcome_message(**each) for each in outcomes]
+        results = self._in_parts(self._stub.RecordOutcomes, pb.RecordOutcomesRequest, "outcomes", messages)
         return [result if isinstance(result, DecisionError) else result.recorded for result in results]
 
     def record_event(self, kind: str, **fields: Any) -> bool:
-        """`fields` are the other fields of `Event`. Returns whether it was new."""
+        """Reports something that happened to a customer, or what became of a recommended contact.
+
+        Args:
+            kind: What happened, such as "call" or "cease". With `decision_id`, "confirm" says that the recommended
+                contact was made, and "release" that it will not be.
+            **fields: Any of `subject_id`, `account_id`, `decision_id`, `time` (by default, now), `amount`,
+                `result` (how a call ended) and `event_id` (by default a new one).
+
+        Returns:
+            True if the event was new, and False if it had been reported before.
+
+        Example:
+            >>> client.record_event("cease", subject_id="c-1004")
+            True
+        """
         return _only(self.record_events([{"kind": kind, **fields}]))
 
     def record_events(self, events: Iterable[Mapping[str, Any]]) -> list[bool | DecisionError]:
-        messages = [
-            pb.Event(**{"event_id": uuid.uuid4().hex, **_with_text_ids(each), "time": _aware(each.get("time"), "time")})
-            for each in events
-        ]
+        """Reports many events.
+
+        Args:
+            events: For each event, a dict of the arguments of `record_event`.
+
+        Returns:
+            For each, whether it was new. A bad one has its error in its place.
+
+        Example:
+            >>> client.record_events([{"kind": "call", "subject_id": "c-1005", "result": "voicemail"}])
+            [True]
+        """
+        messages = [event_message(**each) for each in events]
         results = self._in_parts(self._stub.RecordEvents, pb.RecordEventsRequest, "events", messages)
         return [result if isinstance(result, DecisionError) else result.recorded for result in results]
 
     def check_contact(self, decision_id: str, as_of: datetime | None = None) -> Reply:
-        return Reply(
-            self._call(
-                self._stub.CheckContact, pb.CheckContactRequest(decision_id=decision_id, as_of=_aware(as_of, "as_of"))
-            )
-        )
+        """Checks that a recommended contact is still lawful. Call it just before you dial or send.
+
+        Args:
+            decision_id: The id of the decision that recommended the contact.
+            as_of: A time at which the contact must be lawful as well. It is always checked at the real time.
+
+        Returns:
+            A reply with `allowed`, the `reasons` against the contact, `valid_until` and `opens_at`.
+
+        Example:
+            >>> import json, pathlib
+            >>> purchase = json.loads(pathlib.Path("policies/fraud/account.json").read_text())["inputs"]
+            >>> made = client.decide("fraud", purchase, subject_id="c-1006")
+            >>> made.action, client.check_contact(made.id).allowed
+            ('contact', True)
+        """
+        request = pb.CheckContactRequest(decision_id=decision_id, as_of=aware(as_of, "as_of"))
+        return Reply(self._call(self._stub.CheckContact, request))
 
     def get_decision(self, decision_id: str) -> Reply:
+        """Reads a logged decision.
+
+        Args:
+            decision_id: The id of the decision.
+
+        Returns:
+            The decision, with its inputs and the outcomes reported so far.
+
+        Example:
+            >>> import json, pathlib
+            >>> application = json.loads(pathlib.Path("policies/origination/account.json").read_text())
+            >>> made = client.decide("origination", application)
+            >>> client.get_decision(made.id).inputs["amount"]
+            10000.0
+        """
         return Reply(self._call(self._stub.GetDecision, pb.GetDecisionRequest(id=decision_id)).decision)
 
     def explain(self, decision_id: str) -> Reply:
+        """Reads the whole case of a logged decision, and works out how close the decision was.
+
+        Args:
+            decision_id: The id of the decision.
+
+        Returns:
+            A reply with the `decision`, the case's `steps` and `events`, the `break_evens` of the scores, the value of
+            a review's `information`, and the smallest `changes` of inputs that would alter the outcome.
+
+        Example:
+            >>> purchase = {"amount": 45, "usual_amount": 50, "merchant": "groceries", "card_present": True,
+            ...             "abroad": False, "new_device": False, "customer_value": 900, "reachable": True,
+            ...             "reported_stolen": False}
+            >>> made = client.decide("fraud", purchase, subject_id="c-1007")
+            >>> client.explain(made.id).break_evens[0].model
+            'fraud'
+        """
         return Reply(self._call(self._stub.Explain, pb.ExplainRequest(id=decision_id)))
 
     def record_override(
@@ -117,22 +305,64 @@ class Client:
         customer_reason: str = "",
         as_of: datetime | None = None,
     ) -> Reply:
+        """Logs that a person took another option than the one recommended.
+
+        Args:
+            decision_id: The id of the decision that is replaced.
+            option: The name of the option that the person took.
+            who: The person.
+            why: Their reason, for the record. The customer is not told this.
+            customer_reason: The first reason that the customer is given. An adverse option needs one.
+            as_of: The time at which the rules are checked. By default, the later of now and the decision's `as_of`.
+
+        Returns:
+            A new decision, with an id of its own.
+
+        Raises:
+            ForbiddenError: A legal rule forbids the option, or the decision has expired or already has a successor.
+
+        Example:
+            >>> purchase = {"amount": 45, "usual_amount": 50, "merchant": "groceries", "card_present": True,
+            ...             "abroad": False, "new_device": False, "customer_value": 900, "reachable": True,
+            ...             "reported_stolen": False}
+            >>> made = client.decide("fraud", purchase, subject_id="c-1008")
+            >>> client.record_override(made.id, "block", "analyst-7", "The terminal is known to be compromised",
+            ...                        customer_reason="The purchase looked unusual").option
+            'block'
+        """
         request = pb.RecordOverrideRequest(
             decision_id=decision_id,
             option=option,
             who=who,
             why=why,
             customer_reason=customer_reason,
-            as_of=_aware(as_of, "as_of"),
+            as_of=aware(as_of, "as_of"),
         )
         return Reply(self._call(self._stub.RecordOverride, request).decision)
 
     def list_decisions(
         self, since: datetime | None = None, until: datetime | None = None, **fields: Any
     ) -> Iterator[Reply]:
-        """Through all pages. `fields` are the other fields of `ListDecisionsRequest`, such as `subject_id`."""
+        """Finds logged decisions, and fetches them a page at a time.
+
+        Args:
+            since: Only decisions made at or after this time.
+            until: Only decisions made before this time.
+            **fields: Any of `subject_id`, `policy`, `action`, `page_size` and `open_only` (only decisions that have
+                not been followed up or overridden, and have not expired).
+
+        Yields:
+            The decisions, oldest first, as `get_decision` gives them.
+
+        Example:
+            >>> import json, pathlib
+            >>> application = json.loads(pathlib.Path("policies/origination/account.json").read_text())
+            >>> made = client.decide("origination", application, subject_id="c-1009")
+            >>> [each.id for each in client.list_decisions(subject_id="c-1009")] == [made.id]
+            True
+        """
         request = pb.ListDecisionsRequest(
-            since=_aware(since, "since"), until=_aware(until, "until"), **_with_text_ids(fields)
+            since=aware(since, "since"), until=aware(until, "until"), **with_text_ids(fields)
         )
         while True:
             page = self._call(self._stub.ListDecisions, request)
@@ -142,9 +372,25 @@ class Client:
             request.page_token = page.next_page_token
 
     def list_policies(self) -> list[Reply]:
+        """Describes the policies that this caller may use.
+
+        Returns:
+            Each policy's `name`, `version`, `description`, `currency`, `inputs`, `options` and `outcomes`.
+
+        Example:
+            >>> sorted(policy.name for policy in client.list_policies())
+            ['collections', 'fraud', 'origination']
+        """
         return [Reply(policy) for policy in self._call(self._stub.ListPolicies, pb.ListPoliciesRequest()).policies]
 
     def close(self) -> None:
+        """Closes the connection. A `with` block does this when it ends.
+
+        Example:
+            >>> import decision
+            >>> connected = decision.Client(client.address)
+            >>> connected.close()
+        """
         self._channel.close()
 
     def __enter__(self) -> Self:
@@ -163,83 +409,33 @@ class Client:
         ]
 
     def _call(self, method: Callable[..., _Response], request: object) -> _Response:
-        deadline, pause = time.monotonic() + self._timeout, 0.02
+        deadline = time.monotonic() + self._timeout
+        pauses = retry_pauses()
         while True:
             try:
                 return method(request, timeout=deadline - time.monotonic(), metadata=self._metadata)
             except grpc.RpcError as error:
-                if not _may_pass(error) or time.monotonic() + 2 * pause > deadline:
+                pause = next(pauses)
+                if not status.is_temporary(error) or time.monotonic() + 2 * pause > deadline:
                     raise status.from_call(error) from None
-            time.sleep(pause * random.uniform(0.5, 1))
-            pause = min(2 * pause, 0.5)
+            time.sleep(pause)
 
 
-def _may_pass(error: grpc.RpcError) -> bool:
-    if error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED:
-        return "larger than" not in (error.details() or "")
-    return error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)  # as a flooded server answers
+def _read_pem(file: File | None) -> bytes | None:
+    try:
+        return Path(file).read_bytes() if file else None
+    except OSError as error:
+        raise ServiceError(f"cannot read {file}: {error.strerror}") from None
+
+
+def _prepared(request: Mapping[str, Any]) -> Prepared:
+    try:
+        return decide_message(**request)
+    except InputError as error:
+        return error
 
 
 def _only(results: list[_Response | DecisionError]) -> _Response:
     if isinstance(results[0], DecisionError):
         raise results[0]
     return results[0]
-
-
-def _decide_request(
-    policy: str = "",
-    inputs: Mapping[str, Any] | None = None,
-    observed: Mapping[str, Any] | None = None,
-    request_id: str = "",
-    as_of: datetime | None = None,
-    **fields: Any,
-) -> pb.DecideRequest:
-    request = pb.DecideRequest(
-        policy=policy, request_id=request_id or uuid.uuid4().hex, as_of=_aware(as_of, "as_of"), **_with_text_ids(fields)
-    )
-    _fill(request.inputs, inputs or {}, "inputs")
-    _fill(request.observed, observed or {}, "observed")
-    return request
-
-
-def _with_text_ids(fields: Mapping[str, Any]) -> dict[str, Any]:
-    """An id may be a number, as a data frame gives it. The server reads 9001.0 as 9001, and NaN is no id."""
-    numbers = {name: fields.get(name) for name in ("subject_id", "account_id")}
-    texts = {
-        name: "" if each != each else str(each) for name, each in numbers.items() if isinstance(each, Real | Decimal)
-    }
-    return {**fields, **texts}
-
-
-def _outcome(decision_id: str, values: Mapping[str, Any], observed_at: datetime | None = None) -> pb.Outcome:
-    outcome = pb.Outcome(decision_id=decision_id, observed_at=_aware(observed_at, "observed_at"))
-    _fill(outcome.values, values, "values")
-    return outcome
-
-
-def _aware(moment: datetime | None, field: str) -> Any:
-    if moment is not None and moment.tzinfo is None:
-        raise InputError.on(field, f"{field} needs a time zone")
-    return moment
-
-
-def _fill(struct: Struct, values: Mapping[str, Any], group: str) -> None:
-    fields = struct.fields
-    for name, sent in values.items():
-        if type(sent) in (float, int):  # most are, and this is three times as fast
-            fields[name].number_value = sent
-            continue
-        value = sent.item() if hasattr(sent, "item") else sent  # NumPy's scalars
-        if value is None or isinstance(value, str | bool):
-            struct[name] = value
-        elif isinstance(value, date):
-            struct[name] = value.isoformat()
-        elif isinstance(value, list | tuple):
-            struct[name] = list(map(str, value))
-        elif isinstance(value, Real | Decimal):
-            struct[name] = float(value)
-        else:
-            raise InputError.on(
-                f"{group}.{name}",
-                f"{name} must be a number, text, true or false, a time or a list of zones, not {shown(value)}",
-            )

@@ -1,10 +1,9 @@
 """The one place that maps errors to status codes, and back."""
 
-import logging
 from typing import Any
 
 import grpc
-from google.rpc import error_details_pb2, status_pb2
+from google.rpc import error_details_pb2
 from grpc_status import rpc_status
 
 from decision.errors import (
@@ -24,7 +23,6 @@ from decision.errors import (
 )
 from decision.v1 import decision_pb2 as pb
 
-_log = logging.getLogger("decision.service")
 _CODES: dict[type[Any], grpc.StatusCode] = {
     InputError: grpc.StatusCode.INVALID_ARGUMENT,
     NotFoundError: grpc.StatusCode.NOT_FOUND,
@@ -38,33 +36,19 @@ _CODES: dict[type[Any], grpc.StatusCode] = {
     DeadlineError: grpc.StatusCode.DEADLINE_EXCEEDED,
 }
 _BY_NUMBER = {code.value[0]: code for code in grpc.StatusCode}
-_MOST_DETAIL_BYTES = 3000  # a status travels in headers, and clients refuse more than 8 KB of those
 
 
-def to_message(error: BaseException) -> pb.Error:
-    """Only errors about the request show their text. The others may name files, and go to the log."""
-    if type(error) in _CODES:
-        violations = error.violations if isinstance(error, InputError) else ()
-        return pb.Error(
-            code=_CODES[type(error)].value[0],
-            message=str(error),
-            field_violations=[pb.FieldViolation(field=each.field, description=each.description) for each in violations],
-        )
+def code_of(error: BaseException) -> grpc.StatusCode:
     if isinstance(error, JournalError):
-        return pb.Error(code=grpc.StatusCode.UNAVAILABLE.value[0], message="the journal is unavailable; try again")
-    _log.error("internal error", exc_info=error)
-    return pb.Error(code=grpc.StatusCode.INTERNAL.value[0], message="internal error; the server's log has the cause")
+        return grpc.StatusCode.UNAVAILABLE
+    return _CODES.get(type(error), grpc.StatusCode.INTERNAL)
 
 
-def to_status(message: pb.Error) -> grpc.Status:
-    text = message.message.encode()[:700].decode(errors="ignore")
-    status, bad_request = status_pb2.Status(code=message.code, message=text), error_details_pb2.BadRequest()
-    for each in message.field_violations:
-        if bad_request.ByteSize() + each.ByteSize() < _MOST_DETAIL_BYTES:
-            bad_request.field_violations.add(field=each.field, description=each.description)
-    if bad_request.field_violations:
-        status.details.add().Pack(bad_request)
-    return rpc_status.to_status(status)
+def is_temporary(error: grpc.RpcError) -> bool:
+    """Whether the same call may succeed if it is tried again."""
+    if error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED:
+        return "larger than" not in (error.details() or "")
+    return error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)  # a flooded server cancels
 
 
 def from_message(message: pb.Error) -> DecisionError:

@@ -31,9 +31,14 @@ class Caller:
     def may_use(self, policy: str) -> bool:
         return self.policies is None or policy in self.policies
 
-    def require(self, policy: str) -> None:
-        if self.policies is not None and policy not in self.policies:
-            raise AccessError(f"{shown(self.name)} may use only these policies: {', '.join(sorted(self.policies))}")
+    def require_policy(self, policy: str) -> None:
+        if not self.may_use(policy):
+            usable = ", ".join(sorted(self.policies or ()))
+            raise AccessError(f"{shown(self.name)} may use only these policies: {usable}")
+
+    def require_operation(self, operation: str) -> None:
+        if operation not in self.operations:
+            raise AccessError(f"{shown(self.name)} may not call {operation}")
 
 
 ANYONE = Caller()
@@ -82,16 +87,17 @@ class Callers:
             found = self._by_token.get(_hashed(token.strip())) if scheme.lower() == "bearer" else None
         else:
             found = next(filter(None, map(self._by_certificate.get, certified_as)), None)
+        if found is None and authorization:
+            raise UnknownCallerError("that token is not valid")
         if found is None:
-            raise UnknownCallerError(
-                "that token is not valid" if authorization else "send `authorization: Bearer TOKEN`"
-            )
+            raise UnknownCallerError("this server needs a token: send the header `authorization: Bearer TOKEN`")
         return found
 
 
 def add_token(path: Path, name: str, operations: list[str], policies: list[str]) -> str:
     """A caller who is there already gets one more token, so that the old one can be retired without a gap."""
-    yaml, text, token = YAML(), io.StringIO(), f"dcs_{secrets.token_urlsafe(32)}"
+    token = f"dcs_{secrets.token_urlsafe(32)}"
+    yaml = YAML()
     before = read_text(path, ServiceError) if path.exists() else "callers:\n"
     if before.strip() != "callers:":
         Callers(before, str(path))
@@ -106,6 +112,7 @@ def add_token(path: Path, name: str, operations: list[str], policies: list[str])
             raise ServiceError(f"a new caller needs --{key}: a list, or '{ALL}' for all")
     entry.setdefault("tokens", []).append(_hashed(token))
     yaml.width = 200
+    text = io.StringIO()
     yaml.dump(content, text)
     Callers(text.getvalue(), str(path))
     with replacing(path) as draft:

@@ -15,12 +15,14 @@ from decision.pipeline.decision import Decision
 from decision.pipeline.requests import Request
 
 _BLOCK_REQUESTS = 1000  # a block takes no further calls once it has this many
-_MOST_TICKS, _MANY_CALLS = 6, 12
-_STREAM_GAP_SECONDS = 0.00025  # calls that come closer together than this were waiting to be read
+_MOST_WAITS = 6  # how often a block may wait for more calls
+_MANY_CALLS = 12
+_BACKLOG_GAP_SECONDS = 0.00025  # calls that come closer together than this were waiting to be read
 _Result = TypeVar("_Result")
+_CallResult = list[Answer] | Exception
 
 
-class _Waiting(NamedTuple):
+class _WaitingCall(NamedTuple):
     requests: Sequence[Request]
     future: "asyncio.Future[list[Answer]]"
     arrived: float
@@ -28,23 +30,26 @@ class _Waiting(NamedTuple):
 
 
 class Committer:
-    """A lone request starts at once. While calls overlap, a block gathers until all are in or there is a lull.
+    """A lone request starts at once. While calls overlap, a block gathers until all are in or they stop coming.
 
-    gRPC hands over one call at a time, so without gathering a busy server would pay for many small commits. Reading
-    calls while a block is decided gains nothing either: the two threads would only pass the GIL to and fro.
+    gRPC hands over one call at a time, so without gathering a busy server would pay for many small commits.
     """
 
     def __init__(self, decider: Decider, reader: Decider) -> None:
         """The reader has a thread and a connection of its own, so that no search holds up a decision."""
-        self.decider, self.reader = decider, reader
-        self.failed, self.failure = asyncio.Event(), ""  # set when the journal could not commit
-        self.is_hung = False  # and has not answered at all
+        self.decider = decider
+        self.reader = reader
+        self.failed = asyncio.Event()  # set when the journal could not commit
+        self.failure = ""  # why it could not
+        self.is_hung = False  # the journal has not answered at all
         self.on_commit: Callable[[list[Decision], float], None] | None = None
         self._loop = asyncio.get_running_loop()
-        self._thread, self._reading = ThreadPoolExecutor(1, "decide"), ThreadPoolExecutor(1, "read")
-        self._waiting: list[_Waiting] = []
-        self._busy = False
-        self._enough, self._requests = 1, 0
+        self._writing_thread = ThreadPoolExecutor(1, "decide")
+        self._reading_thread = ThreadPoolExecutor(1, "read")
+        self._waiting: list[_WaitingCall] = []
+        self._waiting_requests = 0
+        self._expected_calls = 1
+        self._is_busy = False
         self._timer: asyncio.TimerHandle | None = None
 
     def decide(self, requests: Sequence[Request], deadline: float = math.inf) -> "asyncio.Future[list[Answer]]":
@@ -52,30 +57,30 @@ class Committer:
         if self.is_hung:
             raise JournalError(self.failure)
         future = self._loop.create_future()
-        self._waiting.append(_Waiting(requests, future, time.monotonic(), deadline))
-        self._requests += len(requests)
-        if not self._busy:
+        self._waiting.append(_WaitingCall(requests, future, time.monotonic(), deadline))
+        self._waiting_requests += len(requests)
+        if not self._is_busy:
             self._gather()
         return future
 
-    def call(self, work: Callable[[], _Result], deadline: float = math.inf) -> Awaitable[_Result]:
+    def write(self, work: Callable[[], _Result], deadline: float = math.inf) -> Awaitable[_Result]:
         """Other writing takes its turn between blocks."""
-        return self._run(self._thread, work, deadline)
+        return self._run(self._writing_thread, work, deadline)
 
     def read(self, work: Callable[[], _Result], deadline: float) -> Awaitable[_Result]:
-        return self._run(self._reading, work, deadline)
+        return self._run(self._reading_thread, work, deadline)
 
     async def close(self) -> None:
-        while self._busy or self._waiting:
+        while self._is_busy or self._waiting:
             await asyncio.sleep(0.01)
-        self._thread.shutdown()
-        self._reading.shutdown()
+        self._writing_thread.shutdown()
+        self._reading_thread.shutdown()
 
     async def _run(self, thread: ThreadPoolExecutor, work: Callable[[], _Result], deadline: float) -> _Result:
         if self.is_hung:
             raise JournalError(self.failure)
         try:
-            return await self._loop.run_in_executor(thread, _in_time, work, deadline)
+            return await self._loop.run_in_executor(thread, _unless_late, work, deadline)
         except JournalError as error:
             self._fail(error)
             raise
@@ -85,75 +90,93 @@ class Committer:
         self.failed.set()
 
     def _gather(self) -> None:
-        if len(self._waiting) >= self._enough or self._requests >= _BLOCK_REQUESTS:
-            self._next_block()
+        if len(self._waiting) >= self._expected_calls or self._waiting_requests >= _BLOCK_REQUESTS:
+            self._start_block()
         elif self._waiting and not self._timer:
-            self._wait(0)
+            self._wait_for_more(0)
 
-    def _wait(self, ticks: int) -> None:
-        def look(since: float, before: int) -> None:
-            is_streaming = (len(self._waiting) - before) * _STREAM_GAP_SECONDS >= time.monotonic() - since
-            if is_streaming and ticks < _MOST_TICKS:
-                self._wait(ticks + 1)
+    def _wait_for_more(self, waits: int) -> None:
+        def look(since: float, calls_before: int) -> None:
+            has_backlog = (len(self._waiting) - calls_before) * _BACKLOG_GAP_SECONDS >= time.monotonic() - since
+            if has_backlog and waits < _MOST_WAITS:
+                self._wait_for_more(waits + 1)
             else:
-                self._next_block()
+                self._start_block()
 
-        tick = 0.002 if self._enough > _MANY_CALLS else 0.001  # many replies take a while to bring their callers back
-        self._timer = self._loop.call_later(tick, look, time.monotonic(), len(self._waiting))
+        # Many replies take a while to bring their callers back.
+        seconds = 0.002 if self._expected_calls > _MANY_CALLS else 0.001
+        self._timer = self._loop.call_later(seconds, look, time.monotonic(), len(self._waiting))
 
-    def _next_block(self) -> None:
+    def _start_block(self) -> None:
         if self._timer:
             self._timer.cancel()
-        waiting = [each for each in self._waiting if not each.future.cancelled()]
-        size = taken = 0
-        while taken < len(waiting) and size < _BLOCK_REQUESTS:
-            size, taken = size + len(waiting[taken].requests), taken + 1
-        self._waiting, self._busy, self._timer = waiting[taken:], bool(waiting), None
-        self._requests = sum(len(each.requests) for each in self._waiting)
-        if waiting:
-            self._thread.submit(self._work, waiting[:taken])
+            self._timer = None
+        block: list[_WaitingCall] = []
+        taken = 0
+        size = 0
+        for call in self._waiting:
+            if size >= _BLOCK_REQUESTS:
+                break
+            taken += 1
+            self._waiting_requests -= len(call.requests)
+            if not call.future.cancelled():
+                block.append(call)
+                size += len(call.requests)
+        del self._waiting[:taken]
+        if block:
+            self._is_busy = True
+            self._writing_thread.submit(self._decide_block, block)
 
-    def _work(self, block: list[_Waiting]) -> None:
-        start, started_at = time.monotonic(), times.now()
-        answers = iter(done := self._answer([each.requests for each in block if each.deadline > start]))
-        results = [next(answers) if each.deadline > start else DeadlineError() for each in block]
+    def _decide_block(self, block: list[_WaitingCall]) -> None:
+        """This method and the next run on the writing thread."""
+        start = time.monotonic()
+        started_at = times.now()
+        decided = self._decide_calls([call.requests for call in block if call.deadline > start])
+        remaining = iter(decided)
+        results = [next(remaining) if call.deadline > start else DeadlineError() for call in block]
         self._loop.call_soon_threadsafe(self._reply, block, results)
-        if self.on_commit:
-            given = (each for result in done if isinstance(result, list) for each in result)
-            fresh = {
-                each.id: each
-                for each in given
-                if isinstance(each, Decision) and each.id and each.entry.time >= started_at
-            }
-            if fresh:
-                self.on_commit(list(fresh.values()), time.monotonic() - block[0].arrived)
+        if self.on_commit and (fresh := _logged_since(started_at, decided)):
+            self.on_commit(fresh, time.monotonic() - block[0].arrived)
 
-    def _answer(self, calls: list[Sequence[Request]]) -> list[list[Answer] | Exception]:
+    def _decide_calls(self, calls: list[Sequence[Request]]) -> list[_CallResult]:
         try:
-            answers = iter(self.decider.decide([request for requests in calls for request in requests]))
+            answers = self.decider.decide([request for requests in calls for request in requests])
         except Exception as error:
             if len(calls) <= 1 or isinstance(error, JournalError):
                 return [error] * len(calls)
             # A fault of ours that one call brings out must not fail the calls that shared its block.
-            return [self._answer([requests])[0] for requests in calls]
-        return [[next(answers) for _ in requests] for requests in calls]
+            return [self._decide_calls([requests])[0] for requests in calls]
+        results: list[_CallResult] = []
+        first = 0
+        for requests in calls:
+            results.append(answers[first : first + len(requests)])
+            first += len(requests)
+        return results
 
-    def _reply(self, block: list[_Waiting], results: list[list[Answer] | Exception]) -> None:
-        for (_, future, _, _), result in zip(block, results, strict=True):
+    def _reply(self, block: list[_WaitingCall], results: list[_CallResult]) -> None:
+        for call, result in zip(block, results, strict=True):
             if isinstance(result, JournalError):
                 self._fail(result)
-            if future.cancelled():
+            if call.future.cancelled():
                 continue
             if isinstance(result, Exception):
-                future.set_exception(result)
+                call.future.set_exception(result)
             else:
-                future.set_result(result)
+                call.future.set_result(result)
         # The same callers will be back. If others came meanwhile, there may be more still, unread in gRPC's core.
-        self._enough, self._busy = 2 * (len(block) + len(self._waiting)) if self._waiting else len(block), False
+        self._expected_calls = 2 * (len(block) + len(self._waiting)) if self._waiting else len(block)
+        self._is_busy = False
         self._gather()
 
 
-def _in_time(work: Callable[[], _Result], deadline: float) -> _Result:
+def _logged_since(start: int, results: list[_CallResult]) -> list[Decision]:
+    """Leaves out dry runs, and the decisions that answered retries."""
+    answers = (answer for result in results if isinstance(result, list) for answer in result)
+    fresh = {each.id: each for each in answers if isinstance(each, Decision) and each.id and each.entry.time >= start}
+    return list(fresh.values())
+
+
+def _unless_late(work: Callable[[], _Result], deadline: float) -> _Result:
     if time.monotonic() > deadline:
         raise DeadlineError
     return work()

@@ -1,26 +1,108 @@
 """The API over gRPC, with the standard health and reflection services."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
-from typing import Any
+from contextlib import AbstractContextManager
+from functools import partial
+from typing import Any, TypeVar
 
 import grpc
 from grpc_health.v1 import health, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from decision.client import status
 from decision.errors import ServiceError
-from decision.server.access import OPERATIONS
-from decision.server.admission import MOST_MESSAGE_BYTES, Admission, FailedError
+from decision.server.api import MOST_MESSAGE_BYTES, Admission, Api, Call
+from decision.server.formats import fast_protobuf as fast
+from decision.server.formats import protobuf
 from decision.server.lifecycle.readiness import SERVICE
-from decision.server.settings import Address, Settings
+from decision.server.settings import DRAIN_SECONDS, Address, ServerSettings
+from decision.server.stream import DecideStreams
 from decision.server.tls import Tls
 
 _LEAST_BACKLOG = 4000
+_LONG_REPLIES = ("ListDecisions", "Explain")  # written in a thread, so that other calls go on
+_Request = TypeVar("_Request")
+_Reply = TypeVar("_Reply")
 
 
-def api_server(
-    settings: Settings, admission: Admission, checks: health.aio.HealthServicer, tls: Tls | None
-) -> grpc.aio.Server:
+class GrpcServer:
+    def __init__(
+        self,
+        settings: ServerSettings,
+        api: Api,
+        admission: Admission,
+        checks: health.aio.HealthServicer,
+        tls: Tls | None,
+    ) -> None:
+        self._admission = admission
+        self._is_mutual = bool(tls and tls.is_mutual)
+        self._streams = DecideStreams(api, admission, settings.max_queue)
+        self._server = _server(settings, settings.listen, checks, tls, _options(settings))
+        self._handlers: dict[str, Any] = {"DecideStream": grpc.stream_stream_rpc_method_handler(self._decide_stream)}
+        add = self._add_unary
+        add("Decide", fast.read_decide, api.decide, fast.write_decide_result)
+        add("DecideBatch", fast.read_decide_batch, api.decide_batch, fast.write_decide_batch)
+        add("RecordOutcomes", protobuf.read_record_outcomes, api.record_outcomes, protobuf.write_record_outcomes)
+        add("RecordEvents", protobuf.read_record_events, api.record_events, protobuf.write_record_events)
+        add("RecordOverride", protobuf.read_record_override, api.record_override, protobuf.write_record_override)
+        add("CheckContact", protobuf.read_check_contact, api.check_contact, protobuf.write_check_contact)
+        add("GetDecision", protobuf.read_get_decision, api.get_decision, protobuf.write_get_decision)
+        add("Explain", protobuf.read_explain, api.explain, protobuf.write_explain)
+        add("ListDecisions", protobuf.read_list_decisions, api.list_decisions, protobuf.write_list_decisions)
+        add("ListPolicies", protobuf.read_list_policies, api.list_policies, protobuf.write_list_policies)
+        self._server.add_registered_method_handlers(SERVICE, self._handlers)
+        reflection.enable_server_reflection([SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], self._server)
+        fast.read_decide(b"")  # loads the compiled code now, so that the first call does not wait for it
+
+    async def start(self) -> None:
+        await self._server.start()
+
+    async def stop(self) -> None:
+        self._streams.drain()
+        await self._server.stop(DRAIN_SECONDS)
+
+    def _add_unary(
+        self,
+        operation: str,
+        read: Callable[[bytes], _Request],
+        handle: Callable[[Call, _Request], Awaitable[_Reply]],
+        write: Callable[[_Reply], bytes],
+    ) -> None:
+        async def answer(body: bytes, context: Any) -> Any:
+            try:
+                with self._admit(operation, context) as call:
+                    self._admission.enqueue(call)
+                    self._admission.hold_bytes(call, len(body))
+                    reply = await handle(call, read(body))
+                    return await asyncio.to_thread(write, reply) if operation in _LONG_REPLIES else write(reply)
+            except Exception as error:
+                status = protobuf.write_status(error)
+            return await context.abort_with_status(status)
+
+        self._handlers[operation] = grpc.unary_unary_rpc_method_handler(answer)
+
+    async def _decide_stream(self, _: object, context: Any) -> None:
+        try:
+            await self._streams.serve(context, partial(self._admit, "DecideStream", context))
+            return
+        except grpc.aio.InternalError:  # a result could not be sent, because the caller has gone
+            return
+        except Exception as error:
+            status = protobuf.write_status(error)
+        await context.abort_with_status(status)
+
+    def _admit(self, operation: str, context: Any) -> AbstractContextManager[Call]:
+        headers = dict(context.invocation_metadata()) if self._admission.reads_headers else {}
+        names = [name.decode(errors="replace") for name in context.peer_identities() or ()] if self._is_mutual else ()
+        return self._admission.admit(operation, headers, names, context.time_remaining())
+
+
+def probe_server(settings: ServerSettings, address: Address, checks: health.aio.HealthServicer) -> grpc.aio.Server:
+    """Health alone, without TLS: a kubelet has no client certificate."""
+    return _server(settings, address, checks, None, {"grpc.max_receive_message_length": 1024})
+
+
+def _options(settings: ServerSettings) -> dict[str, int]:
     backlog = max(_LEAST_BACKLOG, 2 * settings.max_queue)
     options = {
         "grpc.max_receive_message_length": MOST_MESSAGE_BYTES,
@@ -31,42 +113,24 @@ def api_server(
     }
     if settings.max_connection_age:  # a client that has to connect again finds new replicas
         options["grpc.max_connection_age_ms"] = min(round(1000 * settings.max_connection_age), 2**31 - 1)
-    server = _server(settings, settings.listen, checks, tls, options)
-    is_mutual = bool(tls and tls.is_mutual)
-    handlers: dict[str, Any] = {
-        name: grpc.unary_unary_rpc_method_handler(_handler(admission, name, is_mutual)) for name in OPERATIONS
-    }
-    server.add_registered_method_handlers(SERVICE, handlers)
-    reflection.enable_server_reflection([SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
-    return server
-
-
-def probe_server(settings: Settings, address: Address, checks: health.aio.HealthServicer) -> grpc.aio.Server:
-    """Health alone, without TLS: a kubelet has no client certificate."""
-    return _server(settings, address, checks, None, {"grpc.max_receive_message_length": 1024})
+    return options
 
 
 def _server(
-    settings: Settings, address: Address, checks: health.aio.HealthServicer, tls: Tls | None, options: dict[str, int]
+    settings: ServerSettings,
+    address: Address,
+    checks: health.aio.HealthServicer,
+    tls: Tls | None,
+    options: dict[str, int],
 ) -> grpc.aio.Server:
     # By default, any second server would quietly take a share of the calls.
     server = grpc.aio.server(options=[*options.items(), ("grpc.so_reuseport", int(settings.workers > 1))])
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
     try:
-        server.add_secure_port(str(address), tls.credentials()) if tls else server.add_insecure_port(str(address))
+        if tls:
+            server.add_secure_port(str(address), tls.credentials())
+        else:
+            server.add_insecure_port(str(address))
     except RuntimeError as error:
         raise ServiceError(f"cannot listen on {address}: {error}") from None
     return server
-
-
-def _handler(admission: Admission, operation: str, is_mutual: bool) -> Callable[[bytes, Any], Awaitable[Any]]:
-    async def handle(body: bytes, context: Any) -> Any:
-        headers = dict(context.invocation_metadata()) if admission.reads_headers else {}
-        names = [name.decode(errors="replace") for name in context.peer_identities() or ()] if is_mutual else ()
-        try:
-            return await admission.call(operation, body, headers, names, context.time_remaining())
-        except FailedError as failed:
-            failure = status.to_status(failed.message)
-        return await context.abort_with_status(failure)
-
-    return handle

@@ -1,41 +1,47 @@
-"""The same API as JSON over HTTP: each RPC is a POST of its request message."""
+"""The API as JSON over HTTP: each RPC, apart from the stream, is a POST of its request message."""
 
 import asyncio
 import ipaddress
 import re
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import lru_cache
 from importlib.resources import files
 from typing import Any, TypeVar
 
-import grpc
+import msgspec
 import uvicorn
+from grpc import StatusCode
+from starlette.applications import Starlette
+from starlette.requests import Request as HttpRequest
+from starlette.responses import Response
+from starlette.routing import Route
+from starlette.types import Receive
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from decision.errors import InputError, TooLargeError
-from decision.server import json_messages
+from decision.errors import DeadlineError, InputError, TooLargeError
 from decision.server.access import OPERATIONS
-from decision.server.admission import MOST_MESSAGE_BYTES, Admission, FailedError, Upload, words_of
+from decision.server.api import MOST_MESSAGE_BYTES, Admission, Api, Call
+from decision.server.formats import json_requests, replies
 from decision.server.lifecycle.readiness import Readiness
-from decision.server.settings import DRAIN_SECONDS, Address, Settings
+from decision.server.settings import DRAIN_SECONDS, Address, ServerSettings
 from decision.server.tls import Tls
-from decision.v1 import decision_pb2 as pb
 
-PATHS = {f"/v1/{'-'.join(words_of(name))}": name for name in OPERATIONS}
-Code = grpc.StatusCode
+PATHS = {"/v1/" + re.sub(r"\B(?=[A-Z])", "-", name).lower(): name for name in OPERATIONS if name != "DecideStream"}
 STATUSES = {
     code.value[0]: status
     for code, status in {
-        Code.INVALID_ARGUMENT: 400,
-        Code.FAILED_PRECONDITION: 400,
-        Code.UNAUTHENTICATED: 401,
-        Code.PERMISSION_DENIED: 403,
-        Code.NOT_FOUND: 404,
-        Code.ALREADY_EXISTS: 409,
-        Code.RESOURCE_EXHAUSTED: 429,
-        Code.INTERNAL: 500,
-        Code.UNAVAILABLE: 503,
-        Code.DEADLINE_EXCEEDED: 504,
+        StatusCode.INVALID_ARGUMENT: 400,
+        StatusCode.FAILED_PRECONDITION: 400,
+        StatusCode.UNAUTHENTICATED: 401,
+        StatusCode.PERMISSION_DENIED: 403,
+        StatusCode.NOT_FOUND: 404,
+        StatusCode.ALREADY_EXISTS: 409,
+        StatusCode.RESOURCE_EXHAUSTED: 429,
+        StatusCode.INTERNAL: 500,
+        StatusCode.UNAVAILABLE: 503,
+        StatusCode.DEADLINE_EXCEEDED: 504,
     }.items()
 }
 _MORE_HEADERS = {
@@ -44,121 +50,191 @@ _MORE_HEADERS = {
     429: [(b"retry-after", b"1")],
     503: [(b"retry-after", b"1")],
 }
+_TIMEOUT = re.compile(r"(\d{1,8})([HMSmun])")
 _SECONDS = {"H": 3600, "M": 60, "S": 1, "m": 1e-3, "u": 1e-6, "n": 1e-9}
 _UPLOAD_SECONDS = 30
-_SLOW_BYTES = 100_000  # converted in a thread, so that other calls go on
-_Result = TypeVar("_Result")
-Receive = Callable[[], Awaitable[Any]]
+# Long messages are converted in a thread, so that other calls go on.
+_LONG_BODY_BYTES = 100_000
+_LONG_REPLIES = ("ListDecisions", "Explain")
+_Request = TypeVar("_Request")
+_Reply = TypeVar("_Reply")
+_Answerer = Callable[[Call, bytes], Awaitable[bytes]]
 
 
-class _App:
-    def __init__(self, admission: Admission, readiness: Readiness, only_by_local_name: bool) -> None:
-        self._gate, self._readiness, self._only_by_local_name = admission, readiness, only_by_local_name
+@dataclass(slots=True)
+class _HttpConnection:
+    certified_as: list[str]
+    waiting: "asyncio.Task[Any] | None" = None  # the task of the call that is under way
+    is_lost: bool = False
 
-    async def __call__(self, scope: Any, receive: Receive, send: Callable[[Any], Awaitable[None]]) -> None:
-        status, body = await self._answer(scope, receive)
-        headers = [
-            (b"content-type", b"application/json"),
-            (b"content-length", b"%d" % len(body)),
-            (b"cache-control", b"no-store"),
-        ]
-        await send(
-            {"type": "http.response.start", "status": status, "headers": headers + _MORE_HEADERS.get(status, [])}
-        )
-        await send({"type": "http.response.body", "body": body})
 
-    async def _answer(self, scope: Any, receive: Receive) -> tuple[int, bytes]:
-        path, headers = (
-            scope["path"],
-            {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]},
-        )
-        if path in ("/livez", "/readyz"):
-            return (200, b'{"ok":true}') if path == "/livez" or self._readiness.is_ready else (503, b'{"ok":false}')
-        if path == "/openapi.json":
-            return 200, (files("decision.v1") / "openapi.json").read_bytes()
-        if path not in PATHS:
-            return _error(404, Code.NOT_FOUND, f"no such path; there are {', '.join(PATHS)} and /openapi.json")
-        if scope["method"] != "POST":
-            return _error(405, Code.UNIMPLEMENTED, "use POST")
-        # A web page can reach a loopback port too, but neither with this type nor under a local name.
-        if headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
-            return _error(415, Code.INVALID_ARGUMENT, "send `content-type: application/json`")
-        if self._only_by_local_name and not _is_local(headers.get("host", "")):
-            return _error(
-                403, Code.PERMISSION_DENIED, "without authentication, call this server as localhost or by its address"
-            )
-        timeout = re.fullmatch(r"(\d{1,8})([HMSmun])|", headers.get("grpc-timeout", ""))
-        if timeout is None:
-            return _error(400, Code.INVALID_ARGUMENT, "write grpc-timeout as in gRPC, such as 500m or 2S")
-        if int(headers.get("content-length", 0)) > MOST_MESSAGE_BYTES:
-            return _error(413, Code.RESOURCE_EXHAUSTED, str(TooLargeError(MOST_MESSAGE_BYTES)))
-        seconds = int(timeout[1]) * _SECONDS[timeout[2]] if timeout[0] else None
-        try:
-            async with asyncio.timeout(seconds or None) as limit:
-                return 200, await self._call(PATHS[path], headers, scope["state"]["names"], seconds, receive, limit)
-        except FailedError as failed:
-            return STATUSES[failed.message.code], json_messages.to_json(failed.message)
-        except TimeoutError:
-            return _error(504, Code.DEADLINE_EXCEEDED, "the deadline passed")
+class _HttpProtocol(HttpToolsProtocol):
+    """Tells a call what ASGI does not, or not cheaply: who the client's certificate names, and when the client goes."""
 
-    async def _call(
+    def connection_made(self, transport: Any) -> None:
+        super().connection_made(transport)
+        certificate = transport.get_extra_info("peercert") or {}
+        common = [value for part in certificate.get("subject", ()) for key, value in part if key == "commonName"]
+        others = [name for _, name in certificate.get("subjectAltName", ()) if isinstance(name, str)]
+        # As in gRPC, the common name counts only if the certificate has no other names.
+        self._connection = _HttpConnection(others or common)
+        self.app_state = {"connection": self._connection}
+
+    def on_message_complete(self) -> None:
+        super().on_message_complete()
+        self.scope["state"]["has_whole_body"] = True
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self._connection.is_lost = True
+        if self._connection.waiting:
+            self._connection.waiting.cancel()
+
+
+class _Endpoints:
+    def __init__(self, api: Api, admission: Admission, readiness: Readiness, only_by_local_name: bool) -> None:
+        self._admission = admission
+        self._readiness = readiness
+        self._only_by_local_name = only_by_local_name
+        self.routes: list[Route] = []
+        add = self._add_operation
+        add("Decide", json_requests.read_decide, api.decide, replies.decide)
+        add("DecideBatch", json_requests.read_decide_batch, api.decide_batch, replies.decide_batch)
+        add("RecordOutcomes", json_requests.read_record_outcomes, api.record_outcomes, replies.record_outcomes)
+        add("RecordEvents", json_requests.read_record_events, api.record_events, replies.record_events)
+        add("RecordOverride", json_requests.read_record_override, api.record_override, replies.decide)
+        add("CheckContact", json_requests.read_check_contact, api.check_contact, replies.check_contact)
+        add("GetDecision", json_requests.read_get_decision, api.get_decision, replies.get_decision)
+        add("Explain", json_requests.read_explain, api.explain, replies.explain)
+        add("ListDecisions", json_requests.read_list_decisions, api.list_decisions, replies.list_decisions)
+        add("ListPolicies", json_requests.read_list_policies, api.list_policies, replies.list_policies)
+        for path, endpoint in (("/livez", _live), ("/readyz", self._ready), ("/openapi.json", _openapi)):
+            self.routes.append(Route(path, endpoint, methods=["GET", "POST", "OPTIONS"]))
+
+    def _add_operation(
         self,
         operation: str,
-        headers: Mapping[str, str],
-        names: list[str],
-        seconds: float | None,
-        receive: Receive,
-        limit: asyncio.Timeout,
-    ) -> bytes:
-        watchers: list[asyncio.Task[None]] = []
+        read: Callable[[bytes], _Request],
+        handle: Callable[[Call, _Request], Awaitable[_Reply]],
+        describe: Callable[[_Reply], replies.Fields],
+    ) -> None:
+        def write(reply: _Reply) -> bytes:
+            return msgspec.json.encode(describe(reply))
 
-        async def give_up_with_the_caller() -> None:
-            await receive()
-            with suppress(RuntimeError):  # the limit has just run out
-                limit.reschedule(0)
+        async def answer(call: Call, body: bytes) -> bytes:
+            is_long = len(body) > _LONG_BODY_BYTES
+            reply = await handle(call, await asyncio.to_thread(read, body) if is_long else read(body))
+            return await asyncio.to_thread(write, reply) if is_long or operation in _LONG_REPLIES else write(reply)
 
-        async def read() -> bytes:
-            text = await _body(receive)
-            watchers.append(asyncio.create_task(give_up_with_the_caller()))
-            return await _converted(json_messages.read_request, operation, text)
+        async def endpoint(request: HttpRequest) -> Response:
+            headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in request.scope["headers"]}
+            return self._refusal(headers) or await self._call(operation, answer, request, headers)
 
-        size = int(headers.get("content-length", _SLOW_BYTES))
+        (path,) = (path for path, name in PATHS.items() if name == operation)
+        self.routes.append(Route(path, endpoint, methods=["POST"]))
+
+    def _refusal(self, headers: dict[str, str]) -> Response | None:
+        # A web page can reach a loopback port too, but neither with this type nor under a local name.
+        if headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
+            return _error(415, StatusCode.INVALID_ARGUMENT, "send the header `content-type: application/json`")
+        if self._only_by_local_name and not _is_local(headers.get("host", "")[:300]):
+            cause = "this server has no authentication, so it must be called as localhost or by its IP address"
+            return _error(403, StatusCode.PERMISSION_DENIED, cause)
+        if headers.get("grpc-timeout") and not _TIMEOUT.fullmatch(headers["grpc-timeout"]):
+            return _error(400, StatusCode.INVALID_ARGUMENT, "write grpc-timeout as in gRPC, such as 500m or 2S")
+        if int(headers.get("content-length", 0)) > MOST_MESSAGE_BYTES:
+            return _error(413, StatusCode.RESOURCE_EXHAUSTED, str(TooLargeError(MOST_MESSAGE_BYTES)))
+        return None
+
+    async def _call(self, operation: str, answer: _Answerer, request: HttpRequest, headers: dict[str, str]) -> Response:
+        state = request.scope["state"]
+        connection: _HttpConnection = state["connection"]
+        timeout = headers.get("grpc-timeout")
+        seconds = int(timeout[:-1]) * _SECONDS[timeout[-1]] if timeout else None
+
+        async def read_and_answer(call: Call) -> bytes:
+            # Most bodies arrive with their headers, and those need no timer.
+            read = self._read_body if "has_whole_body" in state else self._read_body_in_time
+            body = await read(call, request.receive)
+            self._admission.enqueue(call)
+            return await answer(call, body)
+
+        connection.waiting = asyncio.current_task()
         try:
-            response = await self._gate.call(operation, Upload(size, read), headers, names, seconds)
+            with self._admission.admit(operation, headers, connection.certified_as, seconds) as call:
+                work = read_and_answer(call)
+                return _json(200, await (work if seconds is None else _within(seconds, work)))
+        except asyncio.CancelledError:
+            if not connection.is_lost:
+                raise
+            return _error(499, StatusCode.CANCELLED, "the caller has gone")
+        except Exception as error:
+            fields = replies.error_fields(error)
+            return _json(STATUSES[fields["code"]], msgspec.json.encode(fields))
         finally:
-            for watcher in watchers:
-                watcher.cancel()
-        return await _converted(json_messages.write_response, operation, response)
+            connection.waiting = None
+
+    async def _read_body(self, call: Call, receive: Receive) -> bytes:
+        chunks = []
+        while True:
+            event = await receive()
+            if event["type"] != "http.request":
+                raise InputError.on("", "the connection closed before the whole body had arrived")
+            self._admission.hold_bytes(call, len(event["body"]))
+            if call.bytes_held > MOST_MESSAGE_BYTES:
+                raise TooLargeError(MOST_MESSAGE_BYTES)
+            chunks.append(event["body"])
+            if not event["more_body"]:
+                return b"".join(chunks)
+
+    async def _read_body_in_time(self, call: Call, receive: Receive) -> bytes:
+        try:
+            async with asyncio.timeout(_UPLOAD_SECONDS):
+                return await self._read_body(call, receive)
+        except TimeoutError:
+            raise InputError.on("", f"the whole body did not arrive within {_UPLOAD_SECONDS} seconds") from None
+
+    async def _ready(self, _: HttpRequest) -> Response:
+        return _json(200, b'{"ok":true}') if self._readiness.is_ready else _json(503, b'{"ok":false}')
 
 
-async def _body(receive: Receive) -> bytes:
-    body, more = bytearray(), True
-    try:
-        async with asyncio.timeout(_UPLOAD_SECONDS):
-            while more:
-                event = await receive()
-                if event["type"] != "http.request":
-                    raise TimeoutError
-                body, more = body.__iadd__(event["body"]), event["more_body"]
-                if len(body) > MOST_MESSAGE_BYTES:
-                    raise TooLargeError(MOST_MESSAGE_BYTES)
-    except TimeoutError:
-        raise InputError.on("", f"the whole body did not arrive within {_UPLOAD_SECONDS} seconds") from None
-    return bytes(body)
+async def _live(_: HttpRequest) -> Response:
+    return _json(200, b'{"ok":true}')
 
 
-async def _converted(convert: Callable[[str, bytes], _Result], operation: str, content: bytes) -> _Result:
-    return (
-        await asyncio.to_thread(convert, operation, content)
-        if len(content) > _SLOW_BYTES
-        else convert(operation, content)
+async def _openapi(_: HttpRequest) -> Response:
+    return _json(200, (files("decision.v1") / "openapi.json").read_bytes())
+
+
+async def _no_such_path(*_: object) -> Response:
+    return _error(
+        404, StatusCode.NOT_FOUND, f"there is no such path; the paths are {', '.join(PATHS)} and /openapi.json"
     )
 
 
-def _error(status: int, code: grpc.StatusCode, message: str) -> tuple[int, bytes]:
-    return status, json_messages.to_json(pb.Error(code=code.value[0], message=message))
+async def _wrong_method(*_: object) -> Response:
+    return _error(405, StatusCode.UNIMPLEMENTED, "this path must be called with POST")
 
 
+async def _within(seconds: float, work: Awaitable[bytes]) -> bytes:
+    try:
+        async with asyncio.timeout(seconds):
+            return await work
+    except TimeoutError:
+        raise DeadlineError from None
+
+
+def _json(status: int, body: bytes) -> Response:
+    response = Response(body, status, media_type="application/json")
+    response.raw_headers += [(b"cache-control", b"no-store"), *_MORE_HEADERS.get(status, ())]
+    return response
+
+
+def _error(status: int, code: StatusCode, message: str) -> Response:
+    return _json(status, msgspec.json.encode({"code": code.value[0], "message": message, "field_violations": []}))
+
+
+@lru_cache(64)
 def _is_local(host: str) -> bool:
     name = re.sub(r":\d+$", "", host).strip("[]").lower()
     with suppress(ValueError):
@@ -166,24 +242,23 @@ def _is_local(host: str) -> bool:
     return name == "localhost"
 
 
-class _Protocol(HttpToolsProtocol):
-    def connection_made(self, transport: Any) -> None:
-        """ASGI servers do not pass the client's certificate on. As in gRPC, its common name counts if it has no others."""
-        super().connection_made(transport)
-        certificate = transport.get_extra_info("peercert") or {}
-        common = [value for part in certificate.get("subject", ()) for key, value in part if key == "commonName"]
-        others = [name for _, name in certificate.get("subjectAltName", ()) if isinstance(name, str)]
-        self.app_state = {"names": others or common}
-
-
 class HttpServer(uvicorn.Server):
     def __init__(
-        self, settings: Settings, address: Address, admission: Admission, readiness: Readiness, tls: Tls | None
+        self,
+        settings: ServerSettings,
+        address: Address,
+        api: Api,
+        admission: Admission,
+        readiness: Readiness,
+        tls: Tls | None,
     ) -> None:
         is_open = not (settings.callers or settings.client_ca or settings.allow_insecure)
+        routes = _Endpoints(api, admission, readiness, only_by_local_name=is_open).routes
+        app = Starlette(routes=routes, exception_handlers={404: _no_such_path, 405: _wrong_method})
+        app.router.redirect_slashes = False
         config = uvicorn.Config(
-            _App(admission, readiness, only_by_local_name=is_open),
-            http=_Protocol,
+            app,
+            http=_HttpProtocol,
             ws="none",
             lifespan="off",
             log_config=None,
@@ -201,10 +276,10 @@ class HttpServer(uvicorn.Server):
     async def start(self) -> None:
         self._serving = asyncio.create_task(self.serve(self._sockets))
 
-    async def stop(self, _: float) -> None:
+    async def stop(self) -> None:
         self.should_exit = True
         await self._serving
 
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        yield  # they are the whole server's
+        yield  # the signals belong to the whole server, not to its HTTP side

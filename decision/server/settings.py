@@ -1,18 +1,21 @@
-"""How a server is to run, and whether that is safe."""
+"""How a server is to run, and whether that is safe. Each setting is an option of `decision serve`."""
 
 import ipaddress
 import re
 import socket
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any
+
+from typer import Option
 
 from decision.errors import ServiceError
 
 DRAIN_SECONDS = 10
 
 
-class Address(NamedTuple):
+@dataclass(frozen=True)
+class Address:
     host: str
     port: int
 
@@ -58,31 +61,58 @@ class Address(NamedTuple):
         return Address(self.host, port)
 
 
+def _address(description: str, is_optional: bool = True) -> Any:
+    def parse(text: str | Address) -> Address | None:
+        return None if is_optional and not text else Address.parse(str(text))
+
+    return Option(parser=parse, metavar="HOST:PORT", help=description)
+
+
+def _seconds(description: str) -> Any:
+    return Option(min=0, metavar="SECONDS", help=description)
+
+
 @dataclass(frozen=True)
-class Settings:
+class ServerSettings:
+    """The fields after `store` are the options of `decision serve`, with their defaults, ranges and help."""
+
     paths: list[Path]
     store: str
-    listen: Address
-    http: Address | None = None
-    metrics: Address | None = None
-    probes: Address | None = None
-    workers: int = 1
-    tls_cert: Path | None = None
-    tls_key: Path | None = None
-    client_ca: Path | None = None
-    callers: Path | None = None
-    approved: Path | None = None
-    allow_insecure: bool = False
-    max_queue: int = 1000
-    max_connection_age: float = 300
-    reload_every: float = 2
+    _: KW_ONLY
+    listen: Annotated[Address, _address("Serve gRPC at this address. Port 0 takes a free port.", is_optional=False)] = (
+        Address("127.0.0.1", 50051)
+    )
+    http: Annotated[Address | None, _address("Also serve the API as JSON over HTTP at this address.")] = None
+    metrics: Annotated[Address | None, _address("Serve /metrics for Prometheus at this address.")] = None
+    probes: Annotated[Address | None, _address("Serve gRPC health checks at this address, without TLS.")] = None
+    workers: Annotated[int, Option(min=1, max=256, help="The number of processes that share the ports.")] = 1
+    tls_cert: Annotated[Path | None, Option(help="The server's certificate chain, as a PEM file.")] = None
+    tls_key: Annotated[Path | None, Option(help="The private key of that certificate, as a PEM file.")] = None
+    client_ca: Annotated[Path | None, Option(help="Require client certificates issued by this authority.")] = None
+    callers: Annotated[Path | None, Option(help="The file that says who may do what. `decision token` writes it.")] = (
+        None
+    )
+    approved: Annotated[Path | None, Option(help="A file that lists the policy versions that may be served.")] = None
+    allow_insecure: Annotated[
+        bool, Option("--allow-insecure", help="Accept calls from other machines without TLS or authentication.")
+    ] = False
+    max_queue: Annotated[
+        int, Option(min=1, max=10**6, help="The number of calls that may wait in one process. More are refused.")
+    ] = 1000
+    max_connection_age: Annotated[
+        float, _seconds("Make gRPC clients connect again after this long. 0 means never.")
+    ] = 300
+    reload_every: Annotated[float, _seconds("Look for changed files this often. 0 means only on SIGHUP.")] = 2
 
-    def checked(self) -> "Settings":
-        """Safe to run, and with ports that are free."""
+    def checked(self) -> "ServerSettings":
+        """The same settings with a real port in place of each 0. Raises ServiceError if they are not safe to run."""
         if bool(self.tls_cert) != bool(self.tls_key) or (self.client_ca and not self.tls_cert):
             raise ServiceError("TLS needs both --tls-cert and --tls-key, and --client-ca needs TLS")
-        lacking = ["TLS (--tls-cert, --tls-key)"] * (not self.tls_cert)
-        lacking += ["authentication (--callers or --client-ca)"] * (not self.callers and not self.client_ca)
+        lacking = []
+        if not self.tls_cert:
+            lacking.append("TLS (--tls-cert, --tls-key)")
+        if not self.callers and not self.client_ca:
+            lacking.append("authentication (--callers or --client-ca)")
         for address in filter(None, (self.listen, self.http)):
             if lacking and not self.allow_insecure and not address.is_loopback:
                 raise ServiceError(
@@ -92,5 +122,10 @@ class Settings:
         ports = [each.port for each in (self.listen, self.http, self.metrics, self.probes) if each and each.port]
         if len(set(ports)) < len(ports):
             raise ServiceError("--listen, --http, --metrics and --probes each need a port of their own")
-        http, metrics, probes = (each.free() if each else None for each in (self.http, self.metrics, self.probes))
-        return replace(self, listen=self.listen.free(), http=http, metrics=metrics, probes=probes)
+        return replace(
+            self,
+            listen=self.listen.free(),
+            http=self.http and self.http.free(),
+            metrics=self.metrics and self.metrics.free(),
+            probes=self.probes and self.probes.free(),
+        )

@@ -12,7 +12,8 @@ from decision.files import read_text
 
 class Tls:
     def __init__(self, certificate: Path, key: Path, client_ca: Path | None) -> None:
-        self.files, self.is_mutual = [certificate, key, *filter(None, [client_ca])], client_ca is not None
+        self.files = [certificate, key, *filter(None, [client_ca])]
+        self.is_mutual = client_ca is not None
         self.load()
         self.context = self._newest  # the one that is listening, which hands each connection on to the newest
         self.context.sni_callback = self._use_newest
@@ -28,7 +29,7 @@ class Tls:
         except OSError as error:
             names = ", ".join(map(str, self.files))
             raise ServiceError(
-                f"cannot use {names}: each must be PEM, and the key unencrypted and the certificate's own ({error})"
+                f"cannot use {names}: each must be PEM, and the key must be unencrypted and belong to the certificate ({error})"
             ) from None
         self._newest = context
         self._for_grpc = grpc.ssl_server_certificate_configuration([(key, certificate)], *authority)
@@ -36,8 +37,10 @@ class Tls:
 
     def credentials(self) -> grpc.ServerCredentials:
         def renewed() -> Any:
-            is_new, self._is_new = self._is_new, False
-            return self._for_grpc if is_new else None
+            if not self._is_new:
+                return None
+            self._is_new = False
+            return self._for_grpc
 
         return grpc.dynamic_ssl_server_credentials(self._for_grpc, renewed, self.is_mutual)
 

@@ -168,7 +168,7 @@ Global___DecideResult: _TypeAlias = DecideResult  # noqa: Y015
 
 @_typing.final
 class Error(_message.Message):
-    """Why one item of a batch failed."""
+    """Why one item of a batch or a stream failed."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -45,6 +45,11 @@ class DecisionServiceStub(object):
                 request_serializer=decision_dot_v1_dot_decision__pb2.DecideBatchRequest.SerializeToString,
                 response_deserializer=decision_dot_v1_dot_decision__pb2.DecideBatchResponse.FromString,
                 _registered_method=True)
+        self.DecideStream = channel.stream_stream(
+                '/decision.v1.DecisionService/DecideStream',
+                request_serializer=decision_dot_v1_dot_decision__pb2.DecideRequest.SerializeToString,
+                response_deserializer=decision_dot_v1_dot_decision__pb2.DecideResult.FromString,
+                _registered_method=True)
         self.RecordOutcomes = channel.unary_unary(
                 '/decision.v1.DecisionService/RecordOutcomes',
                 request_serializer=decision_dot_v1_dot_decision__pb2.RecordOutcomesRequest.SerializeToString,
@@ -100,6 +105,14 @@ class DecisionServiceServicer(object):
 
     def DecideBatch(self, request, context):
         """Decides up to 10,000 accounts in one commit. A bad request does not stop the others.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DecideStream(self, request_iterator, context):
+        """Decides a stream of accounts. Each request gets one result, in order, after its decision is on disk.
+        A bad request gets an error as its result, and the stream goes on. It is not offered over HTTP.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -173,6 +186,11 @@ def add_DecisionServiceServicer_to_server(servicer, server):
                     servicer.DecideBatch,
                     request_deserializer=decision_dot_v1_dot_decision__pb2.DecideBatchRequest.FromString,
                     response_serializer=decision_dot_v1_dot_decision__pb2.DecideBatchResponse.SerializeToString,
+            ),
+            'DecideStream': grpc.stream_stream_rpc_method_handler(
+                    servicer.DecideStream,
+                    request_deserializer=decision_dot_v1_dot_decision__pb2.DecideRequest.FromString,
+                    response_serializer=decision_dot_v1_dot_decision__pb2.DecideResult.SerializeToString,
             ),
             'RecordOutcomes': grpc.unary_unary_rpc_method_handler(
                     servicer.RecordOutcomes,
@@ -270,6 +288,33 @@ class DecisionService(object):
             '/decision.v1.DecisionService/DecideBatch',
             decision_dot_v1_dot_decision__pb2.DecideBatchRequest.SerializeToString,
             decision_dot_v1_dot_decision__pb2.DecideBatchResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DecideStream(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/decision.v1.DecisionService/DecideStream',
+            decision_dot_v1_dot_decision__pb2.DecideRequest.SerializeToString,
+            decision_dot_v1_dot_decision__pb2.DecideResult.FromString,
             options,
             channel_credentials,
             insecure,

@@ -37,6 +37,10 @@ class DecisionServiceStub:
     """Decides one account. The reply is sent only after the decision is on disk."""
     DecideBatch: _grpc.UnaryUnaryMultiCallable[_decision_pb2.DecideBatchRequest, _decision_pb2.DecideBatchResponse]
     """Decides up to 10,000 accounts in one commit. A bad request does not stop the others."""
+    DecideStream: _grpc.StreamStreamMultiCallable[_decision_pb2.DecideRequest, _decision_pb2.DecideResult]
+    """Decides a stream of accounts. Each request gets one result, in order, after its decision is on disk.
+    A bad request gets an error as its result, and the stream goes on. It is not offered over HTTP.
+    """
     RecordOutcomes: _grpc.UnaryUnaryMultiCallable[_decision_pb2.RecordOutcomesRequest, _decision_pb2.RecordOutcomesResponse]
     """Reports what happened. Reports may come late, twice or corrected."""
     GetDecision: _grpc.UnaryUnaryMultiCallable[_decision_pb2.GetDecisionRequest, _decision_pb2.GetDecisionResponse]
@@ -63,6 +67,10 @@ class DecisionServiceAsyncStub(DecisionServiceStub):
     """Decides one account. The reply is sent only after the decision is on disk."""
     DecideBatch: _aio.UnaryUnaryMultiCallable[_decision_pb2.DecideBatchRequest, _decision_pb2.DecideBatchResponse]  # type: ignore[assignment]
     """Decides up to 10,000 accounts in one commit. A bad request does not stop the others."""
+    DecideStream: _aio.StreamStreamMultiCallable[_decision_pb2.DecideRequest, _decision_pb2.DecideResult]  # type: ignore[assignment]
+    """Decides a stream of accounts. Each request gets one result, in order, after its decision is on disk.
+    A bad request gets an error as its result, and the stream goes on. It is not offered over HTTP.
+    """
     RecordOutcomes: _aio.UnaryUnaryMultiCallable[_decision_pb2.RecordOutcomesRequest, _decision_pb2.RecordOutcomesResponse]  # type: ignore[assignment]
     """Reports what happened. Reports may come late, twice or corrected."""
     GetDecision: _aio.UnaryUnaryMultiCallable[_decision_pb2.GetDecisionRequest, _decision_pb2.GetDecisionResponse]  # type: ignore[assignment]
@@ -98,6 +106,16 @@ class DecisionServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_decision_pb2.DecideBatchResponse, _abc.Awaitable[_decision_pb2.DecideBatchResponse]]:
         """Decides up to 10,000 accounts in one commit. A bad request does not stop the others."""
+
+    @_abc_1.abstractmethod
+    def DecideStream(
+        self,
+        request_iterator: _MaybeAsyncIterator[_decision_pb2.DecideRequest],
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_decision_pb2.DecideResult], _abc.AsyncIterator[_decision_pb2.DecideResult]]:
+        """Decides a stream of accounts. Each request gets one result, in order, after its decision is on disk.
+        A bad request gets an error as its result, and the stream goes on. It is not offered over HTTP.
+        """
 
     @_abc_1.abstractmethod
     def RecordOutcomes(

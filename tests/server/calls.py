@@ -50,11 +50,13 @@ def zone_where(time, hour):
     return f"Etc/GMT{-ahead:+}"
 
 
-def eventually(condition, seconds=30):
+def eventually(condition, what="the condition holds", seconds=120):
+    """Waits until `condition()` gives something true, and returns that."""
     deadline = time.monotonic() + seconds
     while not (result := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.05)
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"gave up waiting until {what}")
+        time.sleep(0.02)
     return result
 
 

@@ -1,5 +1,6 @@
 import ssl
 from contextlib import suppress
+from queue import SimpleQueue
 
 import pytest
 import trustme
@@ -60,7 +61,7 @@ def as_caller(guarded):
 
 def test_no_operation_is_open_to_a_stranger(guarded, as_caller):
     server, authority, tokens = guarded
-    assert len(PATHS) == len(OPERATIONS)
+    assert {*PATHS.values(), "DecideStream"} == set(OPERATIONS)
     for path in PATHS:
         for proof in ({}, {"authorization": "Bearer wrong"}, {"authorization": f"Basic {tokens['admin']}"}):
             assert http(server.also["http"], path, {}, proof, authority.context())[0] == 401
@@ -112,6 +113,40 @@ def test_no_operation_reaches_another_policy(guarded, as_caller, account):
         assert [each.name for each in lender.list_policies()] == ["loan-offer"]
     proof = {"authorization": f"Bearer {tokens['lender']}"}
     assert http(server.also["http"], "/v1/get-decision", {"id": theirs}, proof, authority.context())[0] == 403
+
+
+def test_a_stream_needs_its_own_permission_and_keeps_to_the_callers_policies(as_caller, account):
+    requests = [{"policy": POLICY, "inputs": account}]
+    for name, cause in ((None, "needs a token"), ("wrong", "not valid"), ("dialer", "may not call DecideStream")):
+        with as_caller(name) as client, pytest.raises(decision.AccessError, match=cause):
+            list(client.decide_stream(requests))
+    with as_caller("lender") as lender, as_caller("admin") as admin:
+        assert [type(each) for each in lender.decide_stream(requests)] == [decision.AccessError]
+        (made,) = admin.decide_stream(requests)
+        assert admin.get_decision(made.id).caller == "admin"
+
+
+def test_a_token_that_is_revoked_ends_its_open_stream(guarded, as_caller, account):
+    def is_let_in():
+        with suppress(decision.AccessError):
+            return bool(client.list_policies())
+        return False
+
+    path = guarded[1].folder / "callers.yaml"
+    before = path.read_text()
+    queue = SimpleQueue()
+    with as_caller(add_token(path, "consumer", ["*"], ["*"])) as client, as_caller("admin") as admin:
+        eventually(is_let_in)
+        results = client.decide_stream(iter(queue.get, None))
+        queue.put({"policy": POLICY, "inputs": account, "subject_id": "revoked"})
+        first = next(results)
+        path.write_text(before)
+        eventually(lambda: not is_let_in())
+        queue.put({"policy": POLICY, "inputs": account, "subject_id": "revoked"})
+        with pytest.raises(decision.AccessError, match="not valid"):
+            next(results)
+        assert [each.id for each in admin.list_decisions(subject_id="revoked")] == [first.id]
+    queue.put(None)
 
 
 def test_tokens_come_and_go_without_a_restart(guarded, as_caller, cli):

@@ -15,12 +15,13 @@ from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 
 from benchmarks import faults
-from benchmarks.faults import PATIENCE_SECONDS, Answer, audit, wait_until
+from benchmarks.faults import PATIENCE_SECONDS, Answer, audit
 from decision.server.lifecycle.child import running_server
 from decision.server.lifecycle.readiness import SERVICE
 from decision.v1 import decision_pb2 as pb
 from decision.v1.decision_pb2_grpc import DecisionServiceStub
 from tests.postgres import Cluster, query
+from tests.server.calls import eventually
 
 UNAVAILABLE = grpc.StatusCode.UNAVAILABLE
 
@@ -89,16 +90,16 @@ class Calls:
 
     def await_answers(self, more=20):
         goal = len(self.answers) + more
-        wait_until(lambda: len(self.answers) >= goal, "calls are answered")
+        eventually(lambda: len(self.answers) >= goal, "calls are answered")
 
     def await_outage(self):
         goal = len(self.errors) + 20
-        wait_until(lambda: len(self.errors) >= goal, "calls fail")
-        wait_until(lambda: not is_serving(self.address), "readiness fails")
+        eventually(lambda: len(self.errors) >= goal, "calls fail")
+        eventually(lambda: not is_serving(self.address), "readiness fails")
         assert is_serving(self.address, "liveness")
 
     def await_recovery(self):
-        wait_until(lambda: is_serving(self.address), "it is ready again")
+        eventually(lambda: is_serving(self.address), "it is ready again")
         self.await_answers()
 
 
@@ -174,10 +175,10 @@ def stopped(cluster):
 def test_readiness_follows_the_database_when_idle_and_when_busy(cluster, dial):
     with running_server([dial], store := cluster.new_database()) as server:
         with stopped(cluster):
-            wait_until(lambda: not is_serving(server.address), "an idle server notices")
+            eventually(lambda: not is_serving(server.address), "an idle server notices")
             assert not is_serving(server.address, "")
             assert is_serving(server.address, "liveness")
-        wait_until(lambda: is_serving(server.address), "an idle server recovers")
+        eventually(lambda: is_serving(server.address), "an idle server recovers")
         calls = Calls(server.address)
         assert calls.one()
         with calls.steadily():
@@ -199,13 +200,13 @@ def test_readiness_fails_while_the_database_hangs(cluster, dial):
             for each in family:
                 with suppress(psutil.NoSuchProcess):
                     each.suspend()
-            wait_until(lambda: not is_serving(server.address), "readiness fails")
+            eventually(lambda: not is_serving(server.address), "readiness fails")
             assert is_serving(server.address, "liveness")
         finally:
             for each in family:
                 with suppress(psutil.NoSuchProcess):
                     each.resume()
-        wait_until(lambda: is_serving(server.address), "it is ready again")
+        eventually(lambda: is_serving(server.address), "it is ready again")
         assert Calls(server.address).one()
 
 
@@ -218,11 +219,11 @@ def test_sigterm_finishes_the_calls_under_way(cluster, dial):
             calls.await_answers()
             with psycopg.connect(store) as blocker:  # holds calls just short of their commit
                 blocker.execute("LOCK TABLE decisions IN SHARE MODE")
-                wait_until(lambda: query(store, waiting), "calls are under way")
+                eventually(lambda: query(store, waiting), "calls are under way")
                 committed = query(store, "SELECT count(*) FROM decisions")[0][0]
                 server.process.terminate()
-                wait_until(lambda: not is_serving(server.also["probes"]), "it drains")
-                wait_until(lambda: not calls.one(), "new calls are refused")
+                eventually(lambda: not is_serving(server.also["probes"]), "it drains")
+                eventually(lambda: not calls.one(), "new calls are refused")
             assert server.process.wait(PATIENCE_SECONDS) == 0
     assert query(store, "SELECT count(*) FROM decisions")[0][0] == len(calls.answers) > committed
     assert set(calls.errors) <= {UNAVAILABLE, grpc.StatusCode.CANCELLED}
@@ -241,7 +242,7 @@ def leaving_no_process(parent):
     assert len(family) >= 2
     try:
         yield
-        wait_until(lambda: not any(map(is_alive, family)), "no process is left")
+        eventually(lambda: not any(map(is_alive, family)), "no process is left")
     finally:
         for each in filter(is_alive, family):
             each.kill()
@@ -251,7 +252,7 @@ def test_two_workers_both_serve_and_one_that_is_killed_is_replaced(dial, store):
     def await_writers(count):
         """Each process writes a chain of its own."""
         writers = "SELECT DISTINCT writer FROM decisions"
-        wait_until(lambda: calls.one() and len(query(store, writers)) == count, f"{count} processes have served")
+        eventually(lambda: calls.one() and len(query(store, writers)) == count, f"{count} processes have served")
 
     with running_server([dial], store, "--workers", 2) as server:
         calls = Calls(server.address)

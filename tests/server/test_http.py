@@ -1,13 +1,21 @@
 import json
+import re
+import socket
+from datetime import UTC, datetime
 
+import grpc
 import jsonschema
 import pytest
-from google.protobuf.json_format import ParseDict
+from google.protobuf.json_format import MessageToDict, ParseDict
 from openapi_spec_validator import validate
 
 import decision
+from decision.authoring.templates import shipped
+from decision.demo.books import BOOKS
+from decision.server.http import PATHS
 from decision.server.lifecycle.child import running_server
 from decision.v1 import decision_pb2 as pb
+from decision.v1.decision_pb2_grpc import DecisionServiceStub
 from tests.server.calls import http
 
 POLICY = "account-treatment"
@@ -29,6 +37,8 @@ def call(server):
 def test_json_and_grpc_are_one_api_and_the_openapi_file_describes_it(call, client, account):
     document = call("/openapi.json")[1]
     validate(document)
+    assert document["paths"].keys() == PATHS.keys()
+    assert call("/v1/decide-stream", {})[0] == 404
 
     def checked(name, body):
         status, answer = call(f"/v1/{name}", body)
@@ -57,6 +67,69 @@ def test_json_and_grpc_are_one_api_and_the_openapi_file_describes_it(call, clien
     assert call("/readyz")[0] == call("/livez")[0] == 200
 
 
+@pytest.mark.parametrize("name", ["origination", "collections", "fraud"])
+def test_every_reply_is_protobufs_json_form_of_the_reply_by_grpc(name, tmp_path):
+    def both(operation, body):
+        """A repeat of these calls gets the same answer."""
+        (path,) = (path for path, each in PATHS.items() if each == operation)
+        status, by_http = http(server.also["http"], path, body)
+        by_grpc = getattr(stub, operation)(ParseDict(body, getattr(pb, f"{operation}Request")()))
+        assert status == 200
+        assert canonical(by_http) == canonical(MessageToDict(by_grpc, True, True))
+        return by_http
+
+    def canonical(fields):
+        """Protobuf writes a time that falls on a millisecond with three digits, and we with six."""
+        return re.sub(r"(\.\d{3})000Z", r"\1Z", json.dumps(fields, sort_keys=True))
+
+    requests = [
+        {"policy": name, "inputs": each["inputs"], "request_id": f"r{number}", "subject_id": f"s{number % 40}"}
+        for number, each in enumerate(BOOKS[name].requests(80, 0))
+    ]
+    with (
+        running_server([shipped(name)], tmp_path / "j.db", "--http", "127.0.0.1:0") as server,
+        grpc.insecure_channel(server.address) as channel,
+    ):
+        stub = DecisionServiceStub(channel)
+        *results, failed = both("DecideBatch", {"requests": [*requests, {"policy": name, "subject_id": "s"}]})[
+            "results"
+        ]
+        assert failed["error"]["field_violations"]
+        ids = [each["decision"]["id"] for each in results]
+        outcome = both("ListPolicies", {})["policies"][0]["outcomes"][0]
+        for value in (True, None, False):
+            stub.RecordOutcomes(
+                pb.RecordOutcomesRequest(outcomes=[{"decision_id": ids[0], "values": {outcome: value}}])
+            )
+        both("Decide", requests[0])
+        both("RecordOutcomes", {"outcomes": [{"decision_id": "unknown"}]})
+        both("RecordEvents", {"events": [{"kind": "unknown"}]})
+        assert len(both("GetDecision", {"id": ids[0]})["decision"]["outcome_history"]) == 3
+        assert both("ListDecisions", {"page_size": 70})["next_page_token"]
+        for decision_id in ids[:5]:
+            both("Explain", {"id": decision_id})
+
+
+def test_protobufs_other_spellings_make_the_same_request(call, client, account):
+    as_of = datetime(2026, 3, 1, 9, 30, 0, 123456, UTC)
+    made = client.decide(POLICY, account, request_id="spelt", as_of=as_of)
+    body = {"policy": POLICY, "inputs": account, "requestId": "spelt", "asOf": "2026-03-01T10:30:00.123456999+01:00"}
+    for each in (body, body | {"subject_id": None, "observed": None}, "\ufeff".encode() + json.dumps(body).encode()):
+        assert call("/v1/decide", each)[1]["decision"]["id"] == made.id
+    assert call("/v1/decide-batch", {"requests": [body]})[1]["results"][0]["decision"]["id"] == made.id
+    assert len(call("/v1/list-decisions", {"pageSize": "1"})[1]["decisions"]) == 1
+
+
+def test_a_slow_upload_holds_up_nobody(server, client, account):
+    host, port = server.also["http"].split(":")
+    head = "POST /v1/decide HTTP/1.1\r\nhost: localhost\r\ncontent-type: application/json\r\nexpect: 100-continue"
+    with socket.create_connection((host, int(port))) as connection:
+        connection.sendall(f"{head}\r\ncontent-length: {17 * 2**20}\r\n\r\n".encode())
+        assert b"100 Continue" in connection.recv(100)  # the server has begun to read the body
+        connection.sendall(b"{")
+        assert client.decide(POLICY, account).id
+
+
 def test_errors_are_those_of_grpc(call, client, account):
     status, error = call("/v1/decide", {"policy": POLICY, "inputs": account | {"p_bad": 2}})
     with pytest.raises(decision.InputError) as caught:
@@ -78,6 +151,12 @@ def test_errors_are_those_of_grpc(call, client, account):
         ('{"policy": 3}', "policy"),
         ('{"inputs": {"a": 1, "a": 2}}', "'a' appears twice"),
         ('{"inputs": {"a": 1' + "0" * 400 + "}}", "too large"),
+        ('{"inputs": {"a": 1, "a": "\\u003a"}}', "'a' appears twice"),
+        ('{"request_id": "a", "requestId": "b"}', "'request_id' appears twice"),
+        ('{"dry_run": "true"}', "dry_run"),
+        ('{"inputs": "\\ud800"}', "not a DecideRequest"),
+        ('{"as_of": "2026-01-31T09:30:00"}', "as_of"),
+        ('{"as_of": "1026-01-31T09:30:00Z"}', "years 1900"),
         ('{"as_of": "yesterday"}', "as_of"),
         ('{"inputs": ' + '{"a":' * 60 + "1" + "}" * 61, "deep|depth"),
         ("[" * 100_000, "deep"),

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import shutil
 import signal
@@ -8,6 +9,7 @@ import pytest
 import decision
 from decision.authoring.templates import shipped
 from decision.server.lifecycle.child import running_server
+from decision.server.lifecycle.reloading import WatchedFiles
 from tests.server.calls import eventually, metric
 
 OPTIONS = "--reload-every", "0.1", "--metrics", "127.0.0.1:0"
@@ -109,3 +111,39 @@ def test_only_approved_versions_decide(tmp_path, cli):
         eventually(lambda: client.decide("p").expected_value == 2)
         with pytest.raises(decision.ForbiddenError, match="no longer approved"):
             client.decide("p", previous_decision_id=first.id)
+
+
+@pytest.mark.parametrize("is_edited_during_the_load", [False, True])
+def test_a_file_that_a_policy_gains_causes_no_second_load_unless_it_changed_meanwhile(
+    is_edited_during_the_load, tmp_path
+):
+    policy = tmp_path / "policy"
+    model = tmp_path / "model"
+    policy.write_text("")
+    model.write_text("old")
+    used = []
+    looks = []
+
+    def files():
+        looks.append(policy)
+        return [policy]
+
+    def load():
+        read = {model: model.read_text()} if policy.read_text() else {}
+        if is_edited_during_the_load and read == {model: "old"}:
+            model.write_text("new")
+        return read
+
+    async def use(read):
+        used.append(read[model])
+
+    async def run():
+        watched = WatchedFiles("policies", files, load, use, also_read=list)
+        watched.load_first()
+        policy.write_text("model")
+        watching = asyncio.create_task(watched.watch(0.01))
+        await asyncio.to_thread(eventually, lambda: len(looks) > 20)
+        watching.cancel()
+
+    asyncio.run(run())
+    assert used == (["old", "new"] if is_edited_during_the_load else ["old"])

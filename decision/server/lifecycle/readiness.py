@@ -16,18 +16,22 @@ from decision.times import now
 if TYPE_CHECKING:
     from decision.server.committer import Committer
 
-SERVICE, LIVENESS = "decision.v1.DecisionService", "liveness"
+SERVICE = "decision.v1.DecisionService"
+LIVENESS = "liveness"
 _RETRY_SECONDS = 0.25
 _Status = health_pb2.HealthCheckResponse
 _log = logging.getLogger("decision.service")
 
 
 class Readiness:
-    def __init__(self, worker: "Committer", who: str) -> None:
-        self.checks, self.is_ready, self._worker, self._who = health.aio.HealthServicer(), False, worker, who
+    def __init__(self, committer: "Committer", who: str) -> None:
+        self.checks = health.aio.HealthServicer()
+        self.is_ready = False
+        self._committer = committer
+        self._who = who
 
     async def begin(self) -> None:
-        await self._worker.call(self._worker.decider.journal.write_heartbeat)
+        await self._committer.write(self._committer.decider.journal.write_heartbeat)
         await self.checks.set(LIVENESS, _Status.SERVING)  # a restart would not mend a database
         await self.set(True)
 
@@ -37,35 +41,38 @@ class Readiness:
             await self.checks.set(service, _Status.SERVING if is_ready else _Status.NOT_SERVING)
 
     async def watch(self) -> None:
-        worker, journal = self._worker, self._worker.decider.journal
+        committer = self._committer
+        journal = committer.decider.journal
         while True:
             with suppress(TimeoutError):
-                await asyncio.wait_for(worker.failed.wait(), HEARTBEAT_SECONDS)
-            if not worker.failed.is_set():
-                await self._beat()
+                await asyncio.wait_for(committer.failed.wait(), HEARTBEAT_SECONDS)
+            if not committer.failed.is_set():
+                await self._write_heartbeat()
                 continue
             await self.set(False)
-            since, causes = now(), set[str]()
-            while worker.failed.is_set():
-                if worker.failure not in causes:
-                    causes.add(worker.failure)
-                    _log.error("the journal cannot commit", extra={"cause": worker.failure})
+            since = now()
+            causes: set[str] = set()
+            while committer.failed.is_set():
+                if committer.failure not in causes:
+                    causes.add(committer.failure)
+                    _log.error("the journal cannot commit", extra={"cause": committer.failure})
                 await asyncio.sleep(_RETRY_SECONDS)
                 with suppress(JournalError):  # a real commit, which also puts the outage on record
-                    await worker.call(partial(journal.add_audit_event, "recover", self._who, since=since))
-                    worker.failed.clear()
-            _log.info("the journal commits again")
+                    await committer.write(partial(journal.add_audit_event, "recover", self._who, since=since))
+                    committer.failed.clear()
+            _log.info("the journal can commit again")
             await self.set(True)
 
-    async def _beat(self) -> None:
-        worker = self._worker
-        beat = asyncio.ensure_future(worker.call(worker.decider.journal.write_heartbeat))
-        await asyncio.wait([beat], timeout=WAIT_SECONDS)
-        if not beat.done():  # a database or a disk that hangs raises no error
-            worker.failure, worker.is_hung = f"the journal has not answered for {WAIT_SECONDS} seconds", True
-            worker.failed.set()
-            _log.error("the journal cannot commit", extra={"cause": worker.failure})
+    async def _write_heartbeat(self) -> None:
+        committer = self._committer
+        heartbeat = asyncio.ensure_future(committer.write(committer.decider.journal.write_heartbeat))
+        await asyncio.wait([heartbeat], timeout=WAIT_SECONDS)
+        if not heartbeat.done():  # a database or a disk that hangs raises no error
+            committer.failure = f"the journal has not answered for {WAIT_SECONDS} seconds"
+            committer.is_hung = True
+            committer.failed.set()
+            _log.error("the journal cannot commit", extra={"cause": committer.failure})
             await self.set(False)
         with suppress(JournalError):
-            await beat
-        worker.is_hung = False
+            await heartbeat
+        committer.is_hung = False

@@ -6,19 +6,32 @@ import time
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from decision.errors import DecisionError, JournalError
 
 _RETRY_SECONDS = 30  # what is missing may be a file that nothing watches yet
 _SETTLE_SECONDS = 0.2
+_FILE_CLOCK_LAG_NANOSECONDS = 50_000_000  # file systems read a coarse clock
 _Loaded = TypeVar("_Loaded")
-_Stamps = dict[Path, tuple[int, ...] | None]
 _log = logging.getLogger("decision.service")
 
 
-class Watched(Generic[_Loaded]):
-    """`load` runs in a thread. Only what it returns from files that stood still meanwhile is given to `use`."""
+class _FileStamp(NamedTuple):
+    inode: int
+    size: int
+    modified_at: int
+    changed_at: int  # unlike the time of modification, no program can set this
+
+
+_Stamps = dict[Path, _FileStamp | None]
+
+
+class WatchedFiles(Generic[_Loaded]):
+    """`load` runs in a thread. What it returns is given to `use` only if the files did not change meanwhile.
+
+    `files` lists what can be found without loading. `also_read` lists what a load turned out to read besides.
+    """
 
     def __init__(
         self,
@@ -26,56 +39,82 @@ class Watched(Generic[_Loaded]):
         files: Callable[[], Iterable[Path]],
         load: Callable[[], _Loaded],
         use: Callable[[_Loaded], Awaitable[None]],
+        also_read: Callable[[_Loaded], Iterable[Path]] = lambda _: (),
     ) -> None:
-        self.name, self._files, self._load, self._use = name, files, load, use
-        self._seen, self._failed_at = self._stamps(), 0.0
-        self.poke = asyncio.Event()
+        self.name = name
+        self.reload_requested = asyncio.Event()
+        self._files = files
+        self._load = load
+        self._use = use
+        self._also_read = also_read
+        self._other_files: list[Path] = []
+        self._seen = self._stamps()
+        self._failed_at = 0.0
 
     @property
     def is_stale(self) -> bool:
         return bool(self._failed_at)
 
-    def note_new_files(self) -> None:
-        """Those that the first load turned out to read."""
-        self._seen = self._stamps() | self._seen
+    def load_first(self) -> _Loaded:
+        loaded, others = self._load_and_stamp()
+        self._note_loaded(self._seen, others)
+        return loaded
 
     async def watch(self, every: float) -> None:
         while True:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self.poke.wait(), every or None)
+                await asyncio.wait_for(self.reload_requested.wait(), every or None)
             stamps = await asyncio.to_thread(self._stamps)
             is_due = self.is_stale and time.monotonic() > self._failed_at + _RETRY_SECONDS
-            if self.poke.is_set() or is_due or stamps != self._seen:
-                self.poke.clear()
+            if self.reload_requested.is_set() or is_due or stamps != self._seen:
+                self.reload_requested.clear()
                 await self._reload(stamps)
 
     async def _reload(self, stamps: _Stamps) -> None:
         try:
             await asyncio.sleep(_SETTLE_SECONDS)  # an editor may be halfway through
-            loaded = await asyncio.to_thread(self._load)
+            loaded, others = await asyncio.to_thread(self._load_and_stamp)
             if await asyncio.to_thread(self._stamps) != stamps:
-                self.poke.set()
+                self.reload_requested.set()
                 return
             await self._use(loaded)
+            self._note_loaded(stamps, others)
             self._failed_at = 0.0
         except JournalError:  # the edit is sound, but cannot be logged yet: the next look tries again
             self._failed_at = time.monotonic()
-            return
         except Exception as error:
-            self._failed_at, is_ours = time.monotonic(), not isinstance(error, DecisionError)
-            cause = {} if is_ours else {"cause": str(error)}
-            _log.error(
-                "the changed %s cannot be used, so the old stay in force", self.name, extra=cause, exc_info=is_ours
-            )
-        self._seen = stamps
+            self._failed_at = time.monotonic()
+            self._seen = stamps
+            message = f"the changed {self.name} cannot be used, so the old ones stay in force"
+            if isinstance(error, DecisionError):
+                _log.error(message, extra={"cause": str(error)})
+            else:
+                _log.exception(message)
+
+    def _load_and_stamp(self) -> tuple[_Loaded, _Stamps]:
+        """A file that was written while it was being loaded gets no stamp, so the next look loads it again."""
+        start = time.time_ns() - _FILE_CLOCK_LAG_NANOSECONDS
+        loaded = self._load()
+        stamps = {path: _stamp(path) for path in self._also_read(loaded)}
+        return loaded, {path: stamp if stamp and stamp.changed_at < start else None for path, stamp in stamps.items()}
+
+    def _note_loaded(self, before: _Stamps, others: _Stamps) -> None:
+        # A file that is no longer read keeps being watched, which at worst causes a needless reload.
+        self._other_files = list(dict.fromkeys([*self._other_files, *others]))
+        self._seen = others | before
 
     def _stamps(self) -> _Stamps:
-        """Through links, which is how Kubernetes swaps a ConfigMap or a Secret."""
-        stamps: _Stamps = {}
+        paths = list(self._other_files)
         with suppress(DecisionError):
             for path in self._files():
-                stamps[path] = None
-                with suppress(OSError):
-                    status = path.stat()
-                    stamps[path] = status.st_ino, status.st_mtime_ns, status.st_size
-        return stamps
+                paths.append(path)
+        return {path: _stamp(path) for path in paths}
+
+
+def _stamp(path: Path) -> _FileStamp | None:
+    """It follows links, which is how Kubernetes swaps a ConfigMap or a Secret."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return _FileStamp(status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)

@@ -3,10 +3,10 @@
 import sys
 from collections.abc import Callable
 
-from decision.server.settings import Settings
+from decision.server.settings import ServerSettings
 
 
-def serve(settings: Settings, on_ready: Callable[[list[str]], None]) -> None:
+def serve(settings: ServerSettings, on_ready: Callable[[list[str]], None]) -> None:
     # Numba imports this only to see whether it is there. It takes 35 MB, and no kernel of ours uses it.
     sys.modules.setdefault("scipy.linalg", None)  # type: ignore[arg-type]
     from decision.server.lifecycle import serve as server

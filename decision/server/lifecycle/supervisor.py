@@ -16,14 +16,14 @@ from decision.errors import DecisionError, ServiceError
 from decision.processes import end_with_parent
 from decision.server.lifecycle.logs import log_as_json
 from decision.server.lifecycle.startup import serve
-from decision.server.settings import Address, Settings
+from decision.server.settings import Address, ServerSettings
 
 _RESTART_SECONDS = 1
 _log = logging.getLogger("decision.service")
 
 
-def supervise(settings: Settings, on_ready: Callable[[list[str]], None]) -> None:
-    """One that dies is started again. Signals are passed on."""
+def supervise(settings: ServerSettings, on_ready: Callable[[list[str]], None]) -> None:
+    """A worker that dies is started again. Signals are passed on to all of them."""
     own = [
         replace(settings, metrics=settings.metrics and Address("127.0.0.1", 0).free()) for _ in range(settings.workers)
     ]
@@ -32,7 +32,8 @@ def supervise(settings: Settings, on_ready: Callable[[list[str]], None]) -> None
     def pass_on(number: int, _: object) -> None:
         for worker in workers:
             with suppress(ProcessLookupError):
-                os.kill(worker.pid or 0, number) if worker.is_alive() else None
+                if worker.pid and worker.is_alive():
+                    os.kill(worker.pid, number)
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: sys.exit(0))
@@ -40,7 +41,7 @@ def supervise(settings: Settings, on_ready: Callable[[list[str]], None]) -> None
     try:
         started = [_start(each) for each in own]
         workers += [worker for worker, _ in started]
-        names, *_ = (_ready(news) for _, news in started)
+        names, *_ = (_await_ready(pipe) for _, pipe in started)
         if settings.metrics:
             from decision.server.telemetry.scraping import serve_merged
 
@@ -52,11 +53,12 @@ def supervise(settings: Settings, on_ready: Callable[[list[str]], None]) -> None
             for index, worker in enumerate(workers):
                 if not worker.is_alive():
                     _log.error(
-                        "a worker ended, and is started again", extra={"worker": index, "status": worker.exitcode}
+                        "a worker process ended, and is being started again",
+                        extra={"worker": index, "status": worker.exitcode},
                     )
-                    workers[index], news = _start(own[index])
+                    workers[index], pipe = _start(own[index])
                     try:
-                        _ready(news)
+                        _await_ready(pipe)
                     except DecisionError as error:
                         _log.error("a worker cannot start", extra={"worker": index, "cause": str(error)})
     finally:
@@ -67,7 +69,7 @@ def supervise(settings: Settings, on_ready: Callable[[list[str]], None]) -> None
             worker.join()
 
 
-def _start(settings: Settings) -> tuple[BaseProcess, Connection]:
+def _start(settings: ServerSettings) -> tuple[BaseProcess, Connection]:
     context = multiprocessing.get_context("spawn")
     ours, theirs = context.Pipe(duplex=False)
     worker = context.Process(target=_work, args=(settings, theirs))
@@ -76,10 +78,10 @@ def _start(settings: Settings) -> tuple[BaseProcess, Connection]:
     return worker, ours
 
 
-def _ready(news: Connection) -> list[str]:
+def _await_ready(pipe: Connection) -> list[str]:
     try:
-        with news:
-            report: list[str] | str = news.recv()
+        with pipe:
+            report: list[str] | str = pipe.recv()
     except EOFError:
         report = "a worker ended before it could serve"
     if isinstance(report, str):
@@ -87,13 +89,13 @@ def _ready(news: Connection) -> list[str]:
     return report
 
 
-def _work(settings: Settings, news: Connection) -> None:
+def _work(settings: ServerSettings, pipe: Connection) -> None:
     for number in (signal.SIGINT, signal.SIGHUP):  # until it serves
         signal.signal(number, signal.SIG_IGN)
     end_with_parent()
     log_as_json()
     try:
-        serve(settings, news.send)
+        serve(settings, pipe.send)
     except DecisionError as error:
-        news.send(str(error))
+        pipe.send(str(error))
         sys.exit(1)

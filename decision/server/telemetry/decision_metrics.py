@@ -21,7 +21,7 @@ _EDGES = [
     *(tenth / 10 for tenth in range(1, 11)),
     *(10**power for power in range(1, 7)),
 ]
-_SET_ASIDE = 1000
+_MOST_UNCOUNTED = 1000
 DESCRIPTIONS = {
     "decision.decisions": "Logged decisions",
     "decision.fallbacks": "Decisions that took the fallback",
@@ -41,7 +41,7 @@ class DecisionMetrics:
         with self._lock:
             for each in decisions:
                 self._waiting[each.layout].append(each.numbers)
-            if sum(map(len, self._waiting.values())) > _SET_ASIDE:
+            if sum(map(len, self._waiting.values())) > _MOST_UNCOUNTED:
                 self._count()
 
     def totals(self, name: str) -> dict[Labels, float]:
@@ -58,7 +58,8 @@ class DecisionMetrics:
         def add(name: str, amount: float, **labels: str) -> None:
             self._totals[f"decision.{name}"][("policy", layout.policy), *labels.items()] += amount
 
-        options, choice = layout.options, numbers[:, CHOICE].astype(np.int64)
+        options = layout.options
+        choice = numbers[:, CHOICE].astype(np.int64)
         for option, count in zip(options, np.bincount(choice, minlength=len(options)).tolist(), strict=True):
             add("decisions", count, stage=layout.decision, option=option.name, action=option.action)
         degraded = int((numbers[:, DEGRADED] == 1).sum())

@@ -7,6 +7,7 @@ from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from grpc import StatusCode
 from opentelemetry import trace
 from opentelemetry.metrics import Observation
 from opentelemetry.sdk.metrics import AlwaysOffExemplarFilter, MeterProvider
@@ -17,23 +18,24 @@ from decision.errors import ServiceError
 from decision.pipeline.decision import Decision
 from decision.server.settings import Address
 from decision.server.telemetry.decision_metrics import DESCRIPTIONS, DecisionMetrics, Labels
-from decision.server.telemetry.durations import CODES, SECONDS, Durations
+from decision.server.telemetry.durations import SECONDS, Durations
 from decision.server.telemetry.tracing import Tracing
 
 if TYPE_CHECKING:
-    from decision.server.admission import Admission
+    from decision.server.api import Admission
     from decision.server.committer import Committer
     from decision.server.lifecycle.readiness import Readiness
-    from decision.server.lifecycle.reloading import Watched
+    from decision.server.lifecycle.reloading import WatchedFiles
 
-_OUR_FAULT = ("UNKNOWN", "DEADLINE_EXCEEDED", "INTERNAL", "UNAVAILABLE")
+_OUR_FAULT = (StatusCode.UNKNOWN, StatusCode.DEADLINE_EXCEEDED, StatusCode.INTERNAL, StatusCode.UNAVAILABLE)
 _PROTOCOLS = {"grpc": "grpc", "http/protobuf": "http"}
 
 
 class Telemetry:
     def __init__(self, scraped_at: Address | None) -> None:
         own = Resource.create({"service.name": "decision", "service.instance.id": str(uuid.uuid4())})
-        resource, readers = own.merge(OTELResourceDetector().detect()), list[MetricReader]()
+        resource = own.merge(OTELResourceDetector().detect())
+        readers: list[MetricReader] = []
         self._durations = Durations()
         if scraped_at:
             from decision.server.telemetry.scraping import serve_own
@@ -44,7 +46,8 @@ class Telemetry:
         spans = _exporter("TRACES", "trace_exporter", "OTLPSpanExporter")
         self.tracing = Tracing(resource, spans) if spans else None
         self._provider = MeterProvider(readers, resource, AlwaysOffExemplarFilter(), shutdown_on_exit=False)
-        self._meter, self._tally = self._provider.get_meter("decision"), DecisionMetrics()
+        self._meter = self._provider.get_meter("decision")
+        self._decision_metrics = DecisionMetrics()
         self._lag = self._meter.create_histogram(
             "decision.journal.lag",
             "s",
@@ -53,11 +56,16 @@ class Telemetry:
         )
 
     def observe(
-        self, worker: "Committer", admission: "Admission", readiness: "Readiness", watched: Sequence["Watched[Any]"]
+        self,
+        committer: "Committer",
+        admission: "Admission",
+        readiness: "Readiness",
+        watched: Sequence["WatchedFiles[Any]"],
     ) -> None:
         def versions() -> dict[Labels, float]:
             return {
-                (("policy", name), ("version", each.version)): 1 for name, each in worker.decider.active.by_name.items()
+                (("policy", name), ("version", each.version)): 1
+                for name, each in committer.decider.active.by_name.items()
             }
 
         gauges: dict[str, tuple[str, Callable[[], Mapping[Labels, float]]]] = {
@@ -77,14 +85,18 @@ class Telemetry:
                 if name.endswith("sum")
                 else self._meter.create_observable_counter
             )
-            create(name, [partial(_observations, partial(self._tally.totals, name))], description=description)
-        worker.on_commit = self._committed
+            create(
+                name, [partial(_observations, partial(self._decision_metrics.totals, name))], description=description
+            )
+        committer.on_commit = self._committed
 
-    def finish(self, span: trace.Span | None, operation: str, caller: str, code: int, seconds: float) -> None:
-        self._durations.record(operation, caller, code, seconds)
+    def record_call(
+        self, span: trace.Span | None, operation: str, caller: str, code: StatusCode, seconds: float
+    ) -> None:
+        self._durations.record(operation, caller, code.name, seconds)
         if span:
-            span.set_attributes({"rpc.grpc.status_code": code, "decision.caller": caller})
-            if CODES[code] in _OUR_FAULT:
+            span.set_attributes({"rpc.grpc.status_code": code.value[0], "decision.caller": caller})
+            if code in _OUR_FAULT:
                 span.set_status(trace.StatusCode.ERROR)
             span.end()
 
@@ -94,7 +106,7 @@ class Telemetry:
             self.tracing.provider.shutdown()
 
     def _committed(self, decisions: list[Decision], waited: float) -> None:
-        self._tally.add(decisions)
+        self._decision_metrics.add(decisions)
         self._lag.record(waited)
 
 
@@ -112,5 +124,5 @@ def _exporter(signal: str, module: str, name: str) -> Any:
     if "otlp" not in wanted.split(",") or os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true":
         return None
     if (protocol := setting("PROTOCOL") or "grpc") not in _PROTOCOLS:
-        raise ServiceError(f"the OTLP protocol is {' or '.join(_PROTOCOLS)}, not '{protocol}'")
+        raise ServiceError(f"the OTLP protocol must be {' or '.join(_PROTOCOLS)}, not '{protocol}'")
     return getattr(import_module(f"opentelemetry.exporter.otlp.proto.{_PROTOCOLS[protocol]}.{module}"), name)()

@@ -9,7 +9,7 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
-from opentelemetry.sdk.trace.sampling import Decision
+from opentelemetry.sdk.trace.sampling import Decision as SamplingDecision
 
 from decision.server.lifecycle.readiness import SERVICE
 
@@ -20,7 +20,8 @@ class Tracing(RandomIdGenerator):
     def __init__(self, resource: Resource, exporter: SpanExporter) -> None:
         self.provider = TracerProvider(resource=resource, id_generator=self, shutdown_on_exit=False)
         self.provider.add_span_processor(BatchSpanProcessor(exporter))
-        self._tracer, self._sample = self.provider.get_tracer("decision"), self.provider.sampler.should_sample
+        self._tracer = self.provider.get_tracer("decision")
+        self._sample = self.provider.sampler.should_sample
         self._context_headers = propagate.get_global_textmap().fields
         self._next_id = 0
 
@@ -29,10 +30,9 @@ class Tracing(RandomIdGenerator):
 
     def start(self, operation: str, headers: Mapping[str, Any]) -> trace.Span | None:
         parent = None if self._context_headers.isdisjoint(headers) else propagate.extract(headers)
-        self._next_id = (parent and trace.get_current_span(parent).get_span_context().trace_id) or random.getrandbits(
-            128
-        )
-        if self._sample(parent, self._next_id, operation).decision != Decision.RECORD_AND_SAMPLE:
+        callers_trace = trace.get_current_span(parent).get_span_context().trace_id if parent else 0
+        self._next_id = callers_trace or random.getrandbits(128)
+        if self._sample(parent, self._next_id, operation).decision != SamplingDecision.RECORD_AND_SAMPLE:
             return None
         attributes = {"rpc.service": SERVICE, "rpc.method": operation}
         return self._tracer.start_span(f"{SERVICE}/{operation}", parent, trace.SpanKind.SERVER, attributes)

@@ -1,0 +1,1 @@
+"""Converts between the API's own types and what travels: protobuf and JSON."""

@@ -1,0 +1,345 @@
+"""Reads Decide's requests and writes its replies several times as fast as the protobuf library can from Python.
+
+A request is translated to MessagePack by compiled code, for msgspec to decode. Only the usual encoding is
+translated: the library reads anything else, and so it alone decides what is malformed.
+
+A reply is filled into a template. The library writes the template once for each layout and pattern of flags, with a
+marker in place of each number.
+"""
+
+import math
+import re
+import secrets
+import struct
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from operator import itemgetter
+from typing import Any, NamedTuple, TypeVar, cast
+
+import msgspec
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from decision.client.structs import MOST_LIST_ITEMS
+from decision.engine.compile.layout import CHOICE, DEGRADED, EXPECTED_VALUE, FALLBACK, Layout
+from decision.errors import DecisionError
+from decision.pipeline.decide import Answer
+from decision.pipeline.decision import Decision
+from decision.pipeline.requests import Request
+from decision.server.api import MOST_ITEMS
+from decision.server.formats import protobuf, replies
+from decision.v1 import decision_pb2 as pb
+
+_Bytes = NDArray[np.uint8]
+_UNUSUAL = -1  # in place of a position: the library must read this message
+
+# A protobuf tag is a field's number times 8, plus its wire type.
+_VARINT, _FIXED_64, _DELIMITED = 0, 1, 2
+_FIELD_1, _FIELD_2 = 1 << 3 | _DELIMITED, 2 << 3 | _DELIMITED
+_SECONDS, _NANOS = 1 << 3 | _VARINT, 2 << 3 | _VARINT
+_NULL_VALUE, _NUMBER_VALUE, _STRING_VALUE = 1 << 3 | _VARINT, 2 << 3 | _FIXED_64, 3 << 3 | _DELIMITED
+_BOOL_VALUE, _LIST_VALUE = 4 << 3 | _VARINT, 6 << 3 | _DELIMITED
+_INPUTS, _OBSERVED, _AS_OF, _DRY_RUN = 5, 6, 7, 9  # DecideRequest's other fields, from 1 to 9, are strings
+
+# MessagePack's type bytes.
+_NIL, _FALSE, _TRUE, _FLOAT_64, _INT_64, _STR_32, _ARRAY_32, _MAP_32 = 0xC0, 0xC2, 0xC3, 0xCB, 0xD3, 0xDB, 0xDD, 0xDF
+_HEADER_BYTES = 5
+_BYTES_OF_AN_EMPTY_REQUEST = 64  # at most, in MessagePack. What a request holds grows less than twofold
+
+_RequestFields = tuple[str, str, str, str, dict[str, Any], dict[str, Any], int | None, str, bool]
+_decode_requests = msgspec.msgpack.Decoder(list[_RequestFields]).decode
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def _compiled(function: _Function) -> _Function:
+    """It reads what callers send, so every index is checked. It keeps the GIL, which costs more to pass than it runs."""
+    return cast(_Function, numba.njit(cache=True, boundscheck=True, forceinline=True)(function))
+
+
+def read_decide(body: bytes) -> Request:
+    requests = _read_usual(body, is_batch=False)
+    return requests[0] if requests else protobuf.read_decide(body)
+
+
+def read_decide_batch(body: bytes) -> list[Request]:
+    return _read_usual(body, is_batch=True) or protobuf.read_decide_batch(body)
+
+
+def _read_usual(body: bytes, is_batch: bool) -> list[Request] | None:
+    most_requests = min(len(body) // 2, MOST_ITEMS) if is_batch else 0
+    packed = np.empty(2 * len(body) + _BYTES_OF_AN_EMPTY_REQUEST * (most_requests + 1), np.uint8)
+    size = _pack_requests(np.frombuffer(body, np.uint8), is_batch, packed)
+    if size == _UNUSUAL:
+        return None
+    try:
+        decoded = _decode_requests(packed.data[:size])
+    except (UnicodeDecodeError, msgspec.DecodeError):  # a string is not UTF-8
+        return None
+    return [
+        Request(policy, inputs, observed, request_id, subject_id, account_id, as_of, previous_id, dry_run)
+        for request_id, policy, subject_id, account_id, inputs, observed, as_of, previous_id, dry_run in decoded
+    ]
+
+
+# Each `_pack` function reads `wire[start:end]`, writes to `packed` from `at` on, and returns where it stopped writing.
+
+
+@_compiled
+def _varint(wire: _Bytes, start: int, end: int, most_bytes: int) -> tuple[int, int]:
+    """The number, and the position after it."""
+    number = 0
+    for index in range(min(most_bytes, end - start)):
+        byte = np.int64(wire[start + index])
+        number |= int(byte & 0x7F) << 7 * index
+        if byte < 0x80:
+            return number, start + index + 1
+    return 0, _UNUSUAL
+
+
+@_compiled
+def _delimited(wire: _Bytes, start: int, end: int, tag: int) -> tuple[int, int]:
+    """Where the content starts and ends, if a field with this tag and a length comes next."""
+    if start < end and wire[start] == tag:
+        size, first = _varint(wire, start + 1, end, 4)
+        if first != _UNUSUAL and first + size <= end:
+            return first, first + size
+    return _UNUSUAL, _UNUSUAL
+
+
+@_compiled
+def _pack_number(kind: int, number: int, size: int, packed: _Bytes, at: int) -> int:
+    packed[at] = kind
+    for index in range(size):
+        packed[at + size - index] = number >> 8 * index & 0xFF
+    return at + 1 + size
+
+
+@_compiled
+def _pack_string(wire: _Bytes, start: int, end: int, packed: _Bytes, at: int) -> int:
+    at = _pack_number(_STR_32, end - start, 4, packed, at)
+    for index in range(end - start):
+        packed[at + index] = wire[start + index]
+    return at + end - start
+
+
+@_compiled
+def _pack_string_list(wire: _Bytes, start: int, end: int, packed: _Bytes, at: int) -> int:
+    header = at
+    at += _HEADER_BYTES
+    count = 0
+    while start < end:
+        item, start = _delimited(wire, start, end, _FIELD_1)
+        first, last = _delimited(wire, item, start, _STRING_VALUE)
+        if first == _UNUSUAL or last != start or count == MOST_LIST_ITEMS:
+            return _UNUSUAL
+        at = _pack_string(wire, first, last, packed, at)
+        count += 1
+    _pack_number(_ARRAY_32, count, 4, packed, header)
+    return at
+
+
+@_compiled
+def _pack_value(wire: _Bytes, start: int, end: int, packed: _Bytes, at: int) -> int:
+    if end - start < 2:
+        return _UNUSUAL
+    tag = wire[start]
+    if tag == _NUMBER_VALUE and end - start == 9:
+        packed[at] = _FLOAT_64
+        for index in range(1, 9):  # the two formats order a float's bytes in opposite ways
+            packed[at + index] = wire[end - index]
+        return at + 9
+    if tag in (_BOOL_VALUE, _NULL_VALUE) and end - start == 2 and wire[start + 1] <= 1:
+        packed[at] = _NIL if tag == _NULL_VALUE else _TRUE if wire[start + 1] else _FALSE
+        return at + 1
+    first, last = _delimited(wire, start, end, tag)
+    if tag == _STRING_VALUE and last == end:
+        return _pack_string(wire, first, last, packed, at)
+    if tag == _LIST_VALUE and last == end:
+        return _pack_string_list(wire, first, last, packed, at)
+    return _UNUSUAL
+
+
+@_compiled
+def _pack_struct(wire: _Bytes, start: int, end: int, packed: _Bytes, at: int) -> int:
+    header = at
+    at += _HEADER_BYTES
+    count = 0
+    while start < end:
+        entry, start = _delimited(wire, start, end, _FIELD_1)
+        key, key_end = _delimited(wire, entry, start, _FIELD_1)
+        if key == _UNUSUAL or count == MOST_ITEMS:
+            return _UNUSUAL
+        value, value_end = _delimited(wire, key_end, start, _FIELD_2)
+        if value_end != start:
+            return _UNUSUAL
+        at = _pack_string(wire, key, key_end, packed, at)
+        at = _pack_value(wire, value, value_end, packed, at)
+        if at == _UNUSUAL:
+            return _UNUSUAL
+        count += 1
+    _pack_number(_MAP_32, count, 4, packed, header)
+    return at
+
+
+@_compiled
+def _pack_time(wire: _Bytes, start: int, end: int, packed: _Bytes, at: int) -> int:
+    seconds = nanos = 0
+    if start < end and wire[start] == _SECONDS:
+        seconds, start = _varint(wire, start + 1, end, 5)
+    if 0 <= start < end and wire[start] == _NANOS:
+        nanos, start = _varint(wire, start + 1, end, 5)
+    if start != end or nanos >= 1_000_000_000:
+        return _UNUSUAL
+    return _pack_number(_INT_64, seconds * 1_000_000 + nanos // 1000, 8, packed, at)
+
+
+@_compiled
+def _pack_request(wire: _Bytes, start: int, end: int, packed: _Bytes, at: int) -> int:
+    """As an array of the fields in the order of their numbers."""
+    spans = np.zeros((_DRY_RUN, 2), np.int64)  # where each field's content starts and ends, or 0 if it is absent
+    dry_run = False
+    while start < end:
+        number = wire[start] >> 3
+        if wire[start] == _DRY_RUN << 3 | _VARINT and start + 1 < end and wire[start + 1] <= 1:
+            dry_run = wire[start + 1] == 1
+            start += 2
+            continue
+        first, start = _delimited(wire, start, end, number << 3 | _DELIMITED)
+        if first == _UNUSUAL or not 1 <= number < _DRY_RUN or spans[number, 0]:
+            return _UNUSUAL
+        spans[number, 0] = first
+        spans[number, 1] = start
+    at = _pack_number(_ARRAY_32, _DRY_RUN, 4, packed, at)
+    for number in range(1, _DRY_RUN):
+        first = spans[number, 0]
+        last = spans[number, 1]
+        if number in (_INPUTS, _OBSERVED):
+            at = _pack_struct(wire, first, last, packed, at)
+        elif number == _AS_OF:
+            at = _pack_time(wire, first, last, packed, at) if first else _pack_number(_NIL, 0, 0, packed, at)
+        else:
+            at = _pack_string(wire, first, last, packed, at)
+        if at == _UNUSUAL:
+            return _UNUSUAL
+    packed[at] = _TRUE if dry_run else _FALSE
+    return at + 1
+
+
+@_compiled
+def _pack_requests(wire: _Bytes, is_batch: bool, packed: _Bytes) -> int:
+    end = len(wire)
+    at = _HEADER_BYTES
+    start = count = 0
+    if not is_batch:
+        _pack_number(_ARRAY_32, 1, 4, packed, 0)
+        return _pack_request(wire, start, end, packed, at)
+    while start < end:
+        first, start = _delimited(wire, start, end, _FIELD_1)
+        if first == _UNUSUAL or count == MOST_ITEMS:
+            return _UNUSUAL
+        at = _pack_request(wire, first, start, packed, at)
+        if at == _UNUSUAL:
+            return _UNUSUAL
+        count += 1
+    _pack_number(_ARRAY_32, count, 4, packed, 0)
+    return at
+
+
+class _ReplySlots(NamedTuple):
+    """The slots of a layout's row that a reply shows. Flags decide a reply's shape, and values are only copied."""
+
+    flags: list[int]
+    values: list[int]
+    flag_format: struct.Struct
+    pick_flags: Callable[[Sequence[float]], tuple[float, ...]]
+    pick_values: Callable[[Sequence[float]], tuple[float, ...]]
+
+
+class _ReplyTemplate(NamedTuple):
+    constants: tuple[bytes, ...]  # what stands between the numbers
+    arrange: Callable[[tuple[Any, ...]], tuple[Any, ...]]  # puts the values and the constants in their order
+    pack: Callable[..., bytes]
+
+
+# A marker is a finite float whose bytes hold this prefix and an index. It is random, so no caller's value imitates it.
+_MARKER_PREFIX = secrets.token_bytes(4)
+_MARKER = re.compile(re.escape(_MARKER_PREFIX) + b"(...)\x40", re.DOTALL)
+
+
+def write_decide_batch(answers: Sequence[Answer]) -> bytes:
+    return b"".join([_as_field_1(write_decide_result(answer)) for answer in answers])
+
+
+def write_decide_result(answer: Answer) -> bytes:
+    """A DecideResult. One that holds a decision is also a valid DecideResponse."""
+    if isinstance(answer, DecisionError) or answer.new_words or (answer.layout.limits and answer.limited_by):
+        return protobuf.write_decide_result(answer)
+    entry = answer.entry
+    slots = _slots_of(answer.layout)
+    flags = slots.flag_format.pack(*slots.pick_flags(answer.numbers))
+    values = slots.pick_values(answer.numbers)
+    unknown = tuple(map(math.isnan, values)) if math.isnan(sum(values)) else ()
+    template = _template(answer.layout, flags, unknown, *entry.payload.timing.opens_at.items())
+    # Protobuf reads messages that follow one another as one message with the fields of all.
+    message = _as_field_1(entry.id.encode()) + template.pack(*template.arrange(values + template.constants))
+    message += _as_of_field(entry.as_of)
+    if occasional := replies.occasional_fields(answer):
+        message += pb.Decision(**occasional).SerializeToString()
+    return _as_field_1(message)
+
+
+def _as_field_1(content: bytes) -> bytes:
+    return _field_1_header(len(content)) + content
+
+
+@lru_cache(4096)
+def _field_1_header(size: int) -> bytes:
+    header = bytearray([_FIELD_1])
+    while size >= 0x80:
+        header.append(size & 0x7F | 0x80)
+        size >>= 7
+    return bytes([*header, size])
+
+
+@lru_cache(64)
+def _as_of_field(as_of: int) -> bytes:
+    message = pb.Decision()
+    message.as_of.FromMicroseconds(as_of)
+    return message.SerializeToString()
+
+
+@lru_cache(1024)
+def _slots_of(layout: Layout) -> _ReplySlots:
+    flags = {CHOICE, FALLBACK, DEGRADED}
+    shown = {EXPECTED_VALUE}
+    for option in layout.options:
+        flags |= {option.allowed, option.adverse, *option.rules.values()}
+        flags |= {slot for slot, kind in option.terms.values() if kind != "number"}
+        shown |= {option.value, *option.scores.values(), *(slot for slot, _ in option.terms.values())}
+    # The expected value is listed twice, because with a single slot `itemgetter` would give no tuple.
+    values = [EXPECTED_VALUE, *(shown - flags)]
+    flag_format = struct.Struct(f"{len(flags)}d")
+    return _ReplySlots(list(flags), values, flag_format, itemgetter(*flags), itemgetter(*values))
+
+
+@lru_cache(4096)
+def _template(layout: Layout, flags: bytes, unknown: tuple[bool, ...], *opens_at: tuple[str, int]) -> _ReplyTemplate:
+    """It is made from its arguments alone, so it cannot carry anything of one account into another's reply."""
+    slots = _slots_of(layout)
+    numbers = [0.0] * (max(*slots.flags, *slots.values, layout.limited or 0) + 1)
+    for slot, flag in zip(slots.flags, slots.flag_format.unpack(flags), strict=True):
+        numbers[slot] = flag
+    for index, slot in enumerate(slots.values):
+        (marker,) = struct.unpack("<d", _MARKER_PREFIX + index.to_bytes(3) + b"\x40")
+        numbers[slot] = math.nan if unknown and unknown[index] else marker
+    fields = replies.choice_fields(Decision(layout, numbers, ()), dict(opens_at))
+    parts = _MARKER.split(pb.Decision(**fields).SerializeToString())
+    constants = tuple(parts[::2])
+    order = [len(slots.values)]
+    for place, index_bytes in enumerate(parts[1::2], 1):
+        order += [int.from_bytes(index_bytes), len(slots.values) + place]
+    # It ends with an empty constant, again so that `itemgetter` always gives a tuple.
+    order.append(len(slots.values) + len(constants))
+    layout_of_bytes = struct.Struct("<" + "d".join(f"{len(each)}s" for each in constants) + "0s")
+    return _ReplyTemplate((*constants, b""), itemgetter(*order), layout_of_bytes.pack)

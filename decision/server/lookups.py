@@ -1,0 +1,73 @@
+"""Reads logged decisions for a caller, who sees only the policies that it may use."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from decision.cases.case_record import read_case
+from decision.cases.queue import DecisionQuery, list_decisions
+from decision.engine.explain.sensitivity import Explanation
+from decision.errors import InputError, NotFoundError, shown, suggest
+from decision.journal.records import Event, Outcome, override_key
+from decision.pipeline.archive import Archive
+from decision.pipeline.decision import Decision
+from decision.server.access import Caller
+
+
+class DecisionRecord(NamedTuple):
+    """A logged decision, with what has been reported about it since."""
+
+    decision: Decision
+    outcomes: list[Outcome]  # every value ever reported, in the order it arrived
+    overridden_by: str
+
+
+class DecisionPage(NamedTuple):
+    records: list[DecisionRecord]
+    next_page_token: str
+
+
+class CaseExplanation(NamedTuple):
+    record: DecisionRecord
+    steps: list[DecisionRecord]  # the case's first decision, then its follow-ups and overrides
+    events: list[Event]
+    explanation: Explanation
+
+
+def read_record(archive: Archive, caller: Caller, decision_id: str) -> DecisionRecord:
+    if not decision_id:
+        raise InputError.on("id", "id is required")
+    logged = archive.get(decision_id)
+    caller.require_policy(logged.policy)
+    return _records(archive, [logged])[0]
+
+
+def read_page(archive: Archive, caller: Caller, search: DecisionQuery, deadline: float) -> DecisionPage:
+    if search.policies is None:
+        search = search._replace(policies=caller.policies)
+    else:
+        known = {name for name, _ in archive.journal.versions() if caller.may_use(name)}
+        for name in search.policies:
+            if name not in known:  # or a misspelt queue would look empty
+                raise NotFoundError(f"no policy {shown(name)}{suggest(name, known)}")
+    page, next_page_token = list_decisions(archive, search, deadline)
+    return DecisionPage(_records(archive, page), next_page_token)
+
+
+def prepare_explanation(archive: Archive, caller: Caller, decision_id: str) -> Callable[[], CaseExplanation]:
+    """Reads the case now. The function that it returns does the slow search, and needs no journal."""
+    record = read_record(archive, caller, decision_id)
+    rebuilt = archive.rebuild_decision(record.decision)
+    case = read_case(archive, record.decision, rebuilt.source.policy)
+    steps = _records(archive, case.steps)
+    return lambda: CaseExplanation(record, steps, case.events, rebuilt.explain())
+
+
+def _records(archive: Archive, decisions: list[Decision]) -> list[DecisionRecord]:
+    ids = [each.id for each in decisions]
+    outcomes = archive.journal.outcomes(ids)
+    overrides = archive.by_request(list(map(override_key, ids)))
+    records = []
+    for logged in decisions:
+        override = overrides.get(override_key(logged.id))
+        records.append(DecisionRecord(logged, outcomes[logged.id], override.id if override else ""))
+    return records
