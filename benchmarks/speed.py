@@ -6,6 +6,13 @@ if __name__ == "__main__":
     workload.run(
         [
             *(library.table, library.single, library.rules, library.usage),
-            *(service.throughput, service.latency, service.open_loop, service.variations, service.start),
+            *(
+                service.throughput,
+                service.latency,
+                service.profile,
+                service.open_loop,
+                service.variations,
+                service.start,
+            ),
         ]
     )
