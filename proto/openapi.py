@@ -21,7 +21,10 @@ WELL_KNOWN = {
     "Timestamp": {"type": "string", "format": "date-time"},
 }
 (FILE,) = FileDescriptorSet.FromString(Path(sys.argv[1]).read_bytes()).file
-COMMENTS = {tuple(each.path): " ".join(each.leading_comments.split()) for each in FILE.source_code_info.location}
+COMMENTS = {
+    tuple(each.path): " ".join(each.leading_comments.partition("buf:lint")[0].split())
+    for each in FILE.source_code_info.location
+}
 
 
 def described(*path):

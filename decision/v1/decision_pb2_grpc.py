@@ -27,6 +27,7 @@ if _version_not_supported:
 
 class DecisionServiceStub(object):
     """Recommends what to do with an account, and logs the decision and its outcomes.
+    buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
     """
 
     def __init__(self, channel):
@@ -94,6 +95,7 @@ class DecisionServiceStub(object):
 
 class DecisionServiceServicer(object):
     """Recommends what to do with an account, and logs the decision and its outcomes.
+    buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
     """
 
     def Decide(self, request, context):
@@ -113,6 +115,8 @@ class DecisionServiceServicer(object):
     def DecideStream(self, request_iterator, context):
         """Decides a stream of accounts. Each request gets one result, in order, after its decision is on disk.
         A bad request gets an error as its result, and the stream goes on. It is not offered over HTTP.
+        buf:lint:ignore RPC_REQUEST_STANDARD_NAME
+        buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -242,6 +246,7 @@ def add_DecisionServiceServicer_to_server(servicer, server):
  # This class is part of an EXPERIMENTAL API.
 class DecisionService(object):
     """Recommends what to do with an account, and logs the decision and its outcomes.
+    buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
     """
 
     @staticmethod

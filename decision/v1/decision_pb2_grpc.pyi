@@ -27,7 +27,9 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class DecisionServiceStub:
-    """Recommends what to do with an account, and logs the decision and its outcomes."""
+    """Recommends what to do with an account, and logs the decision and its outcomes.
+    buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+    """
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
@@ -40,6 +42,8 @@ class DecisionServiceStub:
     DecideStream: _grpc.StreamStreamMultiCallable[_decision_pb2.DecideRequest, _decision_pb2.DecideResult]
     """Decides a stream of accounts. Each request gets one result, in order, after its decision is on disk.
     A bad request gets an error as its result, and the stream goes on. It is not offered over HTTP.
+    buf:lint:ignore RPC_REQUEST_STANDARD_NAME
+    buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
     """
     RecordOutcomes: _grpc.UnaryUnaryMultiCallable[_decision_pb2.RecordOutcomesRequest, _decision_pb2.RecordOutcomesResponse]
     """Reports what happened. Reports may come late, twice or corrected."""
@@ -60,7 +64,9 @@ class DecisionServiceStub:
 
 @_typing.type_check_only
 class DecisionServiceAsyncStub(DecisionServiceStub):
-    """Recommends what to do with an account, and logs the decision and its outcomes."""
+    """Recommends what to do with an account, and logs the decision and its outcomes.
+    buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+    """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Decide: _aio.UnaryUnaryMultiCallable[_decision_pb2.DecideRequest, _decision_pb2.DecideResponse]  # type: ignore[assignment]
@@ -70,6 +76,8 @@ class DecisionServiceAsyncStub(DecisionServiceStub):
     DecideStream: _aio.StreamStreamMultiCallable[_decision_pb2.DecideRequest, _decision_pb2.DecideResult]  # type: ignore[assignment]
     """Decides a stream of accounts. Each request gets one result, in order, after its decision is on disk.
     A bad request gets an error as its result, and the stream goes on. It is not offered over HTTP.
+    buf:lint:ignore RPC_REQUEST_STANDARD_NAME
+    buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
     """
     RecordOutcomes: _aio.UnaryUnaryMultiCallable[_decision_pb2.RecordOutcomesRequest, _decision_pb2.RecordOutcomesResponse]  # type: ignore[assignment]
     """Reports what happened. Reports may come late, twice or corrected."""
@@ -89,7 +97,9 @@ class DecisionServiceAsyncStub(DecisionServiceStub):
     """Checks a recommended contact again, against the real time and all that is known. Call it just before dialling."""
 
 class DecisionServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Recommends what to do with an account, and logs the decision and its outcomes."""
+    """Recommends what to do with an account, and logs the decision and its outcomes.
+    buf:lint:ignore RPC_REQUEST_RESPONSE_UNIQUE
+    """
 
     @_abc_1.abstractmethod
     def Decide(
@@ -115,6 +125,8 @@ class DecisionServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_abc.Iterator[_decision_pb2.DecideResult], _abc.AsyncIterator[_decision_pb2.DecideResult]]:
         """Decides a stream of accounts. Each request gets one result, in order, after its decision is on disk.
         A bad request gets an error as its result, and the stream goes on. It is not offered over HTTP.
+        buf:lint:ignore RPC_REQUEST_STANDARD_NAME
+        buf:lint:ignore RPC_RESPONSE_STANDARD_NAME
         """
 
     @_abc_1.abstractmethod

@@ -9,7 +9,6 @@ import shlex
 import shutil
 import subprocess
 import sys
-import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -18,6 +17,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from tests.postgres import free_port
 from tests.programs import ROOT, output
+from tests.server.calls import eventually
 
 
 def pod_template(workload):
@@ -39,13 +39,6 @@ def project(folder, files):
     for entry in version.iterdir():
         if not (folder / entry.name).is_symlink():
             (folder / entry.name).symlink_to(f"..data/{entry.name}")
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline, "it did not happen within a minute"
-        time.sleep(0.05)
 
 
 def _moved(text, root, folders):

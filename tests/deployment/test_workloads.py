@@ -11,9 +11,10 @@ import pytest
 
 import decision
 from decision.authoring.templates import TEMPLATES, shipped
-from tests.deployment.pods import contents, eventually, pod_template, project
+from tests.deployment.pods import contents, pod_template, project
 from tests.postgres import query
 from tests.programs import ROOT, output
+from tests.server.calls import eventually
 
 SERVER, MIGRATION, BACKTEST = ("Deployment", "decision"), ("Job", "decision-migrate"), ("CronJob", "decision-backtest")
 

@@ -56,9 +56,9 @@ def damaged(rng, body):
 
 
 def outcome(read, body):
-    """In MessagePack, where NaN equals itself and 1.0 is not True."""
+    """As text, where NaN equals itself and 1.0 is not True."""
     try:
-        return msgspec.msgpack.encode(read(body), order="sorted")
+        return repr(msgspec.to_builtins(read(body), order="sorted")).encode()
     except InputError as error:
         return str(error)
 

@@ -52,9 +52,9 @@ _decode_requests = msgspec.msgpack.Decoder(list[_RequestFields]).decode
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-def _compiled(function: _Function) -> _Function:
-    """It reads what callers send, so every index is checked. It keeps the GIL, which costs more to pass than it runs."""
-    return cast(_Function, numba.njit(cache=True, boundscheck=True, forceinline=True)(function))
+def _checked_jit() -> Callable[[_Function], _Function]:
+    """This code reads what callers send, so every index is checked. It is too brief to be worth releasing the GIL."""
+    return cast(Callable[[_Function], _Function], numba.njit(cache=True, boundscheck=True, forceinline=True))
 
 
 def read_decide(body: bytes) -> Request:
@@ -85,7 +85,7 @@ def _read_usual(body: bytes, is_batch: bool) -> list[Request] | None:
 # Each `_pack` function reads `wire[start:end]`, writes to `packed` from `at` on, and returns where it stopped writing.
 
 
-@_compiled
+@_checked_jit()
 def _varint(wire: _Bytes, start: int, end: int, most_bytes: int) -> tuple[int, int]:
     """The number, and the position after it."""
     number = 0
@@ -97,7 +97,7 @@ def _varint(wire: _Bytes, start: int, end: int, most_bytes: int) -> tuple[int, i
     return 0, _UNUSUAL
 
 
-@_compiled
+@_checked_jit()
 def _delimited(wire: _Bytes, start: int, end: int, tag: int) -> tuple[int, int]:
     """Where the content starts and ends, if a field with this tag and a length comes next."""
     if start < end and wire[start] == tag:
@@ -107,7 +107,7 @@ def _delimited(wire: _Bytes, start: int, end: int, tag: int) -> tuple[int, int]:
     return _UNUSUAL, _UNUSUAL
 
 
-@_compiled
+@_checked_jit()
 def _pack_number(kind: int, number: int, size: int, packed: _Bytes, at: int) -> int:
     packed[at] = kind
     for index in range(size):
@@ -115,7 +115,7 @@ def _pack_number(kind: int, number: int, size: int, packed: _Bytes, at: int) -> 
     return at + 1 + size
 
 
-@_compiled
+@_checked_jit()
 def _pack_string(wire: _Bytes, start: int, end: int, packed: _Bytes, at: int) -> int:
     at = _pack_number(_STR_32, end - start, 4, packed, at)
     for index in range(end - start):
@@ -123,7 +123,7 @@ def _pack_string(wire: _Bytes, start: int, end: int, packed: _Bytes, at: int) ->
     return at + end - start
 
 
-@_compiled
+@_checked_jit()
 def _pack_string_list(wire: _Bytes, start: int, end: int, packed: _Bytes, at: int) -> int:
     header = at
     at += _HEADER_BYTES
@@ -139,7 +139,7 @@ def _pack_string_list(wire: _Bytes, start: int, end: int, packed: _Bytes, at: in
     return at
 
 
-@_compiled
+@_checked_jit()
 def _pack_value(wire: _Bytes, start: int, end: int, packed: _Bytes, at: int) -> int:
     if end - start < 2:
         return _UNUSUAL
@@ -160,7 +160,7 @@ def _pack_value(wire: _Bytes, start: int, end: int, packed: _Bytes, at: int) -> 
     return _UNUSUAL
 
 
-@_compiled
+@_checked_jit()
 def _pack_struct(wire: _Bytes, start: int, end: int, packed: _Bytes, at: int) -> int:
     header = at
     at += _HEADER_BYTES
@@ -182,7 +182,7 @@ def _pack_struct(wire: _Bytes, start: int, end: int, packed: _Bytes, at: int) ->
     return at
 
 
-@_compiled
+@_checked_jit()
 def _pack_time(wire: _Bytes, start: int, end: int, packed: _Bytes, at: int) -> int:
     seconds = nanos = 0
     if start < end and wire[start] == _SECONDS:
@@ -194,7 +194,7 @@ def _pack_time(wire: _Bytes, start: int, end: int, packed: _Bytes, at: int) -> i
     return _pack_number(_INT_64, seconds * 1_000_000 + nanos // 1000, 8, packed, at)
 
 
-@_compiled
+@_checked_jit()
 def _pack_request(wire: _Bytes, start: int, end: int, packed: _Bytes, at: int) -> int:
     """As an array of the fields in the order of their numbers."""
     spans = np.zeros((_DRY_RUN, 2), np.int64)  # where each field's content starts and ends, or 0 if it is absent
@@ -226,7 +226,7 @@ def _pack_request(wire: _Bytes, start: int, end: int, packed: _Bytes, at: int) -
     return at + 1
 
 
-@_compiled
+@_checked_jit()
 def _pack_requests(wire: _Bytes, is_batch: bool, packed: _Bytes) -> int:
     end = len(wire)
     at = _HEADER_BYTES
