@@ -9,7 +9,7 @@ from decision.journal.records import id_floor
 _SELECT_CANDIDATES = "SELECT id, subject_id, version, time, as_of FROM decisions WHERE payload IS NOT NULL"
 
 
-class Candidate(NamedTuple):
+class UnerasedDecision(NamedTuple):
     """A decision that has not been erased, with the columns that its retention period depends on."""
 
     id: str
@@ -19,18 +19,18 @@ class Candidate(NamedTuple):
     as_of: int
 
 
-def candidates_by_id(journal: Journal, ids: Sequence[str]) -> list[Candidate]:
-    return list(map(Candidate._make, journal.select(f"{_SELECT_CANDIDATES} AND id", ids)))
+def candidates_by_id(journal: Journal, ids: Sequence[str]) -> list[UnerasedDecision]:
+    return list(map(UnerasedDecision._make, journal.select(f"{_SELECT_CANDIDATES} AND id", ids)))
 
 
-def candidates_of_subjects(journal: Journal, subjects: Sequence[str]) -> list[Candidate]:
-    return list(map(Candidate._make, journal.select(f"{_SELECT_CANDIDATES} AND subject_id", subjects)))
+def candidates_of_subjects(journal: Journal, subjects: Sequence[str]) -> list[UnerasedDecision]:
+    return list(map(UnerasedDecision._make, journal.select(f"{_SELECT_CANDIDATES} AND subject_id", subjects)))
 
 
-def candidates_logged_before(journal: Journal, time: int, after_id: str, count: int) -> list[Candidate]:
+def candidates_logged_before(journal: Journal, time: int, after_id: str, count: int) -> list[UnerasedDecision]:
     """One page of the decisions that were logged before this time, in the order of their ids."""
     query = f"{_SELECT_CANDIDATES} AND id > ? AND id < ? ORDER BY id LIMIT {count}"
-    return list(map(Candidate._make, journal.store.execute(query, [after_id, id_floor(time)])))
+    return list(map(UnerasedDecision._make, journal.store.execute(query, [after_id, id_floor(time)])))
 
 
 def blank_decisions(journal: Journal, ids: Sequence[str], audit_event_id: str) -> None:

@@ -9,7 +9,7 @@ from decision.cases.audit.retention import HOLDS_LOCK, Retention, held
 from decision.errors import InputError
 from decision.ids import check_id, stored_id
 from decision.journal.erasure import (
-    Candidate,
+    UnerasedDecision,
     blank_decisions,
     candidates_by_id,
     candidates_logged_before,
@@ -91,7 +91,7 @@ def _prune_events(journal: Journal, eraser: "_Eraser", old: set[Event]) -> None:
         eraser.erase_events([event for event in unchanged if event.subject_id not in kept], pseudonymise=False)
 
 
-def _retention_start(candidate: Candidate) -> int:
+def _retention_start(candidate: UnerasedDecision) -> int:
     """When a decision's retention period starts. An implausibly late `as_of` does not postpone it."""
     if candidate.as_of <= latest_plausible(candidate.time):
         return max(candidate.time, candidate.as_of)
@@ -109,7 +109,7 @@ class _Eraser:
         self.now = now()
         self.result = Erasure()
 
-    def reasons_to_keep(self, candidates: list[Candidate], dated: bool = False) -> Iterator[str]:
+    def reasons_to_keep(self, candidates: list[UnerasedDecision], dated: bool = False) -> Iterator[str]:
         """Yields why each candidate must be kept, or an empty text if it may be erased."""
         holds = held(self._journal)
         if any(each.version not in self._retention.policy_of for each in candidates):
@@ -133,7 +133,7 @@ class _Eraser:
             else:
                 yield ""
 
-    def erase_decisions(self, candidates: list[Candidate], kind: str, **detail: object) -> None:
+    def erase_decisions(self, candidates: list[UnerasedDecision], kind: str, **detail: object) -> None:
         journal = self._journal
         reasons = list(self.reasons_to_keep(candidates, dated=kind == "erase"))
         ids = [each.id for each, reason in zip(candidates, reasons, strict=True) if not reason]
