@@ -26,7 +26,7 @@ from decision.pipeline.commit import Commit
 from decision.pipeline.compiled import CompiledPolicy
 from decision.pipeline.decide import Answer, Decisions, Results, decide
 from decision.pipeline.decider import Decider
-from decision.pipeline.history import Histories
+from decision.pipeline.history.histories import Histories
 from decision.pipeline.requests import Requests
 from decision.pipeline.selection.active import ActivePolicies
 from decision.pipeline.table.decide import TIMESTAMP, in_order, result_columns
@@ -47,9 +47,10 @@ class ChunkDecider:
 
     def __init__(self, job: Job, journal: Journal | None = None) -> None:
         self.job = job
-        self._journal = journal
+
         self._active = ActivePolicies.of([job.policy])
         self._decider = Decider([], journal) if journal else None
+        self._events = self._decider.archive.events if self._decider else None
         if self._decider:
             self._decider.use(self._active)
             if not job.dry_run:
@@ -143,7 +144,7 @@ class ChunkDecider:
             block = _without(
                 block[np.flatnonzero(allocation.options[block.places] != BY_PRICE)], self._logged_before(block)
             )
-            commit = Commit(now(), Histories.read(self._journal, [block]))
+            commit = Commit(now(), Histories.read(self._events, [block]))
             commit.histories.add(event for each in set(block.details.subject_ids) for event in self._simulated[each])
             commit.decide([replace(block, dry_run=False)], self._active.experiments)
             for event in commit.events:
@@ -201,7 +202,7 @@ class ChunkDecider:
     def _dry_run(self, block: Requests) -> Results:
         if not len(block):
             return Results()
-        results = decide(block, Histories.read(self._journal, [block]), self._active.experiments.get(block.policy))
+        results = decide(block, Histories.read(self._events, [block]), self._active.experiments.get(block.policy))
         return replace(results, parts=[each for each in results.parts if len(each.places)])
 
     def _log(self, decider: Decider, block: Requests) -> Results:

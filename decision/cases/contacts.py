@@ -10,7 +10,7 @@ from decision.engine.run.timing import HORIZON
 from decision.errors import InputError
 from decision.journal.records import CLEARED, CONFIRMED, RELEASED, RESERVED
 from decision.pipeline.decider import Decider
-from decision.pipeline.history import Histories
+from decision.pipeline.history.histories import Histories
 from decision.times import now
 
 
@@ -38,7 +38,7 @@ def check_contact(decider: Decider, decision_id: str, as_of: int | None = None, 
     with archive.locked(decision_id) as logged:
         clock = now()
         times = [clock] if as_of is None else [clock, as_of]
-        histories = Histories(archive.journal, [(policy, [logged.subject_id], min(times))])
+        histories = Histories(archive.events, [(policy, [logged.subject_id], min(times))])
         history = histories.of(policy, logged.subject_id, logged.account_id, logged.id, replaced=(RESERVED, CLEARED))
         accounts = [policy.encoder.dated(row, time, history, clock) for time in times]
         by_a_person = logged.payload.override is not None  # a person has already set the house rules aside

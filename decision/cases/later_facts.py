@@ -11,7 +11,7 @@ from decision.journal.records import CLEARED, RESERVED
 from decision.pipeline.archive import Archive
 from decision.pipeline.decider import Decider
 from decision.pipeline.decision import Decision
-from decision.pipeline.history import Histories
+from decision.pipeline.history.histories import Histories
 from decision.policy.definition import Rule
 
 
@@ -32,7 +32,7 @@ def broken_under_served_version(
         with suppress(InputError):
             policy.encoder.encode({name: logged.inputs[name]}, None)
             known[name] = logged.inputs[name]
-    histories = Histories(decider.journal, [(policy, [logged.subject_id], as_of)])
+    histories = Histories(decider.archive.events, [(policy, [logged.subject_id], as_of)])
     history = histories.of(policy, logged.subject_id, logged.account_id, logged.id, replaced=(RESERVED, CLEARED))
     row = policy.encoder.dated(policy.encoder.encode(known, None), as_of, history, clock)
     row = row._replace(row=row.row + [float("nan")] * len(stage.observed), observed=tuple(stage.observed))

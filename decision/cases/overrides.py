@@ -20,7 +20,7 @@ from decision.pipeline.decide import Decisions, Results
 from decision.pipeline.decider import Decider
 from decision.pipeline.decision import Decision, Source
 from decision.pipeline.follow_up import inherited_trial, require_unexpired
-from decision.pipeline.history import Histories
+from decision.pipeline.history.histories import Histories
 from decision.pipeline.requests import RequestDetails, Requests
 from decision.policy.definition import Rule
 from decision.times import now, require_plausible
@@ -79,7 +79,7 @@ def _lawful_choice(decider: Decider, original: Decision, name: str, as_of: int, 
         raise InputError.on("option", f"'{original.stage}' has no option {shown(name)}{suggest(name, options)}")
     if name == original.option:
         raise InputError.on("option", f"'{name}' is the option that was taken, so there is nothing to override")
-    histories = Histories(archive.journal, [(policy, [original.subject_id], as_of)])
+    histories = Histories(archive.events, [(policy, [original.subject_id], as_of)])
     history = histories.of(policy, original.subject_id, original.account_id, original.id, replaced=(RESERVED,))
     row = policy.encoder.dated(row, as_of, history, clock)
     numbers = policy.engine.outputs(stage.program, InputRows.of([row]))[0].tolist()

@@ -8,11 +8,13 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import chain
 
+from decision.journal import busy_subjects
 from decision.journal.records import RELEASED, AddCommit, Event, new_salts, pseudonyms, salted_digest
 from decision.journal.store import Store, select_by_keys
 
 EVENT_COLUMNS = ", ".join(f"events.{name}" for name in Event._fields)
 _SELECT_EVENTS = f"SELECT {EVENT_COLUMNS} FROM events"
+_SAMPLED_OF_256 = 4  # counting a subject's events takes a query, so it is done for a random few of the new ones
 
 
 def add(store: Store, add_commit: AddCommit, events: Sequence[Event]) -> None:
@@ -32,7 +34,8 @@ def replace(store: Store, add_commit: AddCommit, changes: Mapping[Event, Event |
             entries.append((new_forms[old.id, old.kind], digest))
     delete(store, changes)
     store.insert("former_events", former)
-    _insert(store, add_commit, entries)
+    losing = {old.subject_id for old, new in changes.items() if new is None or new.subject_id != old.subject_id}
+    _insert(store, add_commit, entries, busy_subjects.unlist(store, losing))
 
 
 def delete(store: Store, events: Collection[Event]) -> None:
@@ -62,21 +65,24 @@ def released_ids(store: Store) -> Iterator[str]:
     return (row[0] for row in store.stream(f"SELECT id FROM events WHERE state = '{RELEASED}'"))
 
 
-def histories(store: Store, subjects: Sequence[str], since: Mapping[str, int]) -> dict[str, list[Event]]:
+def unreleased(store: Store, subjects: Sequence[str], since: Mapping[str, int]) -> dict[str, list[Event]]:
     query = (
         f"WITH wanted (kind, since) AS (VALUES {', '.join(['(?, ?)'] * len(since))}) "
         f"SELECT {EVENT_COLUMNS} FROM wanted CROSS JOIN events "
         f"WHERE events.kind = wanted.kind AND time > since AND state != '{RELEASED}' AND subject_id"
     )
-    erased = _erased_among(store, subjects)
     found: dict[str, list[Event]] = defaultdict(list)
-    for row in select_by_keys(store, query, [*subjects, *erased], *chain.from_iterable(since.items())):
-        found[erased.get(row[0], row[0])].append(Event._make(row))
+    for row in select_by_keys(store, query, subjects, *chain.from_iterable(since.items())):
+        found[row[0]].append(Event._make(row))
     return found
 
 
-def _erased_among(store: Store, subjects: Sequence[str]) -> dict[str, str]:
-    """Maps each stored pseudonym of these subjects to its subject. An erased subject's opt-outs are kept under one."""
+def changed_after(store: Store, subject: str, revision: int) -> list[Event]:
+    rows = store.execute(f"{_SELECT_EVENTS} WHERE subject_id = ? AND revision > ?", [subject, revision])
+    return list(map(Event._make, rows))
+
+
+def stored_pseudonyms(store: Store, subjects: Sequence[str]) -> dict[str, str]:
     if not store.execute("SELECT 1 FROM events WHERE subject_id >= ' ' AND subject_id < '!' LIMIT 1"):
         return {}
     names = {name: subject for subject in subjects for name in pseudonyms(subject)}
@@ -84,16 +90,23 @@ def _erased_among(store: Store, subjects: Sequence[str]) -> dict[str, str]:
     return {name: names[name] for (name,) in stored}
 
 
-def _insert(store: Store, add_commit: AddCommit, entries: Sequence[tuple[Event | None, bytes]]) -> None:
+def _insert(
+    store: Store, add_commit: AddCommit, entries: Sequence[tuple[Event | None, bytes]], unlisted: Collection[str] = ()
+) -> None:
     """Each entry is an event, or None for an erasure, and the digest of the event that it replaces."""
     if not entries:
         return
     rows = []
     digests = []
+    sampled = set(unlisted)
     for (event, replaces), salt in zip(entries, new_salts(len(entries)), strict=True):
         digests.append((salted_digest(event, salt) if event else b"", replaces))
         if event:
             rows.append((*event, salt, replaces))
+            if salt[0] < _SAMPLED_OF_256:
+                sampled.add(event.subject_id)
     commit_key = add_commit(digests)
-    store.insert("events", [(*row, *commit_key) for row in rows])
+    revisions = busy_subjects.advance(store, [event.subject_id for event, _ in entries if event], commit_key)
+    store.insert("events", [(*row, *commit_key, revisions.get(row[0])) for row in rows])
+    busy_subjects.list_if_busy(store, sampled - revisions.keys(), commit_key)
     store.insert("former_events", [(digest, replaces, *commit_key) for digest, replaces in digests if not digest])

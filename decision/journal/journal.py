@@ -17,7 +17,8 @@ from typing import Any
 from decision.engine.compile.layout import Layout
 from decision.errors import JournalError
 from decision.extras import need
-from decision.journal import events, outcomes, versions
+from decision.journal import busy_subjects, events, outcomes, versions
+from decision.journal.busy_subjects import Revision
 from decision.journal.records import (
     ENVELOPE,
     AuditEvent,
@@ -27,8 +28,8 @@ from decision.journal.records import (
     new_ids,
     next_link,
 )
-from decision.journal.sqlite import SQLite
 from decision.journal.store import Store, insert_if_new, migrate, select_by_keys
+from decision.journal.stores.sqlite import SQLite
 from decision.journal.upgrades import finish_migration
 from decision.policy.text.bundle import Bundle
 from decision.times import now
@@ -52,7 +53,7 @@ def _open(address: Address, create: bool) -> Store:
     if not str(address).startswith(("postgresql://", "postgres://")):
         raise JournalError("a store is the path of a SQLite file, or a URL that starts with postgresql://")
     need("psycopg", "postgres")
-    from decision.journal.postgres import Postgres
+    from decision.journal.stores.postgres import Postgres
 
     return Postgres(str(address))
 
@@ -263,7 +264,21 @@ class Journal:
 
     def events(self, subjects: Sequence[str], since: Mapping[str, int]) -> dict[str, list[Event]]:
         """The events of each subject that were not released, for each kind in `since` from the time given for it."""
-        return events.histories(self.store, subjects, since)
+        return events.unreleased(self.store, subjects, since)
+
+    def stored_pseudonyms(self, subjects: Sequence[str]) -> dict[str, str]:
+        """Maps each stored pseudonym of these subjects to its subject. An erased subject's opt-outs are kept under one."""
+        return events.stored_pseudonyms(self.store, subjects)
+
+    def revisions(self, subjects: Sequence[str]) -> dict[str, Revision]:
+        """Of those among these subjects that have many events."""
+        return busy_subjects.revisions(self.store, subjects)
+
+    def changed_events(self, subject: str, old: Revision, new: Revision) -> list[Event] | None:
+        """The events that were added or changed since the old revision, or None if all must be read again."""
+        if not busy_subjects.leads_to(self.store, old, new):
+            return None
+        return events.changed_after(self.store, subject, old.number)
 
     def start_run(self, run: str, policy: str, source: str) -> tuple[str, str]:
         """Records a run if it is new. Returns the policy and the source with which it was first started."""

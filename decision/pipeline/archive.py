@@ -11,6 +11,7 @@ from decision.journal.payload import unpack_payload
 from decision.journal.records import StoredDecision, override_key
 from decision.pipeline.compiled import CompiledPolicy
 from decision.pipeline.decision import Decision, LogEntry, Source
+from decision.pipeline.history.reader import EventReader
 
 EarlierDecisions = dict[bytes | None, Decision | None]  # by request key. None for a decision that was erased
 
@@ -18,6 +19,7 @@ EarlierDecisions = dict[bytes | None, Decision | None]  # by request key. None f
 class Archive:
     def __init__(self, journal: Journal) -> None:
         self.journal = journal
+        self.events = EventReader(journal)
         self.at_hand: dict[str, CompiledPolicy] = {}  # by version: those that need not be compiled again
         self._compiled = lru_cache(16)(self._compile)
 

@@ -1,7 +1,7 @@
 """Decides blocks of requests and logs them in one commit, with their subjects locked and their contacts reserved."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from hashlib import sha256
 from itertools import repeat
@@ -15,14 +15,13 @@ from decision.journal.journal import Journal
 from decision.journal.payload import Payload, pack_payload
 from decision.journal.records import Event, new_ids, new_salts
 from decision.pipeline.archive import Archive, EarlierDecisions, has_successor, no_such_decision
-from decision.pipeline.compiled import CompiledPolicy
-from decision.pipeline.decide import Answer, Decisions, Results, decide
+from decision.pipeline.decide import Answer, Decisions, Results
 from decision.pipeline.decision import Decision, LogEntry
-from decision.pipeline.history import Histories, events_of
+from decision.pipeline.history.histories import Histories
+from decision.pipeline.history.new_events import new_events
 from decision.pipeline.requests import RequestDetails, Requests
-from decision.pipeline.selection.experiment import Experiment
+from decision.pipeline.turns import Experiments, decide_in_turn
 
-Experiments = Mapping[CompiledPolicy, Experiment]
 _NO_HISTORIES = Histories()
 
 
@@ -42,11 +41,9 @@ class Commit:
         """Each request sees what those before it reserve."""
         rounds = list(_rounds(blocks))
         for some in rounds:
-            for requests in some:
-                requests = self._without_repeats(requests)
-                if len(requests):
-                    results = decide(requests, self.histories, experiments.get(requests.policy))
-                    self.add(results, requests, more_follow=some is not rounds[-1])
+            fresh = [requests for requests in map(self._without_repeats, some) if len(requests)]
+            for results, requests in decide_in_turn(fresh, self.histories, experiments, self.time):
+                self.add(results, requests, more_follow=some is not rounds[-1])
 
     def add(self, results: Results, requests: Requests, more_follow: bool = False) -> None:
         """Gives fresh decisions their log entries and their events."""
@@ -54,19 +51,20 @@ class Commit:
         for part in (each for each in results.parts if len(each.places)):
             self.results.parts.append(part)
             assert part.source is not None
-            details = requests.details
+            own = requests
             if len(part.places) < len(requests):
-                details = requests[np.flatnonzero(np.isin(requests.places, part.places))].details
+                own = requests[np.flatnonzero(np.isin(requests.places, part.places))]
+            details = own.details
             part.entries = _log_entries(part, requests, details, self.time)
             part.trials = [entry.payload.trial for entry in part.entries] if any(details.trials) else part.trials
             if requests.dry_run:
                 continue
             self.to_log.append((part, details.keys))
-            definition = part.source[0].definition
-            if definition.generated_events or any(option.channel for option in part.layout.options):
-                events = [event for decision in part.rows() for event in events_of(decision, definition)]
-                self.events += events
-                self.histories.add(events)
+            if part.source[0].adds_events:
+                for row, chosen in enumerate(part.chosen()):
+                    events = new_events(own, row, chosen, self.time, part.entries[row].id)
+                    self.events += events
+                    self.histories.add(events)
             if more_follow:
                 for key, previous_id, decision in zip(details.keys, details.previous_ids, part.rows(), strict=True):
                     if key:
@@ -135,8 +133,8 @@ def decide_and_log(
             continue
         details = block.details
         block.inputs.clock[:] = time
-        if block.policy.horizons:
-            locks.update(details.subject_ids)
+        if block.policy.horizons or block.policy.adds_events:
+            locks.update(filter(None, details.subject_ids))
         if any(details.previous_ids):
             for previous_id, subject, key in zip(details.previous_ids, details.subject_ids, details.keys, strict=True):
                 if previous_id:
@@ -144,7 +142,7 @@ def decide_and_log(
                     follow_ups[previous_id].append(key)
 
     def read_histories() -> Histories:
-        return Histories.read(journal, blocks) if any(each.policy.horizons for each in blocks) else _NO_HISTORIES
+        return Histories.read(archive.events, blocks) if any(each.policy.horizons for each in blocks) else _NO_HISTORIES
 
     def work_out(histories: Histories) -> tuple[Commit, list[tuple[Any, ...]]]:
         commit = Commit(time, histories, dict(earlier))
@@ -163,7 +161,7 @@ def decide_and_log(
     with journal.transaction(locks):
         if commit is None or locks:
             histories = read_histories()
-            if commit is None or commit.histories.stored != histories.stored:
+            if commit is None or commit.histories.state != histories.state:
                 commit, stored = work_out(histories)
         journal.add_decisions(stored, commit.events)
     return commit.results
@@ -184,13 +182,11 @@ def answer_to_retry(fingerprint: bytes, request_id: str, first: Decision | None)
 
 
 def _rounds(blocks: Sequence[Requests]) -> Iterator[Sequence[Requests]]:
-    """A request waits a round for an earlier one with its key or previous decision, or with a subject whose history is read."""
-    watched = {subject for block in blocks if block.policy.horizons for subject in block.details.subject_ids}
+    """A request waits a round for an earlier one with its key or its previous decision."""
     names: list[object] = []
     for block in blocks:
         names += filter(None, block.details.keys)
         names += filter(None, block.details.previous_ids)
-        names += filter(watched.__contains__, block.details.subject_ids)
     if len(set(names)) == len(names):
         yield blocks
         return
@@ -199,8 +195,7 @@ def _rounds(blocks: Sequence[Requests]) -> Iterator[Sequence[Requests]]:
     order = [(place, index, row) for index, each in enumerate(blocks) for row, place in enumerate(each.places.tolist())]
     for _, index, row in sorted(order):
         details = blocks[index].details
-        subject = details.subject_ids[row] if details.subject_ids[row] in watched else None
-        own = list(filter(None, (details.keys[row], details.previous_ids[row], subject)))
+        own = list(filter(None, (details.keys[row], details.previous_ids[row])))
         number = max((next_round[name] for name in own), default=0)
         rounds[number][index].append(row)
         for name in own:

@@ -13,7 +13,7 @@ from decision.engine.run.engine import Engine
 from decision.engine.run.plan import Planner
 from decision.engine.run.timing import Timer
 from decision.policy.checker import check_policy
-from decision.policy.history import horizons
+from decision.policy.history import horizons, selections
 from decision.policy.text.bundle import Bundle
 from decision.policy.text.schema import RemoteSpec
 
@@ -34,6 +34,9 @@ class CompiledPolicy:
         self.planner = lru_cache(64)(partial(Planner, self.engine))
         self.timer = lru_cache(64)(partial(Timer, self.engine))
         self.horizons = horizons(self.definition.history)
+        self.selections = selections(self.definition.history)
+        options = (option for choice in self.definition.choices for option in choice.options)
+        self.adds_events = bool(self.definition.generated_events) or any(option.channel for option in options)
         self.variant_bundles: dict[str, Bundle] = {}  # of an experiment's challengers and shadows, once they are read
         self.needs_subject = ""  # the error for a request without one, if it does
         if self.horizons:

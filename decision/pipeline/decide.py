@@ -1,7 +1,7 @@
 """The one function that decides: from a block of requests in columns to their decisions in columns."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -19,7 +19,8 @@ from decision.errors import DecisionError, InputError
 from decision.journal.payload import Trial
 from decision.pipeline.compiled import CompiledPolicy
 from decision.pipeline.decision import Decision, LogEntry, Source
-from decision.pipeline.history import Histories
+from decision.pipeline.history.histories import Histories
+from decision.pipeline.history.new_events import Chosen
 from decision.pipeline.requests import Requests
 from decision.pipeline.selection.experiment import CHAMPION, HOLDOUT, Experiment
 
@@ -58,6 +59,23 @@ class Decisions:
                 InputRows.of([each.source.row for each in decisions]),
             )
         return block
+
+    def at(self, places: Container[int]) -> "Decisions":
+        """Those of these fresh decisions that stand at any of the places."""
+        assert self.source is not None
+        policy, stage, inputs = self.source
+        rows = [row for row, place in enumerate(self.places.tolist()) if place in places]
+        if len(rows) == len(self.places):
+            return self
+        trials = [self.trials[row] for row in rows]
+        source = (policy, stage, inputs[rows])
+        return Decisions(self.layout, self.places[rows], self.numbers[rows], self.new_words[rows], trials, source)
+
+    def chosen(self) -> list[Chosen]:
+        """The option of each fresh decision."""
+        assert self.source is not None
+        options = [Chosen(self.source[0].definition, self.layout.decision, each) for each in self.layout.options]
+        return [options[int(index)] for index in self.numbers[:, CHOICE].tolist()]
 
     def rows(self) -> list[Decision]:
         layout = self.layout
@@ -107,6 +125,10 @@ class Results:
     def extend(self, other: "Results") -> None:
         self.parts += other.parts
         self.errors |= other.errors
+
+    def at(self, places: Container[int]) -> "Results":
+        errors = {place: error for place, error in self.errors.items() if place in places}
+        return Results([part.at(places) for part in self.parts], errors)
 
     def add_rows(self, answers: Mapping[int, Answer]) -> None:
         groups: dict[Layout, dict[int, Decision]] = defaultdict(dict)

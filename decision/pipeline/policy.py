@@ -14,7 +14,7 @@ from decision.errors import DecisionError, InputError, suggest
 from decision.pipeline.compiled import CompiledPolicy
 from decision.pipeline.decide import decide_rows
 from decision.pipeline.decision import Decision, Source
-from decision.policy.history import BUILT_IN_KINDS, History, stated_history
+from decision.policy.history import BUILT_IN_KINDS, History, stated_events, stated_history
 from decision.policy.text.bundle import Bundle
 from decision.policy.text.schema import EventSpec
 from decision.times import as_of_or_now
@@ -109,17 +109,17 @@ class Policy(CompiledPolicy):
 
     def _history(self, events: Iterable[Mapping[str, Any] | EventSpec], time: int) -> History:
         try:
-            history = stated_history(map(EventSpec.model_validate, events), time)
+            stated = stated_events(map(EventSpec.model_validate, events), time)
         except ValidationError as error:
             first = error.errors()[0]
             raise InputError.on("events", f"in an event, {'.'.join(map(str, first['loc']))} {first['msg']}") from None
         except ValueError as error:
             raise InputError.on("events", str(error)) from None
-        for kind in history:
+        for kind in {each.kind for each in stated}:
             if kind not in self.horizons and kind not in BUILT_IN_KINDS:
                 hint = suggest(kind, [*self.horizons, *BUILT_IN_KINDS])
                 raise InputError.on("events", f"no kind of event '{kind}'{hint}")
-        return history
+        return stated_history(self.selections, stated)
 
 
 def load(path: str | PathLike[str], parameters: Mapping[str, object] | None = None) -> Policy:

@@ -1,8 +1,6 @@
 """Works out a policy's history values from a subject's events, at a given time."""
 
 import math
-from bisect import bisect_left
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,6 +10,7 @@ from decision.policy.expressions.expression import Kind
 from decision.policy.fields import Field
 from decision.policy.text.document import Place
 from decision.policy.text.schema import CHANNELS, EventSpec, HistorySpec
+from decision.policy.timeline import Timeline
 from decision.policy.wording import wording_of
 from decision.times import DAY, EARLIEST, HOUR, parse_timestamp
 
@@ -28,18 +27,31 @@ BUILT_IN_KINDS = (
     *(f"{verb}_{channel}" for verb in ("stop", "allow") for channel in CHANNELS),
 )
 UNITS = {"days_since": DAY, "hours_since": HOUR}
+_NO_THRESHOLDS: Mapping[str, float] = {}
 _MEASURES = ("count", "sum", "last", *UNITS)
 
 
+class Selection(NamedTuple):
+    """The events that a history value reads, or that reset it."""
+
+    kinds: tuple[str, ...]
+    except_results: tuple[str, ...]
+    per_account: bool
+    is_reset: bool
+
+    def includes(self, kind: str, result: str) -> bool:
+        return kind in self.kinds and result not in self.except_results
+
+
+History = Mapping[Selection, Timeline]  # as one decision sees it. A selection without events is left out
+
+
 class HistoryEvent(NamedTuple):
+    kind: str
     time: int
     amount: float
-    on_this_account: bool  # also true if the event or the decision names no account
+    on_this_account: bool
     result: str = ""  # of a call
-    on_part_only: bool = False  # it names one account, and the decision is about all of them
-
-
-History = Mapping[str, Sequence[HistoryEvent]]  # by kind
 
 
 @dataclass(frozen=True)
@@ -83,57 +95,83 @@ class HistoryFeature:
             return NEVER_DAYS * DAY / UNITS[self.measure]
         return EARLIEST if self.measure == "last" else 0
 
-    def at(self, history: History, now: int, clock: int) -> tuple[float, float]:
-        """The value, and when it next changes. Later events count too, so backdating cannot get round a limit."""
+    @cached_property
+    def counted(self) -> Selection:
+        return Selection(self.kinds, self.except_results, self.per_account, is_reset=False)
+
+    @cached_property
+    def resets(self) -> Selection:
+        return Selection(self.reset_by, (), self.per_account, is_reset=True)
+
+    def at(self, history: History, now: int, clock: int, largest_threshold: float = math.inf) -> tuple[float, float]:
+        """Its value, and when that will next jump. Later-dated events count too, so backdating opens no slot.
+
+        The jumps of a count that stays above `largest_threshold` are passed over.
+        """
         since = now - self.window
         changes = math.inf
-        for reset in self._among(history, self.reset_by):
-            if self.per_account and reset.on_part_only:  # the other accounts' events must go on counting
-                continue
-            if reset.time <= now:  # a reset does not undo an event of the same instant
-                since = max(since, reset.time - 1)
-            else:
-                changes = min(changes, reset.time)
-        events = [each for each in self._among(history, self.kinds) if each.time > since]
-        if self.except_results:
-            events = [each for each in events if each.result not in self.except_results]
+        if self.reset_by and (resets := history.get(self.resets)):
+            if past_resets := resets.up_to(now):
+                since = max(since, past_resets.last() - 1)  # a reset does not undo an event of the same instant
+            if later_resets := resets.after(now):
+                changes = later_resets.first()
+        events = history[self.counted].after(since)
         if not events:
             return self.if_never, math.inf
-        changes = min(changes, min(events).time + self.window)
-        if self._limits_contacts and max(events).time > now:
-            times = sorted(each.time for each in events)
-            entering = min((time - self.window + 1 for time in times if time - self.window >= now), default=math.inf)
-            return self._fullest_window(times, max(now, clock)), min(changes, entering)
-        if self.measure in ("count", "sum"):
-            return len(events) if self.measure == "count" else math.fsum(each.amount for each in events), changes
-        return max(events).time if self.measure == "last" else (now - max(events).time) / UNITS[self.measure], changes
+        if self.measure == "sum":
+            return events.total(), min(changes, events.first() + self.window)
+        if self.measure != "count":
+            last = events.last()
+            value = last if self.measure == "last" else (now - last) / UNITS[self.measure]
+            return value, min(changes, last + self.window)
+        count = events.count()
+        next_jump = events.first() + self.window
+        if self._limits_contacts and events.last() > now:
+            count = self._fullest_window(events, max(now, clock))
+            if beyond := events.after(now + self.window - 1):
+                next_jump = min(next_jump, beyond.first() - self.window + 1)
+        if count > largest_threshold and (past := events.up_to(now)).count() > largest_threshold:
+            next_jump = past.latest(int(largest_threshold) + 1)[0] + self.window
+        return count, min(changes, next_jump)
 
     @cached_property
     def _limits_contacts(self) -> bool:
         return self.measure == "count" and self.window < math.inf and set(self.kinds) <= set(CHANNELS)
 
-    def _fullest_window(self, times: list[int], latest_start: int) -> int:
-        """The largest number of contacts in any window that a new contact would also fall in."""
-        starts = (min(time, latest_start) for time in times)
-        return max(bisect_left(times, start + self.window) - bisect_left(times, start) for start in starts)
-
-    def _among(self, history: History, kinds: Sequence[str]) -> list[HistoryEvent]:
-        return [
-            each for kind in kinds for each in history.get(kind, ()) if each.on_this_account or not self.per_account
-        ]
+    def _fullest_window(self, events: Timeline, latest_start: int) -> int:
+        """The most contacts in any one window that a new contact would fall in. Those planned beyond it leave it free."""
+        most = 0
+        start = min(events.first(), latest_start)
+        while True:
+            end = start + self.window - 1
+            most = max(most, events.after(start - 1).up_to(end).count())
+            # A later window can hold more only once it reaches the next contact.
+            later = events.after(end)
+            if not later or (start := int(later.first() - self.window + 1)) > latest_start:
+                return most
 
 
 def history_values(
-    history_features: Sequence[HistoryFeature], history: History | None, now: int, clock: int
+    history_features: Sequence[HistoryFeature],
+    history: History | None,
+    now: int,
+    clock: int,
+    largest_thresholds: Mapping[str, float] = _NO_THRESHOLDS,
 ) -> list[tuple[float, float]]:
-    """Each feature's value, and when it next changes. Most subjects have none of its events, so that case is quick."""
+    """Each value, and when it will next jump. Most read kinds of event that most subjects never had."""
     if history is None:
         return [(math.nan, math.inf)] * len(history_features)
-    kinds = history.keys()
     return [
-        (each.if_never, math.inf) if kinds.isdisjoint(each.kinds) else each.at(history, now, clock)
+        each.at(history, now, clock, largest_thresholds.get(each.name, math.inf))
+        if history and each.counted in history
+        else (each.if_never, math.inf)
         for each in history_features
     ]
+
+
+def selections(history_features: Iterable[HistoryFeature]) -> tuple[Selection, ...]:
+    found = (selection for each in history_features for selection in (each.counted, each.resets) if selection.kinds)
+    return tuple(dict.fromkeys(found))
 
 
 def horizons(history_features: Iterable[HistoryFeature]) -> dict[str, float]:
@@ -145,15 +183,26 @@ def horizons(history_features: Iterable[HistoryFeature]) -> dict[str, float]:
     return reach
 
 
-def stated_history(events: Iterable[EventSpec], now: int) -> History:
-    """Builds a history from the events that a test or a call lists. Raises ValueError for a bad time."""
-    history: dict[str, list[HistoryEvent]] = defaultdict(list)
-    for event in events:
-        ago = round(event.days_ago * DAY + event.hours_ago * HOUR)
-        time = (now if event.time is None else parse_timestamp(event.time, "an event's time")) - ago
-        history[event.kind] += [
-            HistoryEvent(time, event.amount, not event.other_account, event.result or "")
-        ] * event.times
-        if event.result == "talked":
-            history["conversation"] += [HistoryEvent(time, 0.0, not event.other_account)] * event.times
-    return dict(history)
+def stated_events(specs: Iterable[EventSpec], now: int) -> list[HistoryEvent]:
+    """From events written out in a test or a call. Raises ValueError."""
+    events = []
+    for spec in specs:
+        ago = round(spec.days_ago * DAY + spec.hours_ago * HOUR)
+        time = (now if spec.time is None else parse_timestamp(spec.time, "an event's time")) - ago
+        events += [HistoryEvent(spec.kind, time, spec.amount, not spec.other_account, spec.result or "")] * spec.times
+        if spec.result == "talked":
+            events += [HistoryEvent("conversation", time, 0.0, not spec.other_account)] * spec.times
+    return events
+
+
+def stated_history(wanted: Iterable[Selection], events: Sequence[HistoryEvent]) -> History:
+    history = {}
+    for selection in wanted if events else ():
+        selected = [
+            (each.time, each.amount)
+            for each in events
+            if selection.includes(each.kind, each.result) and (each.on_this_account or not selection.per_account)
+        ]
+        if selected:
+            history[selection] = Timeline.of(selected)
+    return history

@@ -152,7 +152,7 @@ class Encoder:
         ]
         return InputRow(self._with_context(account, now, clock, values), *account[1:4], now, history, clock)
 
-    def date_all(self, accounts: InputRows) -> Reals:
+    def date_all(self, accounts: InputRows, largest_thresholds: Mapping[str, float] | None = None) -> Reals:
         """Writes each account's times and history into its row. Returns when each history value will next change."""
         history_features = self._definition.history
         first = len(self._inputs)
@@ -165,7 +165,7 @@ class Encoder:
         answers = np.tile(np.array(history_values(history_features, {}, 0, 0)), (len(accounts), 1, 1))
         if len(own := np.flatnonzero(accounts.histories != {})):
             rows = zip(accounts.histories[own], accounts.now[own].tolist(), accounts.clock[own].tolist(), strict=True)
-            answers[own] = [history_values(history_features, *row) for row in rows]
+            answers[own] = [history_values(history_features, *row, largest_thresholds or {}) for row in rows]
         accounts.rows[:, first:first_clock] = answers[:, :, 0]
         return answers[:, :, 1]
 

@@ -64,6 +64,11 @@ class Timer:
         removed = [ref for _, _, ref in watched]
         changes = [_next_change(graph, ref, now, rates | {now: 1.0}) for ref in removed]
         self._program = assemble(graph, removed + changes, len(columns) + len(stage.observed))
+        self._largest_thresholds = {
+            each.name: _largest_threshold(graph, removed, graph.input(columns.index(each.name)))
+            for each in definition.history
+            if each.measure == "count"
+        }
         self._rules = [rule for _, rule, _ in watched]
         self._bears_on = np.arange(len(options))[:, None] == np.array([option for option, _, _ in watched])
         self._legal = np.array([rule.legal for rule in self._rules], bool)
@@ -161,7 +166,7 @@ class Timer:
         # Once a later time has come, the real clock shows it too.
         clock = np.where(times[distinct] > moved.now, np.maximum(moved.clock, times[distinct]), moved.clock)
         moved = replace(moved, now=times[distinct], clock=clock)
-        jumps = self._engine.encoder.date_all(moved)
+        jumps = self._engine.encoder.date_all(moved, self._largest_thresholds)
         outputs = self._engine.outputs(self._program, moved)
         removals = outputs[:, : len(self._rules)]
         changes = outputs[:, len(self._rules) :]
@@ -169,6 +174,20 @@ class Timer:
             readers = self._reads[history_feature]
             changes[:, readers] = np.minimum(changes[:, readers], jumps[:, history_feature, None])
         return removals[spread], changes[spread]
+
+
+def _largest_threshold(graph: Graph, roots: list[Ref], count: Ref) -> float:
+    """The roots are the same for any count above this. It is infinite if they do more than compare it with constants."""
+    largest = math.inf if count in roots else 0.0
+    for ref in graph.needed_for(roots):
+        op, operands, _ = graph.nodes[ref]
+        if count in operands and op != Op.MISSING:
+            others = [graph.value_of(operand) for operand in operands[:2] if operand != count]
+            if op not in (Op.LESS, Op.EQUAL) or None in others:
+                return math.inf
+            # Comparisons have a tolerance, so a threshold just below a whole number counts as that number.
+            largest = max([largest, *(math.ceil(each) for each in others if each is not None and each > 0)])
+    return largest
 
 
 def _next_change(graph: Graph, root: Ref, now: Ref, rates: dict[Ref, float]) -> Ref:

@@ -22,3 +22,14 @@ CREATE TABLE former_events (
     writer TEXT NOT NULL,
     commit_number BIGINT NOT NULL
 );
+
+-- A subject with many events is listed here, so that readers can keep its events in memory and read only the changes.
+CREATE TABLE busy_subjects (
+    subject_id TEXT PRIMARY KEY,
+    generation TEXT NOT NULL,  -- it changes when an event is deleted, and readers must then start again
+    revision BIGINT NOT NULL,  -- it counts the commits that have added or changed events
+    writer TEXT NOT NULL,  -- the last of those commits
+    commit_number BIGINT NOT NULL
+) WITHOUT ROWID;
+ALTER TABLE events ADD COLUMN revision BIGINT;  -- null if its subject was not listed
+CREATE INDEX events_by_revision ON events (subject_id, revision) WHERE revision IS NOT NULL;
