@@ -1,8 +1,13 @@
-"""The API as JSON over HTTP: each RPC, apart from the stream, is a POST of its request message."""
+"""The API as JSON over HTTP: each RPC, apart from the stream, is a POST of its request message.
+
+This is a plain ASGI application. Starlette's routing, requests and responses would take a fifth off the rate.
+"""
 
 import asyncio
 import ipaddress
+import math
 import re
+import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -13,11 +18,6 @@ from typing import Any, TypeVar
 import msgspec
 import uvicorn
 from grpc import StatusCode
-from starlette.applications import Starlette
-from starlette.requests import Request as HttpRequest
-from starlette.responses import Response
-from starlette.routing import Route
-from starlette.types import Receive
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from decision.errors import DeadlineError, InputError, TooLargeError
@@ -44,6 +44,7 @@ STATUSES = {
         StatusCode.DEADLINE_EXCEEDED: 504,
     }.items()
 }
+_HEADERS = [(b"content-type", b"application/json"), (b"cache-control", b"no-store")]
 _MORE_HEADERS = {
     401: [(b"www-authenticate", b"Bearer")],
     405: [(b"allow", b"POST")],
@@ -59,6 +60,8 @@ _LONG_REPLIES = ("ListDecisions", "Explain")
 _Request = TypeVar("_Request")
 _Reply = TypeVar("_Reply")
 _Answerer = Callable[[Call, bytes], Awaitable[bytes]]
+_Receive = Callable[[], Awaitable[Any]]
+_Response = tuple[int, bytes]  # the status and the JSON
 
 
 @dataclass(slots=True)
@@ -91,12 +94,12 @@ class _HttpProtocol(HttpToolsProtocol):
             self._connection.waiting.cancel()
 
 
-class _Endpoints:
+class _HttpApp:
     def __init__(self, api: Api, admission: Admission, readiness: Readiness, only_by_local_name: bool) -> None:
         self._admission = admission
         self._readiness = readiness
         self._only_by_local_name = only_by_local_name
-        self.routes: list[Route] = []
+        self._answerers: dict[str, _Answerer] = {}
         add = self._add_operation
         add("Decide", json_requests.read_decide, api.decide, replies.decide)
         add("DecideBatch", json_requests.read_decide_batch, api.decide_batch, replies.decide_batch)
@@ -108,8 +111,16 @@ class _Endpoints:
         add("Explain", json_requests.read_explain, api.explain, replies.explain)
         add("ListDecisions", json_requests.read_list_decisions, api.list_decisions, replies.list_decisions)
         add("ListPolicies", json_requests.read_list_policies, api.list_policies, replies.list_policies)
-        for path, endpoint in (("/livez", _live), ("/readyz", self._ready), ("/openapi.json", _openapi)):
-            self.routes.append(Route(path, endpoint, methods=["GET", "POST", "OPTIONS"]))
+
+    async def __call__(self, scope: Any, receive: _Receive, send: Callable[[Any], Awaitable[None]]) -> None:
+        if scope["path"] in PATHS:
+            headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
+            status, body = self._refusal(scope["method"], headers) or await self._call(scope, headers, receive)
+        else:
+            status, body = self._page(scope["path"])
+        reply_headers = [(b"content-length", b"%d" % len(body)), *_HEADERS, *_MORE_HEADERS.get(status, ())]
+        await send({"type": "http.response.start", "status": status, "headers": reply_headers})
+        await send({"type": "http.response.body", "body": body})
 
     def _add_operation(
         self,
@@ -126,14 +137,21 @@ class _Endpoints:
             reply = await handle(call, await asyncio.to_thread(read, body) if is_long else read(body))
             return await asyncio.to_thread(write, reply) if is_long or operation in _LONG_REPLIES else write(reply)
 
-        async def endpoint(request: HttpRequest) -> Response:
-            headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in request.scope["headers"]}
-            return self._refusal(headers) or await self._call(operation, answer, request, headers)
+        self._answerers[operation] = answer
 
-        (path,) = (path for path, name in PATHS.items() if name == operation)
-        self.routes.append(Route(path, endpoint, methods=["POST"]))
+    def _page(self, path: str) -> _Response:
+        if path == "/livez" or (path == "/readyz" and self._readiness.is_ready):
+            return 200, b'{"ok":true}'
+        if path == "/readyz":
+            return 503, b'{"ok":false}'
+        if path == "/openapi.json":
+            return 200, (files("decision.v1") / "openapi.json").read_bytes()
+        cause = f"there is no such path; the paths are {', '.join(PATHS)} and /openapi.json"
+        return _error(404, StatusCode.NOT_FOUND, cause)
 
-    def _refusal(self, headers: dict[str, str]) -> Response | None:
+    def _refusal(self, method: str, headers: dict[str, str]) -> _Response | None:
+        if method != "POST":
+            return _error(405, StatusCode.UNIMPLEMENTED, "this path must be called with POST")
         # A web page can reach a loopback port too, but neither with this type nor under a local name.
         if headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
             return _error(415, StatusCode.INVALID_ARGUMENT, "send the header `content-type: application/json`")
@@ -146,35 +164,30 @@ class _Endpoints:
             return _error(413, StatusCode.RESOURCE_EXHAUSTED, str(TooLargeError(MOST_MESSAGE_BYTES)))
         return None
 
-    async def _call(self, operation: str, answer: _Answerer, request: HttpRequest, headers: dict[str, str]) -> Response:
-        state = request.scope["state"]
-        connection: _HttpConnection = state["connection"]
+    async def _call(self, scope: Any, headers: dict[str, str], receive: _Receive) -> _Response:
+        operation = PATHS[scope["path"]]
+        connection: _HttpConnection = scope["state"]["connection"]
+        # Most bodies arrive with their headers, and those need no timer.
+        read_body = self._read_body if "has_whole_body" in scope["state"] else self._read_body_in_time
         timeout = headers.get("grpc-timeout")
         seconds = int(timeout[:-1]) * _SECONDS[timeout[-1]] if timeout else None
-
-        async def read_and_answer(call: Call) -> bytes:
-            # Most bodies arrive with their headers, and those need no timer.
-            read = self._read_body if "has_whole_body" in state else self._read_body_in_time
-            body = await read(call, request.receive)
-            self._admission.enqueue(call)
-            return await answer(call, body)
-
         connection.waiting = asyncio.current_task()
         try:
             with self._admission.admit(operation, headers, connection.certified_as, seconds) as call:
-                work = read_and_answer(call)
-                return _json(200, await (work if seconds is None else _within(seconds, work)))
+                body = await _by_deadline(call, read_body(call, receive))
+                self._admission.enqueue(call)
+                return 200, await _by_deadline(call, self._answerers[operation](call, body))
         except asyncio.CancelledError:
             if not connection.is_lost:
                 raise
             return _error(499, StatusCode.CANCELLED, "the caller has gone")
         except Exception as error:
             fields = replies.error_fields(error)
-            return _json(STATUSES[fields["code"]], msgspec.json.encode(fields))
+            return STATUSES[fields["code"]], msgspec.json.encode(fields)
         finally:
             connection.waiting = None
 
-    async def _read_body(self, call: Call, receive: Receive) -> bytes:
+    async def _read_body(self, call: Call, receive: _Receive) -> bytes:
         chunks = []
         while True:
             event = await receive()
@@ -187,33 +200,16 @@ class _Endpoints:
             if not event["more_body"]:
                 return b"".join(chunks)
 
-    async def _read_body_in_time(self, call: Call, receive: Receive) -> bytes:
+    async def _read_body_in_time(self, call: Call, receive: _Receive) -> bytes:
         try:
             async with asyncio.timeout(_UPLOAD_SECONDS):
                 return await self._read_body(call, receive)
         except TimeoutError:
             raise InputError.on("", f"the whole body did not arrive within {_UPLOAD_SECONDS} seconds") from None
 
-    async def _ready(self, _: HttpRequest) -> Response:
-        return _json(200, b'{"ok":true}') if self._readiness.is_ready else _json(503, b'{"ok":false}')
 
-
-async def _live(_: HttpRequest) -> Response:
-    return _json(200, b'{"ok":true}')
-
-
-async def _openapi(_: HttpRequest) -> Response:
-    return _json(200, (files("decision.v1") / "openapi.json").read_bytes())
-
-
-async def _no_such_path(*_: object) -> Response:
-    return _error(
-        404, StatusCode.NOT_FOUND, f"there is no such path; the paths are {', '.join(PATHS)} and /openapi.json"
-    )
-
-
-async def _wrong_method(*_: object) -> Response:
-    return _error(405, StatusCode.UNIMPLEMENTED, "this path must be called with POST")
+def _by_deadline(call: Call, work: Awaitable[bytes]) -> Awaitable[bytes]:
+    return work if call.deadline == math.inf else _within(call.deadline - time.monotonic(), work)
 
 
 async def _within(seconds: float, work: Awaitable[bytes]) -> bytes:
@@ -224,14 +220,8 @@ async def _within(seconds: float, work: Awaitable[bytes]) -> bytes:
         raise DeadlineError from None
 
 
-def _json(status: int, body: bytes) -> Response:
-    response = Response(body, status, media_type="application/json")
-    response.raw_headers += [(b"cache-control", b"no-store"), *_MORE_HEADERS.get(status, ())]
-    return response
-
-
-def _error(status: int, code: StatusCode, message: str) -> Response:
-    return _json(status, msgspec.json.encode({"code": code.value[0], "message": message, "field_violations": []}))
+def _error(status: int, code: StatusCode, message: str) -> _Response:
+    return status, msgspec.json.encode({"code": code.value[0], "message": message, "field_violations": []})
 
 
 @lru_cache(64)
@@ -253,11 +243,8 @@ class HttpServer(uvicorn.Server):
         tls: Tls | None,
     ) -> None:
         is_open = not (settings.callers or settings.client_ca or settings.allow_insecure)
-        routes = _Endpoints(api, admission, readiness, only_by_local_name=is_open).routes
-        app = Starlette(routes=routes, exception_handlers={404: _no_such_path, 405: _wrong_method})
-        app.router.redirect_slashes = False
         config = uvicorn.Config(
-            app,
+            _HttpApp(api, admission, readiness, only_by_local_name=is_open),
             http=_HttpProtocol,
             ws="none",
             lifespan="off",

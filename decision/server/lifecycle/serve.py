@@ -70,7 +70,7 @@ async def _serve(settings: ServerSettings, on_ready: Callable[[list[str]], None]
             stack.callback(telemetry.close)
         servers: list[GrpcServer | HttpServer] = [GrpcServer(settings, api, admission, readiness.checks, tls)]
         if settings.http:
-            from decision.server import http  # a server without --http need not load Starlette and uvicorn
+            from decision.server import http  # a server without --http need not load uvicorn
 
             servers.append(http.HttpServer(settings, settings.http, api, admission, readiness, tls))
         await readiness.begin()
