@@ -8,10 +8,19 @@ async def echo(request: bytes, context: object) -> bytes:
     return request
 
 
+async def echo_stream(requests, context) -> None:
+    while (request := await context.read()) is not grpc.aio.EOF:
+        await context.write(request)
+
+
 async def serve(handler) -> None:
     server = grpc.aio.server(options=[("grpc.enable_channelz", 0)])
     server.add_registered_method_handlers(
-        "decision.v1.DecisionService", {"Decide": grpc.unary_unary_rpc_method_handler(handler)}
+        "decision.v1.DecisionService",
+        {
+            "Decide": grpc.unary_unary_rpc_method_handler(handler),
+            "DecideStream": grpc.stream_stream_rpc_method_handler(echo_stream),
+        },
     )
     port = server.add_insecure_port("127.0.0.1:0")
     await server.start()

@@ -120,7 +120,7 @@ def throughput(folder: Path) -> None:
         load.peer_server("benchmarks.scoring_server", folder) as by_hand,
         mlserver(folder, batching=True) as hosted,
     ):
-        own, limit, handmade, sklearn, onnx, stream, http, batch, bare, bare_batch = in_turn(
+        own, limit, handmade, sklearn, onnx, stream, stream_limit, http, batch, bare, bare_batch = in_turn(
             lambda: unary(server.address).rate,
             lambda: unary(echo).rate,
             lambda: load.drive(by_hand, DECIDE, tensors("", 3000), callers=64).rate,
@@ -129,6 +129,7 @@ def throughput(folder: Path) -> None:
                 for each in ("sklearn", "onnx")
             ),
             lambda: streamed(server.address),
+            lambda: streamed(echo),
             lambda: by_http(server.also["http"]).rate,
             lambda: batched(server.address),
             lambda: unary(server.address, with_ids=False).rate,
@@ -140,6 +141,7 @@ def throughput(folder: Path) -> None:
     report("Decide, durable, 64 callers", own, ONNX, onnx, 1.6)
     report("Decide, durable, 64 callers", own, "bare grpcio echo", limit, 0.6)
     report("DecideStream, durable, one stream", stream, ONNX, onnx, 4)
+    report("DecideStream, durable, one stream", stream, "bare grpcio stream echo", stream_limit)
     report("HTTP /v1/decide, durable, 64 callers", http, ONNX, onnx, 3)
     report("DecideBatch of 500, durable", batch, ONNX, onnx, 10)
     report("Decide, durable, 64 callers", own, "MLServer, scikit-learn", sklearn)

@@ -23,12 +23,14 @@ from numpy.typing import NDArray
 
 from decision.client.structs import MOST_LIST_ITEMS
 from decision.engine.compile.layout import CHOICE, DEGRADED, EXPECTED_VALUE, FALLBACK, Layout
+from decision.engine.run.plan import PlanStep
 from decision.errors import DecisionError
 from decision.pipeline.decide import Answer
 from decision.pipeline.decision import Decision
 from decision.pipeline.requests import Request
 from decision.server.api import MOST_ITEMS
 from decision.server.formats import protobuf, replies
+from decision.times import to_datetime
 from decision.v1 import decision_pb2 as pb
 
 _Bytes = NDArray[np.uint8]
@@ -261,6 +263,21 @@ class _ReplyTemplate(NamedTuple):
     arrange: Callable[[tuple[Any, ...]], tuple[Any, ...]]  # puts the values and the constants in their order
     pack: Callable[..., bytes]
 
+    @classmethod
+    def of(cls, fields: replies.Fields, count: int) -> "_ReplyTemplate":
+        """From a Decision's fields, which hold markers in place of `count` values."""
+        parts = _MARKER.split(pb.Decision(**fields).SerializeToString())
+        constants = parts[::2]
+        order = [count]
+        for place, index_bytes in enumerate(parts[1::2], 1):
+            order += [int.from_bytes(index_bytes), count + place]
+        order.append(count + len(constants))  # an empty constant, so that `itemgetter` always gives a tuple
+        byte_format = struct.Struct("<" + "d".join(f"{len(each)}s" for each in constants) + "0s")
+        return cls((*constants, b""), itemgetter(*order), byte_format.pack)
+
+    def fill(self, values: tuple[float | None, ...]) -> bytes:
+        return self.pack(*self.arrange(values + self.constants))
+
 
 # A marker is a finite float whose bytes hold this prefix and an index. It is random, so no caller's value imitates it.
 _MARKER_PREFIX = secrets.token_bytes(4)
@@ -282,8 +299,13 @@ def write_decide_result(answer: Answer) -> bytes:
     unknown = tuple(map(math.isnan, values)) if math.isnan(sum(values)) else ()
     template = _template(answer.layout, flags, unknown, *entry.payload.timing.opens_at.items())
     # Protobuf reads messages that follow one another as one message with the fields of all.
-    message = _as_field_1(entry.id.encode()) + template.pack(*template.arrange(values + template.constants))
-    message += _as_of_field(entry.as_of)
+    message = _as_field_1(entry.id.encode()) + template.fill(values) + _time_field("as_of", entry.as_of)
+    if entry.payload.plan:
+        for step in entry.payload.plan:
+            names = (step.stage, step.option, step.action)
+            template = _plan_template(answer.layout, names, step.expected_value is not None, *step.observed.items())
+            message += template.fill((step.probability, step.expected_value))
+        message += _time_field("expires_at", entry.as_of + answer.lifetime)
     if occasional := replies.occasional_fields(answer):
         message += pb.Decision(**occasional).SerializeToString()
     return _as_field_1(message)
@@ -303,10 +325,9 @@ def _field_1_header(size: int) -> bytes:
 
 
 @lru_cache(64)
-def _as_of_field(as_of: int) -> bytes:
-    message = pb.Decision()
-    message.as_of.FromMicroseconds(as_of)
-    return message.SerializeToString()
+def _time_field(name: str, moment: int) -> bytes:
+    fields: replies.Fields = {name: to_datetime(moment)}
+    return pb.Decision(**fields).SerializeToString()
 
 
 @lru_cache(1024)
@@ -331,15 +352,18 @@ def _template(layout: Layout, flags: bytes, unknown: tuple[bool, ...], *opens_at
     for slot, flag in zip(slots.flags, slots.flag_format.unpack(flags), strict=True):
         numbers[slot] = flag
     for index, slot in enumerate(slots.values):
-        (marker,) = struct.unpack("<d", _MARKER_PREFIX + index.to_bytes(3) + b"\x40")
-        numbers[slot] = math.nan if unknown and unknown[index] else marker
-    fields = replies.choice_fields(Decision(layout, numbers, ()), dict(opens_at))
-    parts = _MARKER.split(pb.Decision(**fields).SerializeToString())
-    constants = tuple(parts[::2])
-    order = [len(slots.values)]
-    for place, index_bytes in enumerate(parts[1::2], 1):
-        order += [int.from_bytes(index_bytes), len(slots.values) + place]
-    # It ends with an empty constant, again so that `itemgetter` always gives a tuple.
-    order.append(len(slots.values) + len(constants))
-    layout_of_bytes = struct.Struct("<" + "d".join(f"{len(each)}s" for each in constants) + "0s")
-    return _ReplyTemplate((*constants, b""), itemgetter(*order), layout_of_bytes.pack)
+        numbers[slot] = math.nan if unknown and unknown[index] else _marker(index)
+    return _ReplyTemplate.of(replies.choice_fields(Decision(layout, numbers, ()), dict(opens_at)), len(slots.values))
+
+
+@lru_cache(4096)
+def _plan_template(
+    _: Layout, names: tuple[str, str, str], has_value: bool, *observed: tuple[str, Any]
+) -> _ReplyTemplate:
+    """The layout is part of the cache's key, because True equals 1 and two policies may observe either by one name."""
+    step = PlanStep(dict(observed), _marker(0), *names, _marker(1) if has_value else None)
+    return _ReplyTemplate.of({"plan": [replies.plan_step_fields(step)]}, 2)
+
+
+def _marker(index: int) -> float:
+    return float(struct.unpack("<d", _MARKER_PREFIX + index.to_bytes(3) + b"\x40")[0])

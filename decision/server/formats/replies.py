@@ -117,13 +117,17 @@ def error_fields(error: BaseException) -> Fields:
 
 def decision_fields(decision: Decision) -> Fields:
     entry = decision.entry
-    return {
+    fields = {
         "id": entry.id,
         **choice_fields(decision, entry.payload.timing.opens_at),
         "as_of": to_datetime(entry.as_of),
         **_EMPTY_DECISION,
         **occasional_fields(decision),
     }
+    if entry.payload.plan:
+        fields["plan"] = list(map(plan_step_fields, entry.payload.plan))
+        fields["expires_at"] = to_datetime(entry.as_of + decision.lifetime)
+    return fields
 
 
 def choice_fields(decision: Decision, opens_at: Mapping[str, int]) -> Fields:
@@ -172,15 +176,11 @@ def choice_fields(decision: Decision, opens_at: Mapping[str, int]) -> Fields:
 
 
 def occasional_fields(decision: Decision) -> Fields:
-    """The fields that only some decisions have."""
-    entry = decision.entry
-    payload = entry.payload
+    """The fields that only some decisions have, apart from the plan."""
+    payload = decision.entry.payload
     fields: Fields = {}
     if payload.reasons:
         fields["reasons"] = list(map(_reason, payload.reasons))
-    if payload.plan:
-        fields["plan"] = list(map(_plan_step, payload.plan))
-        fields["expires_at"] = to_datetime(entry.as_of + decision.lifetime)
     if payload.timing.valid_until is not None:
         fields["valid_until"] = to_datetime(payload.timing.valid_until)
     if payload.trial:
@@ -248,7 +248,7 @@ def _policy(policy: CompiledPolicy) -> Fields:
     }
 
 
-def _plan_step(step: PlanStep) -> Fields:
+def plan_step_fields(step: PlanStep) -> Fields:
     fields: Fields = {
         "probability": step.probability,
         "stage": step.stage,
