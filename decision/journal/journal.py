@@ -80,11 +80,14 @@ class Journal:
             raise
 
     @contextmanager
-    def transaction(self, locks: Collection[str] = ()) -> Iterator[None]:
-        """Locks these subjects or decisions, and commits at the end. A nested transaction joins the outer one."""
+    def transaction(self, locks: Collection[str] = (), patience: float | None = None) -> Iterator[None]:
+        """Locks these subjects or decisions, and commits at the end. A nested transaction joins the outer one.
+
+        With a `patience` in seconds, PostgreSQL waits no longer for a lock, and LockedError names those that are held.
+        """
         before = self._writer, self._commits
         try:
-            with self.store.transaction(locks):
+            with self.store.transaction(locks, patience):
                 yield
         except BaseException:
             self._layout_keys.clear()  # a layout that was stored within it is gone again

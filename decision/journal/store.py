@@ -18,6 +18,14 @@ class DuplicateError(JournalError):
     """Another writer stored the same key first. Trying again will find it."""
 
 
+class LockedError(JournalError):
+    """Other writers hold some of the locks. The transaction did not start, and the connection is still usable."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        super().__init__("another writer has locked the same subject or decision: try again")
+        self.names = set(names)
+
+
 class Store(Protocol):
     """A database connection for one thread at a time. Queries are written as for SQLite, with `?` for a parameter."""
 
@@ -32,10 +40,11 @@ class Store(Protocol):
 
     def insert(self, table: str, rows: Sequence[Row]) -> None: ...
 
-    def transaction(self, locks: Collection[str] = ()) -> AbstractContextManager[None]:
+    def transaction(self, locks: Collection[str] = (), patience: float | None = None) -> AbstractContextManager[None]:
         """Blocks other writers who lock any of these names. Once it has committed, what was written is on disk.
 
-        A nested transaction joins the outer one, which must already hold the locks.
+        A nested transaction joins the outer one, which must already hold the locks. With a `patience`, a store that
+        locks each name separately raises LockedError once it has waited that many seconds for one of them.
         """
 
     def lock(self, names: Collection[str]) -> None:

@@ -11,7 +11,7 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from decision.errors import JournalError
-from decision.journal.store import WAIT_SECONDS, DuplicateError, Row
+from decision.journal.store import WAIT_SECONDS, DuplicateError, LockedError, Row
 
 _LOCK_ROWS = 2**20
 _MIGRATION_LOCK = 0x44435331
@@ -28,6 +28,39 @@ _SETTINGS = f"""
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'
 """
 _BEGIN = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '60s'"
+_LOCK = "INSERT INTO locks SELECT unnest(?::bigint[]) ON CONFLICT (id) DO UPDATE SET id = 0 WHERE false"
+# The same statement restores the usual timeout for the rest of the transaction, which saves a round trip.
+_LOCK_AND_RESTORE_TIMEOUT = f"""
+    WITH inserted AS ({_LOCK} RETURNING id)
+    SELECT count(*), set_config('lock_timeout', '{WAIT_SECONDS}s', true) FROM inserted
+"""
+# SKIP LOCKED cannot see a row that its holder has inserted and not yet committed. Only inserting it again finds it.
+_FIND_HELD = """
+    BEGIN;
+    SET LOCAL lock_timeout = '1ms';
+    DO $$ DECLARE
+        wanted bigint[] := ARRAY{ids};
+        held bigint[];
+        unseen bigint;
+    BEGIN
+        held := ARRAY(
+            WITH free AS (SELECT id FROM locks WHERE id = ANY(wanted) FOR UPDATE SKIP LOCKED)
+            SELECT id FROM locks WHERE id = ANY(wanted) EXCEPT SELECT id FROM free
+        );
+        FOR unseen IN SELECT unnest(wanted) EXCEPT SELECT id FROM locks WHERE id = ANY(wanted) LOOP
+            BEGIN
+                INSERT INTO locks VALUES (unseen) ON CONFLICT DO NOTHING;
+            EXCEPTION WHEN lock_not_available OR query_canceled THEN
+                held := held || unseen;
+            END;
+        END LOOP;
+        PERFORM set_config('decision.held', held::text, true);
+    END $$
+"""
+
+
+class _LockTimeoutError(JournalError):
+    """A statement gave up waiting for a lock."""
 
 
 class Postgres:
@@ -86,19 +119,20 @@ class Postgres:
                     copy.write_row(row)
 
     @contextmanager
-    def transaction(self, locks: Collection[str] = ()) -> Iterator[None]:
+    def transaction(self, locks: Collection[str] = (), patience: float | None = None) -> Iterator[None]:
         if self._in_transaction:
             yield
             return
-        self.execute(_BEGIN)
-        self._in_transaction = True
         try:
-            self.lock(locks)
+            if locks and patience is not None:
+                self._begin_within(patience, locks)
+            else:
+                self._begin(_BEGIN)
+                self.lock(locks)
             yield
             self.execute("COMMIT")
         except BaseException:
-            with suppress(JournalError):
-                self.execute("ROLLBACK")
+            self._roll_back()
             raise
         finally:
             self._in_transaction = False
@@ -106,10 +140,7 @@ class Postgres:
     def lock(self, names: Collection[str]) -> None:
         """Locks rows, because advisory locks run out after some thousands. A fixed order prevents deadlock."""
         if names:
-            self.execute(
-                "INSERT INTO locks SELECT unnest(?::bigint[]) ON CONFLICT (id) DO UPDATE SET id = 0 WHERE false",
-                [sorted({zlib.crc32(name.encode()) % _LOCK_ROWS for name in names})],
-            )
+            self.execute(_LOCK, [_lock_ids(names)])
 
     def scrub(self) -> None:
         """Autovacuum frees the old rows in its own time."""
@@ -141,6 +172,38 @@ class Postgres:
             self.execute(statement)
         self.execute("INSERT INTO migrations VALUES (?)", [version])
 
+    def _begin(self, statements: str) -> None:
+        self.execute(statements)
+        self._in_transaction = True
+
+    def _roll_back(self) -> None:
+        if not self._connection.closed:
+            with suppress(JournalError):
+                self.execute("ROLLBACK")
+        self._in_transaction = False
+
+    def _begin_within(self, patience: float, names: Collection[str]) -> None:
+        milliseconds = max(1, round(1000 * patience))  # 0 would mean no limit
+        ids = _lock_ids(names)
+        held: set[int] = set()
+        while not held:  # if the holders have finished meanwhile, the locks are worth another try
+            self._begin(f"{_BEGIN}; SET LOCAL lock_timeout = {milliseconds}")
+            with suppress(_LockTimeoutError):
+                self.execute(_LOCK_AND_RESTORE_TIMEOUT, [ids])
+                return
+            self._roll_back()
+            held = self._held_among(ids)
+        raise LockedError(name for name in names if _lock_id(name) in held)
+
+    def _held_among(self, ids: list[int]) -> set[int]:
+        try:
+            self._begin(_FIND_HELD.format(ids=ids))
+            return set(self.execute("SELECT current_setting('decision.held')::bigint[]")[0][0])
+        except _LockTimeoutError:  # the whole table is locked
+            return set(ids)
+        finally:
+            self._roll_back()
+
     def _connect(self) -> psycopg.Connection[Any]:
         connection = psycopg.connect(autocommit=True, **self._parameters)
         connection.execute(_SETTINGS)
@@ -156,10 +219,26 @@ class Postgres:
         try:
             yield
         except psycopg.Error as error:
-            # Two writers who insert the same keys in different orders deadlock, and the loser can try again.
-            raced = isinstance(error, psycopg.errors.UniqueViolation | psycopg.errors.DeadlockDetected)
             cause = error.diag.message_primary or str(error).splitlines()[0]  # the details would quote the row
-            raise (DuplicateError if raced else JournalError)(f"the journal {self.name} failed: {cause}") from None
+            raise _kind_of(error)(f"the journal {self.name} failed: {cause}") from None
+
+
+def _kind_of(error: psycopg.Error) -> type[JournalError]:
+    # Two writers who insert the same keys in different orders deadlock, and the loser can try again.
+    if isinstance(error, psycopg.errors.UniqueViolation | psycopg.errors.DeadlockDetected):
+        return DuplicateError
+    # A timeout that comes just as the lock is granted is reported as a cancellation.
+    if isinstance(error, psycopg.errors.LockNotAvailable | psycopg.errors.QueryCanceled):
+        return _LockTimeoutError
+    return JournalError
+
+
+def _lock_id(name: str) -> int:
+    return zlib.crc32(name.encode()) % _LOCK_ROWS
+
+
+def _lock_ids(names: Collection[str]) -> list[int]:
+    return sorted(set(map(_lock_id, names)))
 
 
 def _without_nul(values: Row) -> list[Any]:

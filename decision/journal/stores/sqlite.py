@@ -64,8 +64,8 @@ class SQLite:
             # OR ROLLBACK spares SQLite a copy of each page, by which it could undo this statement alone.
             self.execute(f"INSERT OR ROLLBACK INTO {table} VALUES {values}", list(chain.from_iterable(some)))
 
-    def transaction(self, locks: Collection[str] = ()) -> AbstractContextManager[None]:
-        """SQLite has one lock, which covers all names."""
+    def transaction(self, locks: Collection[str] = (), patience: float | None = None) -> AbstractContextManager[None]:
+        """SQLite has one lock, which covers all names. No other work could go ahead, so `patience` is ignored."""
         return nullcontext() if self._connection.in_transaction else self._writing(WAIT_SECONDS)
 
     def lock(self, names: Collection[str]) -> None:
