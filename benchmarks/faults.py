@@ -37,7 +37,8 @@ rules: {{limit: {{when: calls >= {LIMIT}, forbid: [call]}}}}
 utilities: {{gain: (step == "call") * 1}}
 """
 BROKEN_POLICIES = (POLICY[:-4], POLICY.replace("calls >=", "cals >="), "")
-CALLERS, TICK_SECONDS = 8, 0.04
+CALLERS = 8
+TICK_SECONDS = 0.04
 REQUESTS_A_SUBJECT = 3 * LIMIT
 PATIENCE_SECONDS = 120
 
@@ -54,10 +55,12 @@ def audit(store, answers):
     with closing(Journal(store, create=False)) as journal:
         logged = list(map(Archive(journal).unpack, list(journal.decisions_of("dial"))))
     rows = query(store, "SELECT id, subject_id, option, version FROM decisions")
-    stored, request_of = set(map(Answer._make, rows)), {each.id: each.payload.request_id for each in logged}
+    stored = set(map(Answer._make, rows))
+    request_of = {each.id: each.payload.request_id for each in logged}
     reserved = Counter(query(store, "SELECT id, subject_id, kind FROM events WHERE state = 'reserved'"))
     contacts = Counter((each.id, each.subject, "call") for each in stored if each.option == "call")
-    asked, called = Counter(each.subject for each in stored), Counter(subject for _, subject, _ in contacts)
+    asked = Counter(each.subject for each in stored)
+    called = Counter(subject for _, subject, _ in contacts)
     found = {
         "lost or changed": [
             request
@@ -81,8 +84,12 @@ def audit(store, answers):
 
 class Replica:
     def __init__(self, policy, store, log):
-        self._policy, self._store, self._log = policy, store, log
-        self._stack, self._lock, self._stub = ExitStack(), threading.Lock(), None
+        self._policy = policy
+        self._store = store
+        self._log = log
+        self._stack = ExitStack()
+        self._lock = threading.Lock()
+        self._stub = None
         self.answered = 0
 
     def start(self):
@@ -111,9 +118,16 @@ class Traffic:
     """The callers, and someone who keeps editing the policy."""
 
     def __init__(self, replicas, policy, log):
-        self._replicas, self._policy, self._log = replicas, policy, log
-        self._numbers, self._lock, self.ending = itertools.count(), threading.Lock(), threading.Event()
-        self.answers, self.counts, self.errors, self.versions = defaultdict(set), Counter(), Counter(), set()
+        self._replicas = replicas
+        self._policy = policy
+        self._log = log
+        self._numbers = itertools.count()
+        self._lock = threading.Lock()
+        self.ending = threading.Event()
+        self.answers = defaultdict(set)
+        self.counts = Counter()
+        self.errors = Counter()
+        self.versions = set()
         self.policy_is_sound = threading.Lock()  # held to restart a replica, which a broken policy would prevent
 
     def call(self, rng):
@@ -174,7 +188,8 @@ class Traffic:
             if error:
                 self.errors[error.code().name] += 1
                 return False
-            made, given = call.result().decision, self.answers[request.request_id]
+            made = call.result().decision
+            given = self.answers[request.request_id]
             self.counts["held back by the limit"] += not given and made.option == "wait"
             given.add(Answer(made.id, request.subject_id, made.option, made.policy_version))
             self.versions.add(made.policy_version)
@@ -188,11 +203,15 @@ class Traffic:
 
 def run(cluster, folder, rounds, seed=0):
     """Returns counts and violations. Raises TimeoutError if the service does not recover by itself."""
-    rng, store, policy, log = random.Random(seed), cluster.new_database(), folder / "policy.yaml", folder / "log"
+    rng = random.Random(seed)
+    store = cluster.new_database()
+    policy = folder / "policy.yaml"
+    log = folder / "log"
     policy.write_text(POLICY)
     kills = Counter()
     with ExitStack() as stack:
-        log_file, pool = stack.enter_context(log.open("a")), ThreadPoolExecutor(CALLERS + 1)
+        log_file = stack.enter_context(log.open("a"))
+        pool = ThreadPoolExecutor(CALLERS + 1)
         replicas = [stack.enter_context(closing(Replica(policy, store, log_file))) for _ in range(2)]
         list(stack.enter_context(pool).map(Replica.start, replicas))  # together, as they race to create the tables
         traffic = Traffic(replicas, policy, log)

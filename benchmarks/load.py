@@ -17,7 +17,13 @@ import grpc
 import hpack
 import numpy as np
 
-DATA, HEADERS, RESET, SETTINGS, PING, WINDOW = 0, 1, 3, 4, 6, 8  # the types of HTTP/2's frames
+# The types of HTTP/2's frames.
+DATA = 0
+HEADERS = 1
+RESET = 3
+SETTINGS = 4
+PING = 6
+WINDOW = 8
 END_STREAM = ACK = 1
 END_HEADERS = 4
 LARGEST_FRAME = 16_384

@@ -43,7 +43,7 @@ _Owners = dict[str, str]  # the policy of each decision, by its id
 
 
 @dataclass(slots=True)
-class Call:
+class ApiCall:
     """Who is calling, and until when they will wait. The deadline is on the monotonic clock."""
 
     caller: Caller = ANYONE
@@ -80,12 +80,12 @@ class Admission:
     @contextmanager
     def admit(
         self, operation: str, headers: Mapping[str, Any], certified_as: Sequence[str], seconds: float | None
-    ) -> Iterator[Call]:
+    ) -> Iterator[ApiCall]:
         """`certified_as` holds the names in the client's certificate, and `seconds` is the time until its deadline."""
         start = time.monotonic()
         telemetry = self._telemetry
         span = telemetry.tracing.start(operation, headers) if telemetry and telemetry.tracing else None
-        call = Call(ANYONE, math.inf if seconds is None else start + seconds)
+        call = ApiCall(ANYONE, math.inf if seconds is None else start + seconds)
         code = StatusCode.CANCELLED
         try:
             if self.callers:
@@ -107,13 +107,13 @@ class Admission:
             if telemetry:
                 telemetry.record_call(span, operation, call.caller.name, code, time.monotonic() - start)
 
-    def hold_bytes(self, call: Call, size: int) -> None:
+    def hold_bytes(self, call: ApiCall, size: int) -> None:
         if self._bytes - call.bytes_held >= _MOST_BYTES_UNDER_WAY:
             raise OverloadError
         call.bytes_held += size
         self._bytes += size
 
-    def enqueue(self, call: Call) -> None:
+    def enqueue(self, call: ApiCall) -> None:
         if self.calls >= self._most_calls:
             raise OverloadError
         call.is_queued = True
@@ -129,26 +129,26 @@ class Api:
         self._reader = committer.reader
         self._items_under_way = 0
 
-    async def decide(self, call: Call, request: Request) -> Decision:
+    async def decide(self, call: ApiCall, request: Request) -> Decision:
         owners = await self._owners(call, [request.previous_decision_id]) if request.previous_decision_id else {}
         (answer,) = await self._committer.decide([_checked_request(call.caller, owners, request)], call.deadline)
         if isinstance(answer, DecisionError):
             raise answer
         return answer
 
-    async def decide_batch(self, call: Call, requests: Sequence[Request]) -> list[Answer]:
+    async def decide_batch(self, call: ApiCall, requests: Sequence[Request]) -> list[Answer]:
         check_count("requests", len(requests))
         previous_ids = [request.previous_decision_id for request in requests]
         decide = partial(self._committer.decide, deadline=call.deadline)
         return await self._handle_each(call, requests, previous_ids, _checked_request, decide)
 
-    async def record_outcomes(self, call: Call, reports: Sequence[OutcomeReport]) -> list[OutcomeReceipt]:
+    async def record_outcomes(self, call: ApiCall, reports: Sequence[OutcomeReport]) -> list[OutcomeReceipt]:
         check_count("outcomes", len(reports))
         ids = [report.decision_id for report in reports]
         record = partial(self._write, call, record_outcomes)
         return list(map(OutcomeReceipt, ids, await self._handle_each(call, reports, ids, _checked_report, record)))
 
-    async def record_events(self, call: Call, events: Sequence[EventReport]) -> list[bool | DecisionError]:
+    async def record_events(self, call: ApiCall, events: Sequence[EventReport]) -> list[bool | DecisionError]:
         """For each event, says whether it was new."""
         check_count("events", len(events))
         kinds = {kind for policy in await self.list_policies(call) for kind in policy.horizons}
@@ -156,28 +156,28 @@ class Api:
         ids = [event.decision_id for event in events]
         return await self._handle_each(call, events, ids, check, partial(self._write, call, record_events))
 
-    async def record_override(self, call: Call, request: OverrideRequest) -> Decision:
+    async def record_override(self, call: ApiCall, request: OverrideRequest) -> Decision:
         await self._require_owner(call, request.decision_id)
         _check_time("as_of", request.as_of)
         return await self._write(call, record_override, request._replace(caller=call.caller.name))
 
-    async def check_contact(self, call: Call, query: ContactQuery) -> ContactCheck:
+    async def check_contact(self, call: ApiCall, query: ContactQuery) -> ContactCheck:
         await self._require_owner(call, query.decision_id)
         _check_time("as_of", query.as_of)
         check = partial(check_contact, self._decider, query.decision_id, query.as_of, call.caller.name)
         return await self._committer.write(check, call.deadline)
 
-    async def get_decision(self, call: Call, decision_id: str) -> DecisionRecord:
+    async def get_decision(self, call: ApiCall, decision_id: str) -> DecisionRecord:
         read = partial(lookups.read_record, self._reader.archive, call.caller, decision_id)
         return await self._committer.read(read, call.deadline)
 
-    async def explain(self, call: Call, decision_id: str) -> CaseExplanation:
+    async def explain(self, call: ApiCall, decision_id: str) -> CaseExplanation:
         read = partial(lookups.prepare_explanation, self._reader.archive, call.caller, decision_id)
         finish = await self._committer.read(read, call.deadline)
         # The rest needs no journal, so it need not hold up other reads.
         return await asyncio.to_thread(finish)
 
-    async def list_decisions(self, call: Call, search: DecisionQuery) -> DecisionPage:
+    async def list_decisions(self, call: ApiCall, search: DecisionQuery) -> DecisionPage:
         for policy in search.policies or ():
             call.caller.require_policy(policy)
         _check_time("since", search.since)
@@ -185,24 +185,24 @@ class Api:
         read = partial(lookups.read_page, self._reader.archive, call.caller, search, call.deadline)
         return await self._committer.read(read, call.deadline)
 
-    async def list_policies(self, call: Call, _: None = None) -> list[CompiledPolicy]:
+    async def list_policies(self, call: ApiCall, _: None = None) -> list[CompiledPolicy]:
         return [policy for name, policy in self._decider.active.by_name.items() if call.caller.may_use(name)]
 
-    def _write(self, call: Call, work: Callable[[Any, Any], _Result], what: object) -> Awaitable[_Result]:
+    def _write(self, call: ApiCall, work: Callable[[Any, Any], _Result], what: object) -> Awaitable[_Result]:
         return self._committer.write(partial(work, self._decider, what), call.deadline)
 
-    async def _owners(self, call: Call, ids: list[str]) -> _Owners:
+    async def _owners(self, call: ApiCall, ids: list[str]) -> _Owners:
         """Only a caller who is limited to some policies needs them looked up."""
         if call.caller.policies is None or not any(ids):
             return {}
         return await self._committer.read(partial(self._reader.journal.policies_of, ids), call.deadline)
 
-    async def _require_owner(self, call: Call, decision_id: str) -> None:
+    async def _require_owner(self, call: ApiCall, decision_id: str) -> None:
         _require_owner(call.caller, await self._owners(call, [decision_id]), decision_id)
 
     async def _handle_each(
         self,
-        call: Call,
+        call: ApiCall,
         items: Sequence[_Item],
         decision_ids: list[str],
         check: Callable[[Caller, _Owners, _Item], _Item],

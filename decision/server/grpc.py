@@ -11,7 +11,7 @@ from grpc_health.v1 import health, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from decision.errors import ServiceError
-from decision.server.api import MOST_MESSAGE_BYTES, Admission, Api, Call
+from decision.server.api import MOST_MESSAGE_BYTES, Admission, Api, ApiCall
 from decision.server.formats import fast_protobuf as fast
 from decision.server.formats import protobuf
 from decision.server.lifecycle.readiness import SERVICE
@@ -65,7 +65,7 @@ class GrpcServer:
         self,
         operation: str,
         read: Callable[[bytes], _Request],
-        handle: Callable[[Call, _Request], Awaitable[_Reply]],
+        handle: Callable[[ApiCall, _Request], Awaitable[_Reply]],
         write: Callable[[_Reply], bytes],
     ) -> None:
         async def answer(body: bytes, context: Any) -> Any:
@@ -91,7 +91,7 @@ class GrpcServer:
             status = protobuf.write_status(error)
         await context.abort_with_status(status)
 
-    def _admit(self, operation: str, context: Any) -> AbstractContextManager[Call]:
+    def _admit(self, operation: str, context: Any) -> AbstractContextManager[ApiCall]:
         headers = dict(context.invocation_metadata()) if self._admission.reads_headers else {}
         names = [name.decode(errors="replace") for name in context.peer_identities() or ()] if self._is_mutual else ()
         return self._admission.admit(operation, headers, names, context.time_remaining())

@@ -22,7 +22,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from decision.errors import DeadlineError, InputError, TooLargeError
 from decision.server.access import OPERATIONS
-from decision.server.api import MOST_MESSAGE_BYTES, Admission, Api, Call
+from decision.server.api import MOST_MESSAGE_BYTES, Admission, Api, ApiCall
 from decision.server.formats import json_requests, replies
 from decision.server.lifecycle.readiness import Readiness
 from decision.server.settings import DRAIN_SECONDS, Address, ServerSettings
@@ -59,7 +59,7 @@ _LONG_BODY_BYTES = 100_000
 _LONG_REPLIES = ("ListDecisions", "Explain")
 _Request = TypeVar("_Request")
 _Reply = TypeVar("_Reply")
-_Answerer = Callable[[Call, bytes], Awaitable[bytes]]
+_Answerer = Callable[[ApiCall, bytes], Awaitable[bytes]]
 _Receive = Callable[[], Awaitable[Any]]
 _Response = tuple[int, bytes]  # the status and the JSON
 
@@ -126,13 +126,13 @@ class _HttpApp:
         self,
         operation: str,
         read: Callable[[bytes], _Request],
-        handle: Callable[[Call, _Request], Awaitable[_Reply]],
+        handle: Callable[[ApiCall, _Request], Awaitable[_Reply]],
         describe: Callable[[_Reply], replies.Fields],
     ) -> None:
         def write(reply: _Reply) -> bytes:
             return msgspec.json.encode(describe(reply))
 
-        async def answer(call: Call, body: bytes) -> bytes:
+        async def answer(call: ApiCall, body: bytes) -> bytes:
             is_long = len(body) > _LONG_BODY_BYTES
             reply = await handle(call, await asyncio.to_thread(read, body) if is_long else read(body))
             return await asyncio.to_thread(write, reply) if is_long or operation in _LONG_REPLIES else write(reply)
@@ -187,7 +187,7 @@ class _HttpApp:
         finally:
             connection.waiting = None
 
-    async def _read_body(self, call: Call, receive: _Receive) -> bytes:
+    async def _read_body(self, call: ApiCall, receive: _Receive) -> bytes:
         chunks = []
         while True:
             event = await receive()
@@ -200,7 +200,7 @@ class _HttpApp:
             if not event["more_body"]:
                 return b"".join(chunks)
 
-    async def _read_body_in_time(self, call: Call, receive: _Receive) -> bytes:
+    async def _read_body_in_time(self, call: ApiCall, receive: _Receive) -> bytes:
         try:
             async with asyncio.timeout(_UPLOAD_SECONDS):
                 return await self._read_body(call, receive)
@@ -208,7 +208,7 @@ class _HttpApp:
             raise InputError.on("", f"the whole body did not arrive within {_UPLOAD_SECONDS} seconds") from None
 
 
-def _by_deadline(call: Call, work: Awaitable[bytes]) -> Awaitable[bytes]:
+def _by_deadline(call: ApiCall, work: Awaitable[bytes]) -> Awaitable[bytes]:
     return work if call.deadline == math.inf else _within(call.deadline - time.monotonic(), work)
 
 

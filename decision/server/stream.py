@@ -10,14 +10,14 @@ import grpc
 from decision.errors import InputError, OverloadError, ServiceError
 from decision.pipeline.decide import Answer
 from decision.pipeline.requests import Request
-from decision.server.api import Admission, Api, Call
+from decision.server.api import Admission, Api, ApiCall
 from decision.server.formats import fast_protobuf
 
 # A stream reads no further ahead than this. gRPC's flow control then makes its sender wait.
 _MOST_REQUESTS_AHEAD = 500
 _MOST_BYTES_AHEAD = 2**20
 _OVERLOAD_PAUSE_SECONDS = 0.05
-Admit = Callable[[], AbstractContextManager[Call]]
+Admit = Callable[[], AbstractContextManager[ApiCall]]
 
 
 class _ReadAhead:
@@ -99,7 +99,7 @@ class DecideStreams:
             except OverloadError:
                 await asyncio.sleep(_OVERLOAD_PAUSE_SECONDS)
 
-    async def _decide(self, call: Call, bodies: list[bytes]) -> list[Answer]:
+    async def _decide(self, call: ApiCall, bodies: list[bytes]) -> list[Answer]:
         requests: list[Request] = []
         malformed: dict[int, InputError] = {}
         for place, body in enumerate(bodies):

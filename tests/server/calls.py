@@ -5,6 +5,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from http.client import HTTPConnection, HTTPSConnection
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -84,11 +85,13 @@ def collector(protocol):
 
     if protocol == "grpc":
         server = grpc.server(ThreadPoolExecutor(2), [OverGrpc()])
-        port, stop = server.add_insecure_port("127.0.0.1:0"), lambda: server.stop(0)
+        port = server.add_insecure_port("127.0.0.1:0")
+        stop = partial(server.stop, 0)
         server.start()
     else:
         server = HTTPServer(("127.0.0.1", 0), OverHttp)
-        port, stop = server.server_port, server.shutdown
+        port = server.server_port
+        stop = server.shutdown
         threading.Thread(target=server.serve_forever, daemon=True).start()
     try:
         yield f"http://127.0.0.1:{port}", received

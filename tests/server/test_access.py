@@ -16,14 +16,14 @@ POLICY = "account-treatment"
 
 class Authority:
     def __init__(self, folder):
-        self.folder, self.ca, self.pem = folder, trustme.CA(), folder / "ca.pem"
+        self.folder = folder
+        self.ca = trustme.CA()
+        self.pem = folder / "ca.pem"
         self.ca.cert_pem.write_to_path(self.pem)
 
     def issue(self, name):
-        issued, files = (
-            self.ca.issue_cert(name),
-            {"cert": self.folder / f"{name}.pem", "key": self.folder / f"{name}.key"},
-        )
+        issued = self.ca.issue_cert(name)
+        files = {"cert": self.folder / f"{name}.pem", "key": self.folder / f"{name}.key"}
         issued.cert_chain_pems[0].write_to_path(files["cert"])
         issued.private_key_pem.write_to_path(files["key"])
         return files
@@ -44,10 +44,8 @@ def guarded(tmp_path_factory, treatment_text, conformance):
     folder = tmp_path_factory.mktemp("guarded")
     (folder / "policy.yaml").write_text(treatment_text)
     scopes = {"admin": (["*"], ["*"]), "lender": (["*"], ["loan-offer"]), "dialer": (["Decide"], [POLICY])}
-    authority, tokens = (
-        Authority(folder),
-        {name: add_token(folder / "callers.yaml", name, *scope) for name, scope in scopes.items()},
-    )
+    authority = Authority(folder)
+    tokens = {name: add_token(folder / "callers.yaml", name, *scope) for name, scope in scopes.items()}
     options = "--callers", folder / "callers.yaml", *authority.serving()
     with running_server([folder, conformance / "loan-offer.yaml"], folder / "j.db", *options) as server:
         yield server, authority, tokens
@@ -173,11 +171,9 @@ def test_mutual_tls_names_the_caller_and_takes_up_a_renewed_certificate(
     with_callers, policy_file, tmp_path, tmp_path_factory, account
 ):
     authority, stranger = (Authority(tmp_path_factory.mktemp("ca")) for _ in range(2))
-    ours, unlisted, forged = (
-        authority.issue("dialer.bank"),
-        authority.issue("other.bank"),
-        stranger.issue("dialer.bank"),
-    )
+    ours = authority.issue("dialer.bank")
+    unlisted = authority.issue("other.bank")
+    forged = stranger.issue("dialer.bank")
     (callers := tmp_path / "callers.yaml").write_text(
         "callers: {dialer: {certificates: [dialer.bank], operations: '*', policies: '*'}}"
     )
@@ -215,7 +211,8 @@ def test_mutual_tls_names_the_caller_and_takes_up_a_renewed_certificate(
 
 
 def test_the_network_is_refused_without_tls_and_authentication(policy_file, tmp_path, cli):
-    serve, tls = ("serve", policy_file, "--store", tmp_path / "j.db"), Authority(tmp_path).serving()[:4]
+    serve = ("serve", policy_file, "--store", tmp_path / "j.db")
+    tls = Authority(tmp_path).serving()[:4]
     assert "needs TLS (--tls-cert, --tls-key) and authentication" in cli(*serve, "--listen", "0.0.0.0:0", status=1)
     assert "needs authentication" in cli(*serve, "--http", "0.0.0.0:0", *tls, status=1)
     assert "needs TLS" in cli(*serve, "--listen", "0.0.0.0:0", "--callers", "callers.yaml", status=1)

@@ -11,7 +11,8 @@ POLICY = "account-treatment"
 
 
 def test_every_acknowledged_decision_survives_sigkill(policy_file, store, account):
-    acknowledged, enough = {}, threading.Event()
+    acknowledged = {}
+    enough = threading.Event()
 
     def call_until_it_dies(address, caller):
         with decision.Client(address, timeout=2) as client:

@@ -54,7 +54,10 @@ class Calls:
     """Each is tried once, so that every error shows."""
 
     def __init__(self, address):
-        self.address, self.answers, self.errors, self._numbers = address, defaultdict(set), [], itertools.count()
+        self.address = address
+        self.answers = defaultdict(set)
+        self.errors = []
+        self._numbers = itertools.count()
 
     def one(self, channel=None):
         if channel is None:

@@ -16,8 +16,10 @@ def test_pages_by_subject_policy_action_and_time(client, account):
         {"policy": POLICY, "inputs": account | {"p_bad": number / 100}, "subject_id": f"s{number % 7}"}
         for number in range(100)
     ]
-    start, first = datetime.now(UTC), client.decide_batch(requests[:60])
-    middle, second = datetime.now(UTC), client.decide_batch(requests[60:])
+    start = datetime.now(UTC)
+    first = client.decide_batch(requests[:60])
+    middle = datetime.now(UTC)
+    second = client.decide_batch(requests[60:])
     made = first + second
     assert ids(client.list_decisions(start, page_size=7)) == sorted(ids(made))
     assert ids(client.list_decisions(start, middle)) == sorted(ids(first))

@@ -39,7 +39,8 @@ def stalled(server, stub, store, request):
 
 
 def test_a_full_queue_refuses_at_once_and_the_rest_are_served(small, tmp_path, account):
-    (server, _, stub), request = small, pb.DecideRequest(policy=POLICY, inputs=account)
+    server, _, stub = small
+    request = pb.DecideRequest(policy=POLICY, inputs=account)
     with stalled(server, stub, tmp_path / "j.db", request):
         calls = [stub.Decide.future(request) for _ in range(500)]
         eventually(lambda: sum(call.done() for call in calls) == 481)
@@ -49,7 +50,8 @@ def test_a_full_queue_refuses_at_once_and_the_rest_are_served(small, tmp_path, a
 
 
 def test_callers_who_have_given_up_cause_no_work(small, tmp_path, account):
-    (server, _, stub), request = small, pb.DecideRequest(policy=POLICY, inputs=account)
+    server, _, stub = small
+    request = pb.DecideRequest(policy=POLICY, inputs=account)
     body = {"policy": POLICY, "inputs": account}
     with stalled(server, stub, tmp_path / "j.db", request):
         assert stub.Decide.future(request, timeout=0.2).code() == Code.DEADLINE_EXCEEDED
@@ -69,7 +71,8 @@ def test_callers_who_have_given_up_cause_no_work(small, tmp_path, account):
 
 def test_messages_past_a_limit_are_refused(small, account):
     server, channel, _ = small
-    raw, nested = channel.unary_unary("/decision.v1.DecisionService/Decide"), {}
+    raw = channel.unary_unary("/decision.v1.DecisionService/Decide")
+    nested = {}
     for _ in range(20):
         nested = {"a": nested}
     assert raw.future(bytes(33 * 2**20)).code() == Code.RESOURCE_EXHAUSTED

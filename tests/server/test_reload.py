@@ -29,7 +29,9 @@ def write(path, value, expected="review"):
 
 
 def test_a_good_edit_is_swapped_in_under_load_and_a_bad_one_is_not(tmp_path, store, cli):
-    path, log, versions = tmp_path / "policy.yaml", tmp_path / "log", []
+    path = tmp_path / "policy.yaml"
+    log = tmp_path / "log"
+    versions = []
     versions.append(write(path, 1))
     with (
         log.open("w") as errors,
@@ -94,7 +96,8 @@ def test_a_configmap_swap_of_a_model_alone_is_noticed(inside, tmp_path):
 
 
 def test_only_approved_versions_decide(tmp_path, cli):
-    path, approved = tmp_path / "policy.yaml", tmp_path / "approved.txt"
+    path = tmp_path / "policy.yaml"
+    approved = tmp_path / "approved.txt"
     approved.write_text(f"# {write(path, 1)}")
     options = "--approved", approved, "--reload-every", "0", "--metrics", "127.0.0.1:0"
     assert "is not in" in cli(
@@ -102,7 +105,8 @@ def test_only_approved_versions_decide(tmp_path, cli):
     )
     approved.write_text(cli("check", path))
     with running_server([path], tmp_path / "j.db", *options) as server, decision.Client(server.address) as client:
-        first, second = client.decide("p"), write(path, 2)
+        first = client.decide("p")
+        second = write(path, 2)
         server.process.send_signal(signal.SIGHUP)
         eventually(lambda: metric(server, "decision_reload_failing") == 1)
         assert client.decide("p").expected_value == 1

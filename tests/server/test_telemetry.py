@@ -20,7 +20,8 @@ SECRET = "Marmalade"
 
 @pytest.mark.parametrize("protocol", ["grpc", "http/protobuf"])
 def test_traces_continue_the_callers_and_nothing_holds_account_data(protocol, policy_file, tmp_path, account):
-    traces, log = ["1" * 32, "2" * 32, "3" * 32], tmp_path / "log"
+    traces = ["1" * 32, "2" * 32, "3" * 32]
+    log = tmp_path / "log"
     with collector(protocol) as (endpoint, received), log.open("w") as errors:
         variables = {
             "EXPORTER_OTLP_ENDPOINT": endpoint,
@@ -39,10 +40,8 @@ def test_traces_continue_the_callers_and_nothing_holds_account_data(protocol, po
             running_server([policy_file], tmp_path / "j.db", *options, env=environment, stderr=errors) as server,
             grpc.insecure_channel(server.address) as channel,
         ):
-            stub, request = (
-                DecisionServiceStub(channel),
-                pb.DecideRequest(policy="account-treatment", inputs=account, subject_id=SECRET),
-            )
+            stub = DecisionServiceStub(channel)
+            request = pb.DecideRequest(policy="account-treatment", inputs=account, subject_id=SECRET)
             for trace, flags in ((traces[0], "01"), (traces[1], "00")):
                 stub.Decide(request, metadata=[("traceparent", f"00-{trace}-{'a' * 16}-{flags}")])
             for body in ({"policy": SECRET}, {"policy": "account-treatment", "inputs": {"p_bad": SECRET}}):

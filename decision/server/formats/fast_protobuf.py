@@ -37,15 +37,34 @@ _Bytes = NDArray[np.uint8]
 _UNUSUAL = -1  # in place of a position: the library must read this message
 
 # A protobuf tag is a field's number times 8, plus its wire type.
-_VARINT, _FIXED_64, _DELIMITED = 0, 1, 2
-_FIELD_1, _FIELD_2 = 1 << 3 | _DELIMITED, 2 << 3 | _DELIMITED
-_SECONDS, _NANOS = 1 << 3 | _VARINT, 2 << 3 | _VARINT
-_NULL_VALUE, _NUMBER_VALUE, _STRING_VALUE = 1 << 3 | _VARINT, 2 << 3 | _FIXED_64, 3 << 3 | _DELIMITED
-_BOOL_VALUE, _LIST_VALUE = 4 << 3 | _VARINT, 6 << 3 | _DELIMITED
-_INPUTS, _OBSERVED, _AS_OF, _DRY_RUN = 5, 6, 7, 9  # DecideRequest's other fields, from 1 to 9, are strings
+_VARINT = 0
+_FIXED_64 = 1
+_DELIMITED = 2
+_FIELD_1 = 1 << 3 | _DELIMITED
+_FIELD_2 = 2 << 3 | _DELIMITED
+_SECONDS = 1 << 3 | _VARINT
+_NANOS = 2 << 3 | _VARINT
+_NULL_VALUE = 1 << 3 | _VARINT
+_NUMBER_VALUE = 2 << 3 | _FIXED_64
+_STRING_VALUE = 3 << 3 | _DELIMITED
+_BOOL_VALUE = 4 << 3 | _VARINT
+_LIST_VALUE = 6 << 3 | _DELIMITED
+
+# The numbers of DecideRequest's fields. Its others, from 1 to 9, are strings.
+_INPUTS = 5
+_OBSERVED = 6
+_AS_OF = 7
+_DRY_RUN = 9
 
 # MessagePack's type bytes.
-_NIL, _FALSE, _TRUE, _FLOAT_64, _INT_64, _STR_32, _ARRAY_32, _MAP_32 = 0xC0, 0xC2, 0xC3, 0xCB, 0xD3, 0xDB, 0xDD, 0xDF
+_NIL = 0xC0
+_FALSE = 0xC2
+_TRUE = 0xC3
+_FLOAT_64 = 0xCB
+_INT_64 = 0xD3
+_STR_32 = 0xDB
+_ARRAY_32 = 0xDD
+_MAP_32 = 0xDF
 _HEADER_BYTES = 5
 _BYTES_OF_AN_EMPTY_REQUEST = 64  # at most, in MessagePack. What a request holds grows less than twofold
 
