@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
+from functools import lru_cache
 
 
 class DecisionError(Exception):
@@ -110,8 +111,13 @@ class DeadlineError(ServiceError):
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """The end of a message that names the nearest known name. It is empty if no name is near."""
+    return _did_you_mean(word[:100].casefold(), tuple(known))
+
+
+@lru_cache(1024)  # a batch repeats its misspellings in every row, and the search costs more than a decision
+def _did_you_mean(word: str, known: tuple[str, ...]) -> str:
     by_folded = {name.casefold(): name for name in known}
-    nearest = get_close_matches(word[:100].casefold(), by_folded, n=1)
+    nearest = get_close_matches(word, by_folded, n=1)
     return f" (did you mean '{by_folded[nearest[0]]}'?)" if nearest else ""
 
 

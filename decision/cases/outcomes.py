@@ -67,9 +67,7 @@ def record_outcomes(decider: Decider, reports: Sequence[OutcomeReport]) -> list[
 def _declared(decider: Decider, policy: str, version: str) -> dict[str, OutcomeSpec]:
     """An outcome that the policy has gained since can be reported for older decisions too."""
     serving = decider.active.by_name.get(policy)
-    return (serving.definition.spec.outcomes if serving else {}) | decider.archive.policy(
-        version
-    ).definition.spec.outcomes
+    return (serving.definition.spec.outcomes if serving else {}) | decider.archive.declared_outcomes(version)
 
 
 def _new_outcomes(

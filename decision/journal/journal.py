@@ -65,8 +65,12 @@ class Journal:
     _commits: int
     _chain: bytes
 
-    def __init__(self, address: Address, create: bool = True) -> None:
-        """Opens a SQLite file or a PostgreSQL URL, and migrates the schema if it is an older one."""
+    def __init__(self, address: Address, create: bool = True, patience: float | None = None) -> None:
+        """Opens a SQLite file or a PostgreSQL URL, and migrates the schema if it is an older one.
+
+        `patience` is that of each transaction that is given none of its own.
+        """
+        self._patience = patience
         self.store = _open(address, create)
         self.name = self.store.name
         self.close = self.store.close
@@ -87,7 +91,7 @@ class Journal:
         """
         before = self._writer, self._commits
         try:
-            with self.store.transaction(locks, patience):
+            with self.store.transaction(locks, self._patience if patience is None else patience):
                 yield
         except BaseException:
             self._layout_keys.clear()  # a layout that was stored within it is gone again

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
 
 from decision.engine.run.inputs import InputRows
 from decision.errors import ForbiddenError, NotFoundError, shown
@@ -12,19 +11,26 @@ from decision.journal.records import StoredDecision, override_key
 from decision.pipeline.compiled import CompiledPolicy
 from decision.pipeline.decision import Decision, LogEntry, Source
 from decision.pipeline.history.reader import EventReader
+from decision.pipeline.selection.stored_versions import StoredVersions
+from decision.policy.text.schema import OutcomeSpec
 
 EarlierDecisions = dict[bytes | None, Decision | None]  # by request key. None for a decision that was erased
 
 
 class Archive:
-    def __init__(self, journal: Journal) -> None:
+    def __init__(self, journal: Journal, versions: StoredVersions | None = None) -> None:
         self.journal = journal
         self.events = EventReader(journal)
         self.at_hand: dict[str, CompiledPolicy] = {}  # by version: those that need not be compiled again
-        self._compiled = lru_cache(16)(self._compile)
+        self._versions = versions or StoredVersions()
 
     def policy(self, version: str) -> CompiledPolicy:
-        return self.at_hand.get(version) or self._compiled(version)
+        return self.at_hand.get(version) or self._versions.policy(self.journal, version)
+
+    def declared_outcomes(self, version: str) -> dict[str, OutcomeSpec]:
+        if policy := self.at_hand.get(version):
+            return policy.definition.spec.outcomes
+        return self._versions.outcomes(self.journal, version)
 
     def unpack(self, stored: StoredDecision) -> Decision:
         payload = unpack_payload(stored.payload)
@@ -78,9 +84,6 @@ class Archive:
         chosen = slice(logged.layout.first_fact)
         numbers[chosen] = logged.numbers[chosen]  # a person or a run's limits may have chosen
         return Decision(stage.layout, numbers, row.new_words, Source(policy, stage, row), logged.entry)
-
-    def _compile(self, version: str) -> CompiledPolicy:
-        return CompiledPolicy(self.journal.bundle(version))
 
 
 def no_such_decision(decision_id: str) -> NotFoundError:

@@ -15,6 +15,7 @@ from decision.journal.journal import Journal
 from decision.journal.payload import Payload, pack_payload
 from decision.journal.records import Event, new_ids, new_salts
 from decision.pipeline.archive import Archive, EarlierDecisions, has_successor, no_such_decision
+from decision.pipeline.compiled import CompiledPolicy
 from decision.pipeline.decide import Answer, Decisions, Results
 from decision.pipeline.decision import Decision, LogEntry
 from decision.pipeline.history.histories import Histories
@@ -23,6 +24,7 @@ from decision.pipeline.requests import RequestDetails, Requests
 from decision.pipeline.turns import Experiments, decide_in_turn
 
 _NO_HISTORIES = Histories()
+_TRIES_WITHOUT_LOCKS = 3
 
 
 @dataclass
@@ -36,6 +38,10 @@ class Commit:
     results: Results = field(default_factory=Results)
     events: list[Event] = field(default_factory=list)
     to_log: list[tuple[Decisions, Sequence[bytes | None]]] = field(default_factory=list)  # with their request keys
+
+    def state(self) -> object:
+        """Before any deciding, it is equal for two commits only if they read the same from the journal."""
+        return self.histories.state, set(self.earlier), set(self.closed)
 
     def decide(self, blocks: Sequence[Requests], experiments: Experiments) -> None:
         """Each request sees what those before it reserve."""
@@ -133,38 +139,61 @@ def decide_and_log(
             continue
         details = block.details
         block.inputs.clock[:] = time
-        if block.policy.horizons or block.policy.adds_events:
-            locks.update(filter(None, details.subject_ids))
-        if any(details.previous_ids):
-            for previous_id, subject, key in zip(details.previous_ids, details.subject_ids, details.keys, strict=True):
+        if block.policy.horizons or block.policy.adds_events or any(details.previous_ids):
+            locks.update(filter(None, lock_names(block)))
+            for previous_id, key in zip(details.previous_ids, details.keys, strict=True):
                 if previous_id:
-                    locks.add(subject or previous_id)
                     follow_ups[previous_id].append(key)
 
     def read_histories() -> Histories:
         return Histories.read(archive.events, blocks) if any(each.policy.horizons for each in blocks) else _NO_HISTORIES
 
-    def work_out(histories: Histories) -> tuple[Commit, list[tuple[Any, ...]]]:
-        commit = Commit(time, histories, dict(earlier))
+    def read() -> Commit:
+        commit = Commit(time, read_histories(), dict(earlier))
         if follow_ups:  # another writer may have logged a retry or a successor while the lock was awaited
             commit.earlier |= archive.by_request([key for keys in follow_ups.values() for key in keys])
             commit.closed = closed_cases(journal, list(follow_ups))
-        commit.decide(blocks, experiments)
-        return commit, commit.stored_forms(journal)
+        return commit
 
-    # A batch works without its locks and then sees whether the history held, so that live calls need not wait for it.
-    commit = None
-    if not locks or (blocks[0].run and not follow_ups):
-        commit, stored = work_out(read_histories())
+    def work_out(commit: Commit) -> list[tuple[Any, ...]]:
+        commit.decide(blocks, experiments)
+        return commit.stored_forms(journal)
+
+    # Slow work is done without the locks, so that others need not wait for it. It holds if what it read is unchanged.
+    if any(calls_remote(block.policy, experiments) for block in blocks):
+        tries_without_locks = _TRIES_WITHOUT_LOCKS
+    else:
+        tries_without_locks = 1 if not locks or blocks[0].run else 0
+    for _ in range(tries_without_locks):
+        commit = read()
+        state = commit.state()
+        stored = work_out(commit)
         if not stored:
             return commit.results
+        with journal.transaction(locks):
+            if not locks or read().state() == state:
+                journal.add_decisions(stored, commit.events)
+                return commit.results
     with journal.transaction(locks):
-        if commit is None or locks:
-            histories = read_histories()
-            if commit is None or commit.histories.state != histories.state:
-                commit, stored = work_out(histories)
-        journal.add_decisions(stored, commit.events)
+        commit = read()
+        journal.add_decisions(work_out(commit), commit.events)
     return commit.results
+
+
+def lock_names(block: Requests) -> list[str]:
+    """For each request, what must be locked while it is decided. It is empty where nothing need be."""
+    details = block.details
+    uses_history = block.policy.horizons or block.policy.adds_events
+    return [
+        (subject or previous_id) if (uses_history or previous_id) and not block.dry_run else ""
+        for subject, previous_id in zip(details.subject_ids, details.previous_ids, strict=True)
+    ]
+
+
+def calls_remote(policy: CompiledPolicy, experiments: Experiments) -> bool:
+    if policy.definition.is_remote:
+        return True
+    return policy in experiments and any(each.definition.is_remote for each in experiments[policy].variants.values())
 
 
 def closed_cases(journal: Journal, ids: Sequence[str]) -> dict[str, DecisionError]:

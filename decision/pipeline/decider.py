@@ -5,30 +5,51 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from decision.engine.run.inputs import InputRow
-from decision.errors import DecisionError, ForbiddenError, InputError, NotFoundError, shown, suggest
+from decision.errors import DecisionError, ForbiddenError, InputError, NotFoundError, ServiceError, shown, suggest
 from decision.ids import check_id, checked_id, needs_checking
 from decision.journal.journal import Journal
-from decision.journal.store import retry_on_duplicate
+from decision.journal.store import LockedError, retry_on_duplicate
 from decision.pipeline.archive import Archive
-from decision.pipeline.commit import answer_to_retry, decide_and_log
+from decision.pipeline.commit import answer_to_retry, calls_remote, decide_and_log, lock_names
 from decision.pipeline.compiled import CompiledPolicy
 from decision.pipeline.decide import Answer, Results
 from decision.pipeline.follow_up import inherit
 from decision.pipeline.requests import Request, Requests
 from decision.pipeline.selection.active import ActivePolicies
+from decision.pipeline.selection.stored_versions import NotReadyError, StoredVersions
 from decision.times import now, require_plausible
 
 _NOTHING_AMENDED: dict[str, Any] = {}
 
 
-class Decider:
-    """For one thread at a time."""
+class CallsRemoteError(ServiceError):
+    """The request's policy has a remote model, and this decider may not wait for one."""
 
-    def __init__(self, policies: Iterable[CompiledPolicy], journal: Journal) -> None:
+    def __init__(self, policy: str) -> None:
+        super().__init__(f"'{policy}' calls a remote model")
+        self.policy = policy
+
+
+class Decider:
+    """For one thread at a time.
+
+    A server's deciding thread must never wait on behalf of one request. So it can have such a request answered with
+    CallsRemoteError, NotReadyError or LockedError, and try that one again elsewhere or later.
+    """
+
+    def __init__(
+        self,
+        policies: Iterable[CompiledPolicy],
+        journal: Journal,
+        versions: StoredVersions | None = None,
+        may_call_remote: bool = True,
+    ) -> None:
         self.journal = journal
-        self.archive = Archive(journal)
+        self.archive = Archive(journal, versions)
+        self._may_call_remote = may_call_remote
         self.active = ActivePolicies.of(())
         self.use(ActivePolicies.of(policies))
         self.active.store_versions(journal)
@@ -37,12 +58,6 @@ class Decider:
         # Follow-ups will soon ask for the versions that have just been replaced.
         self.archive.at_hand = self.active.by_version | active.by_version
         self.active = active
-
-    def activate(self, active: ActivePolicies, who: str) -> list[CompiledPolicy]:
-        """Logs the change, and only then makes it. Returns the versions that are new."""
-        fresh = active.log_change(self.active, self.journal, who)
-        self.use(active)
-        return fresh
 
     def decide(self, requests: Sequence[Request]) -> list[Answer]:
         """One answer for each request, all on disk. If the journal fails, so do they all."""
@@ -68,7 +83,7 @@ class Decider:
             try:
                 policy, row, details = self._read(request, keys[place], time, usual_as_of)
                 groups[policy, row.observed, request.dry_run].append((place, row, details))
-            except (InputError, NotFoundError, ForbiddenError) as error:
+            except (InputError, NotFoundError, ForbiddenError, NotReadyError, CallsRemoteError) as error:
                 errors[place] = error
         return [Requests.of(policy, rows, dry_run, run) for (policy, _, dry_run), rows in groups.items()], errors
 
@@ -85,7 +100,19 @@ class Decider:
                     answers[place] = answer_to_retry(request.fingerprint(), request.request_id, first)
                     del fresh[place]
         blocks, errors = self.to_blocks(fresh, keys, time, time)
-        return answers | errors | decide_and_log(self.archive, blocks, self.active.experiments, {}, time).rows()
+        answers |= errors
+        while True:
+            try:
+                return answers | decide_and_log(self.archive, blocks, self.active.experiments, {}, time).rows()
+            except LockedError as error:
+                free = []
+                for block in blocks:
+                    is_locked = np.array([name in error.names for name in lock_names(block)])
+                    answers |= dict.fromkeys(block.places[is_locked].tolist(), error)
+                    free.append(block[np.flatnonzero(~is_locked)])
+                if sum(map(len, free)) == sum(map(len, blocks)):
+                    raise
+                blocks = [block for block in free if len(block)]
 
     def _read(
         self, request: Request, key: bytes | None, time: int, usual_as_of: int
@@ -114,6 +141,8 @@ class Decider:
             policy = self.archive.policy(version)
         else:
             policy = self.active.by_name.get(request.policy) or self._no_such_policy(request.policy)
+        if not self._may_call_remote and calls_remote(policy, self.active.experiments):
+            raise CallsRemoteError(policy.name)
         if not request.subject_id and policy.needs_subject:
             raise InputError.on("subject_id", policy.needs_subject)
         row = policy.encoder.encode(request.inputs, request.observed, as_of, None if request.dry_run else time)

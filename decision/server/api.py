@@ -1,55 +1,36 @@
-"""The API in our own types, and the admission of calls to it. gRPC and HTTP only convert to and from these."""
+"""The API in our own types. gRPC and HTTP only convert to and from these."""
 
-import asyncio
-import math
-import time
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from operator import attrgetter
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
-from grpc import StatusCode
 
 from decision.cases.contacts import ContactCheck, check_contact
 from decision.cases.events import SETTLING_KINDS, EventReport, record_events
 from decision.cases.outcomes import OutcomeReport, record_outcomes
 from decision.cases.overrides import OverrideRequest, record_override
 from decision.cases.queue import DecisionQuery
-from decision.client.status import code_of
-from decision.errors import AccessError, DeadlineError, DecisionError, InputError, OverloadError, shown
+from decision.errors import AccessError, DecisionError, InputError, OverloadError, shown
 from decision.pipeline.archive import no_such_decision
 from decision.pipeline.compiled import CompiledPolicy
 from decision.pipeline.decide import Answer
 from decision.pipeline.decision import Decision
 from decision.pipeline.requests import Request
 from decision.server import lookups
-from decision.server.access import ANYONE, Caller, Callers
-from decision.server.committer import Committer
+from decision.server.access import Caller
+from decision.server.admission import ApiCall
 from decision.server.lookups import CaseExplanation, DecisionPage, DecisionRecord
+from decision.server.work.dispatcher import Dispatcher
+from decision.server.work.slices import Slicer
 from decision.times import in_range
 
-if TYPE_CHECKING:
-    from decision.server.telemetry.telemetry import Telemetry
-
 MOST_ITEMS = 10_000
-MOST_MESSAGE_BYTES = 32 * 2**20
 _MOST_ITEMS_UNDER_WAY = 30_000
-_MOST_BYTES_UNDER_WAY = 16 * 2**20  # one more message is let in while there is less
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 _Owners = dict[str, str]  # the policy of each decision, by its id
-
-
-@dataclass(slots=True)
-class ApiCall:
-    """Who is calling, and until when they will wait. The deadline is on the monotonic clock."""
-
-    caller: Caller = ANYONE
-    deadline: float = math.inf
-    bytes_held: int = 0
-    is_queued: bool = False
 
 
 class ContactQuery(NamedTuple):
@@ -62,99 +43,52 @@ class OutcomeReceipt(NamedTuple):
     recorded: int | DecisionError  # how many of the values were new
 
 
-class Admission:
-    """Checks each call's identity, permission and deadline, limits the work under way, and records telemetry.
-
-    A transport calls `admit` before it reads a message, `hold_bytes` as the message arrives, and `enqueue` once it
-    has all of it. So a slow upload holds only the bytes that it has really sent, and no place in the queue.
-    """
-
-    def __init__(self, most_calls: int, callers: Callers | None, telemetry: "Telemetry | None") -> None:
-        self.callers = callers
-        self.calls = 0
-        self.reads_headers = bool(callers or (telemetry and telemetry.tracing))
-        self._bytes = 0
-        self._most_calls = most_calls
-        self._telemetry = telemetry
-
-    @contextmanager
-    def admit(
-        self, operation: str, headers: Mapping[str, Any], certified_as: Sequence[str], seconds: float | None
-    ) -> Iterator[ApiCall]:
-        """`certified_as` holds the names in the client's certificate, and `seconds` is the time until its deadline."""
-        start = time.monotonic()
-        telemetry = self._telemetry
-        span = telemetry.tracing.start(operation, headers) if telemetry and telemetry.tracing else None
-        call = ApiCall(ANYONE, math.inf if seconds is None else start + seconds)
-        code = StatusCode.CANCELLED
-        try:
-            if self.callers:
-                call.caller = self.callers.identify(headers.get("authorization", ""), certified_as)
-                call.caller.require_operation(operation)
-            elif certified_as:
-                call.caller = Caller(certified_as[0])
-            if call.deadline <= start:
-                raise DeadlineError
-            yield call
-            code = StatusCode.OK
-        except Exception as error:
-            code = code_of(error)
-            raise
-        finally:
-            self._bytes -= call.bytes_held
-            if call.is_queued:
-                self.calls -= 1
-            if telemetry:
-                telemetry.record_call(span, operation, call.caller.name, code, time.monotonic() - start)
-
-    def hold_bytes(self, call: ApiCall, size: int) -> None:
-        if self._bytes - call.bytes_held >= _MOST_BYTES_UNDER_WAY:
-            raise OverloadError
-        call.bytes_held += size
-        self._bytes += size
-
-    def enqueue(self, call: ApiCall) -> None:
-        if self.calls >= self._most_calls:
-            raise OverloadError
-        call.is_queued = True
-        self.calls += 1
-
-
 class Api:
     """One handler for each operation. A handler writes the caller's name into whatever it logs."""
 
-    def __init__(self, committer: Committer) -> None:
-        self._committer = committer
-        self._decider = committer.decider
-        self._reader = committer.reader
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self._dispatcher = dispatcher
+        self._slicer = Slicer()
         self._items_under_way = 0
 
     async def decide(self, call: ApiCall, request: Request) -> Decision:
         owners = await self._owners(call, [request.previous_decision_id]) if request.previous_decision_id else {}
-        (answer,) = await self._committer.decide([_checked_request(call.caller, owners, request)], call.deadline)
+        self._slicer.note_call()
+        (answer,) = await self._dispatcher.decide([_checked_request(call.caller, owners, request)], call.deadline)
         if isinstance(answer, DecisionError):
             raise answer
         return answer
 
     async def decide_batch(self, call: ApiCall, requests: Sequence[Request]) -> list[Answer]:
+        self._slicer.note_call(len(requests))
+        return await self.decide_streamed(call, requests)
+
+    async def decide_streamed(self, call: ApiCall, requests: Sequence[Request]) -> list[Answer]:
         check_count("requests", len(requests))
-        previous_ids = [request.previous_decision_id for request in requests]
-        decide = partial(self._committer.decide, deadline=call.deadline)
-        return await self._handle_each(call, requests, previous_ids, _checked_request, decide)
+        decide = partial(self._dispatcher.decide, deadline=call.deadline)
+        return await self._handle_each(call, requests, attrgetter("previous_decision_id"), _checked_request, decide)
 
     async def record_outcomes(self, call: ApiCall, reports: Sequence[OutcomeReport]) -> list[OutcomeReceipt]:
         check_count("outcomes", len(reports))
         ids = [report.decision_id for report in reports]
         record = partial(self._write, call, record_outcomes)
-        return list(map(OutcomeReceipt, ids, await self._handle_each(call, reports, ids, _checked_report, record)))
+        return list(
+            map(
+                OutcomeReceipt,
+                ids,
+                await self._handle_each(call, reports, attrgetter("decision_id"), _checked_report, record),
+            )
+        )
 
     async def record_events(self, call: ApiCall, events: Sequence[EventReport]) -> list[bool | DecisionError]:
         """For each event, says whether it was new."""
         check_count("events", len(events))
         kinds = {kind for policy in await self.list_policies(call) for kind in policy.horizons}
         check = partial(_checked_event, {*kinds, *SETTLING_KINDS})
-        ids = [event.decision_id for event in events]
-        return await self._handle_each(call, events, ids, check, partial(self._write, call, record_events))
+        self._slicer.note_call(len(events))
+        return await self._handle_each(
+            call, events, attrgetter("decision_id"), check, partial(self._write, call, record_events)
+        )
 
     async def record_override(self, call: ApiCall, request: OverrideRequest) -> Decision:
         await self._require_owner(call, request.decision_id)
@@ -164,38 +98,37 @@ class Api:
     async def check_contact(self, call: ApiCall, query: ContactQuery) -> ContactCheck:
         await self._require_owner(call, query.decision_id)
         _check_time("as_of", query.as_of)
-        check = partial(check_contact, self._decider, query.decision_id, query.as_of, call.caller.name)
-        return await self._committer.write(check, call.deadline)
+        self._slicer.note_call()
+        return await self._dispatcher.write(
+            lambda decider: check_contact(decider, query.decision_id, query.as_of, call.caller.name), call.deadline
+        )
 
     async def get_decision(self, call: ApiCall, decision_id: str) -> DecisionRecord:
-        read = partial(lookups.read_record, self._reader.archive, call.caller, decision_id)
-        return await self._committer.read(read, call.deadline)
+        return await self._dispatcher.read(partial(lookups.read_record, call.caller, decision_id), call.deadline)
 
     async def explain(self, call: ApiCall, decision_id: str) -> CaseExplanation:
-        read = partial(lookups.prepare_explanation, self._reader.archive, call.caller, decision_id)
-        finish = await self._committer.read(read, call.deadline)
-        # The rest needs no journal, so it need not hold up other reads.
-        return await asyncio.to_thread(finish)
+        return await self._dispatcher.search(partial(lookups.explain, call.caller, decision_id), call.deadline)
 
     async def list_decisions(self, call: ApiCall, search: DecisionQuery) -> DecisionPage:
         for policy in search.policies or ():
             call.caller.require_policy(policy)
         _check_time("since", search.since)
         _check_time("until", search.until)
-        read = partial(lookups.read_page, self._reader.archive, call.caller, search, call.deadline)
-        return await self._committer.read(read, call.deadline)
+        return await self._dispatcher.search(
+            partial(lookups.read_page, call.caller, search, call.deadline), call.deadline
+        )
 
     async def list_policies(self, call: ApiCall, _: None = None) -> list[CompiledPolicy]:
-        return [policy for name, policy in self._decider.active.by_name.items() if call.caller.may_use(name)]
+        return [policy for name, policy in self._dispatcher.active.by_name.items() if call.caller.may_use(name)]
 
     def _write(self, call: ApiCall, work: Callable[[Any, Any], _Result], what: object) -> Awaitable[_Result]:
-        return self._committer.write(partial(work, self._decider, what), call.deadline)
+        return self._dispatcher.write(lambda decider: work(decider, what), call.deadline)
 
     async def _owners(self, call: ApiCall, ids: list[str]) -> _Owners:
         """Only a caller who is limited to some policies needs them looked up."""
         if call.caller.policies is None or not any(ids):
             return {}
-        return await self._committer.read(partial(self._reader.journal.policies_of, ids), call.deadline)
+        return await self._dispatcher.read(lambda decider: decider.journal.policies_of(ids), call.deadline)
 
     async def _require_owner(self, call: ApiCall, decision_id: str) -> None:
         _require_owner(call.caller, await self._owners(call, [decision_id]), decision_id)
@@ -204,27 +137,31 @@ class Api:
         self,
         call: ApiCall,
         items: Sequence[_Item],
-        decision_ids: list[str],
+        decision_id: Callable[[_Item], str],
         check: Callable[[Caller, _Owners, _Item], _Item],
-        handle: Callable[[list[_Item]], Awaitable[list[_Result]]],
+        handle: Callable[[list[_Item]], Awaitable[list[_Result | DecisionError]]],
     ) -> list[_Result | DecisionError]:
         """Handles together the items that pass the check, and keeps the others' errors in their places."""
         if self._items_under_way >= _MOST_ITEMS_UNDER_WAY:
             raise OverloadError
-        passed: list[_Item] = []
-        errors: dict[int, DecisionError] = {}
-        self._items_under_way += len(items)
-        try:
-            owners = await self._owners(call, decision_ids)
-            for place, item in enumerate(items):
+
+        async def handle_slice(some: Sequence[_Item]) -> list[_Result | DecisionError]:
+            passed: list[_Item] = []
+            errors: dict[int, DecisionError] = {}
+            owners = await self._owners(call, list(map(decision_id, some))) if call.caller.policies is not None else {}
+            for place, item in enumerate(some):
                 try:
                     passed.append(check(call.caller, owners, item))
                 except DecisionError as error:
                     errors[place] = error
             results = iter(await handle(passed))
+            return [errors[place] if place in errors else next(results) for place in range(len(some))]
+
+        self._items_under_way += len(items)
+        try:
+            return await self._slicer.handle(items, handle_slice)
         finally:
             self._items_under_way -= len(items)
-        return [errors[place] if place in errors else next(results) for place in range(len(items))]
 
 
 def check_count(field: str, count: int) -> None:

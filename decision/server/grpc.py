@@ -11,7 +11,8 @@ from grpc_health.v1 import health, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from decision.errors import ServiceError
-from decision.server.api import MOST_MESSAGE_BYTES, Admission, Api, ApiCall
+from decision.server.admission import MOST_MESSAGE_BYTES, Admission, ApiCall
+from decision.server.api import Api
 from decision.server.formats import fast_protobuf as fast
 from decision.server.formats import protobuf
 from decision.server.lifecycle.readiness import SERVICE

@@ -22,7 +22,8 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from decision.errors import DeadlineError, InputError, TooLargeError
 from decision.server.access import OPERATIONS
-from decision.server.api import MOST_MESSAGE_BYTES, Admission, Api, ApiCall
+from decision.server.admission import MOST_MESSAGE_BYTES, Admission, ApiCall
+from decision.server.api import Api
 from decision.server.formats import json_requests, replies
 from decision.server.lifecycle.readiness import Readiness
 from decision.server.settings import DRAIN_SECONDS, Address, ServerSettings

@@ -1,6 +1,5 @@
 """Reads logged decisions for a caller, who sees only the policies that it may use."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 from decision.cases.case_record import read_case
@@ -9,6 +8,7 @@ from decision.engine.explain.sensitivity import Explanation
 from decision.errors import InputError, NotFoundError, shown, suggest
 from decision.journal.records import Event, Outcome, override_key
 from decision.pipeline.archive import Archive
+from decision.pipeline.decider import Decider
 from decision.pipeline.decision import Decision
 from decision.server.access import Caller
 
@@ -33,7 +33,8 @@ class CaseExplanation(NamedTuple):
     explanation: Explanation
 
 
-def read_record(archive: Archive, caller: Caller, decision_id: str) -> DecisionRecord:
+def read_record(caller: Caller, decision_id: str, decider: Decider) -> DecisionRecord:
+    archive = decider.archive
     if not decision_id:
         raise InputError.on("id", "id is required")
     logged = archive.get(decision_id)
@@ -41,7 +42,8 @@ def read_record(archive: Archive, caller: Caller, decision_id: str) -> DecisionR
     return _records(archive, [logged])[0]
 
 
-def read_page(archive: Archive, caller: Caller, search: DecisionQuery, deadline: float) -> DecisionPage:
+def read_page(caller: Caller, search: DecisionQuery, deadline: float, decider: Decider) -> DecisionPage:
+    archive = decider.archive
     if search.policies is None:
         search = search._replace(policies=caller.policies)
     else:
@@ -53,13 +55,13 @@ def read_page(archive: Archive, caller: Caller, search: DecisionQuery, deadline:
     return DecisionPage(_records(archive, page), next_page_token)
 
 
-def prepare_explanation(archive: Archive, caller: Caller, decision_id: str) -> Callable[[], CaseExplanation]:
-    """Reads the case now. The function that it returns does the slow search, and needs no journal."""
-    record = read_record(archive, caller, decision_id)
+def explain(caller: Caller, decision_id: str, decider: Decider) -> CaseExplanation:
+    archive = decider.archive
+    record = read_record(caller, decision_id, decider)
     rebuilt = archive.rebuild_decision(record.decision)
     case = read_case(archive, record.decision, rebuilt.source.policy)
     steps = _records(archive, case.steps)
-    return lambda: CaseExplanation(record, steps, case.events, rebuilt.explain())
+    return CaseExplanation(record, steps, case.events, rebuilt.explain())
 
 
 def _records(archive: Archive, decisions: list[Decision]) -> list[DecisionRecord]:

@@ -10,7 +10,8 @@ import grpc
 from decision.errors import InputError, OverloadError, ServiceError
 from decision.pipeline.decide import Answer
 from decision.pipeline.requests import Request
-from decision.server.api import Admission, Api, ApiCall
+from decision.server.admission import Admission, ApiCall
+from decision.server.api import Api
 from decision.server.formats import fast_protobuf
 
 # A stream reads no further ahead than this. gRPC's flow control then makes its sender wait.
@@ -107,7 +108,7 @@ class DecideStreams:
                 requests.append(fast_protobuf.read_decide(body))
             except InputError as error:
                 malformed[place] = error
-        answers = iter(await self._api.decide_batch(call, requests))
+        answers = iter(await self._api.decide_streamed(call, requests))
         return [malformed[place] if place in malformed else next(answers) for place in range(len(bodies))]
 
 

@@ -11,10 +11,11 @@ from grpc_health.v1 import health, health_pb2
 from decision.errors import JournalError
 from decision.journal.journal import HEARTBEAT_SECONDS
 from decision.journal.store import WAIT_SECONDS
+from decision.pipeline.decider import Decider
 from decision.times import now
 
 if TYPE_CHECKING:
-    from decision.server.committer import Committer
+    from decision.server.work.dispatcher import Dispatcher
 
 SERVICE = "decision.v1.DecisionService"
 LIVENESS = "liveness"
@@ -24,14 +25,14 @@ _log = logging.getLogger("decision.service")
 
 
 class Readiness:
-    def __init__(self, committer: "Committer", who: str) -> None:
+    def __init__(self, dispatcher: "Dispatcher", who: str) -> None:
         self.checks = health.aio.HealthServicer()
         self.is_ready = False
-        self._committer = committer
+        self._dispatcher = dispatcher
         self._who = who
 
     async def begin(self) -> None:
-        await self._committer.write(self._committer.decider.journal.write_heartbeat)
+        await self._dispatcher.write(_write_heartbeat)
         await self.checks.set(LIVENESS, _Status.SERVING)  # a restart would not mend a database
         await self.set(True)
 
@@ -41,38 +42,45 @@ class Readiness:
             await self.checks.set(service, _Status.SERVING if is_ready else _Status.NOT_SERVING)
 
     async def watch(self) -> None:
-        committer = self._committer
-        journal = committer.decider.journal
+        dispatcher = self._dispatcher
         while True:
             with suppress(TimeoutError):
-                await asyncio.wait_for(committer.failed.wait(), HEARTBEAT_SECONDS)
-            if not committer.failed.is_set():
+                await asyncio.wait_for(dispatcher.failed.wait(), HEARTBEAT_SECONDS)
+            if not dispatcher.failed.is_set():
                 await self._write_heartbeat()
                 continue
             await self.set(False)
             since = now()
             causes: set[str] = set()
-            while committer.failed.is_set():
-                if committer.failure not in causes:
-                    causes.add(committer.failure)
-                    _log.error("the journal cannot commit", extra={"cause": committer.failure})
+            while dispatcher.failed.is_set():
+                if dispatcher.failure not in causes:
+                    causes.add(dispatcher.failure)
+                    _log.error("the journal cannot commit", extra={"cause": dispatcher.failure})
                 await asyncio.sleep(_RETRY_SECONDS)
                 with suppress(JournalError):  # a real commit, which also puts the outage on record
-                    await committer.write(partial(journal.add_audit_event, "recover", self._who, since=since))
-                    committer.failed.clear()
+                    await dispatcher.write(partial(_log_recovery, self._who, since))
+                    dispatcher.failed.clear()
             _log.info("the journal can commit again")
             await self.set(True)
 
     async def _write_heartbeat(self) -> None:
-        committer = self._committer
-        heartbeat = asyncio.ensure_future(committer.write(committer.decider.journal.write_heartbeat))
+        dispatcher = self._dispatcher
+        heartbeat = asyncio.ensure_future(dispatcher.write(_write_heartbeat))
         await asyncio.wait([heartbeat], timeout=WAIT_SECONDS)
         if not heartbeat.done():  # a database or a disk that hangs raises no error
-            committer.failure = f"the journal has not answered for {WAIT_SECONDS} seconds"
-            committer.is_hung = True
-            committer.failed.set()
-            _log.error("the journal cannot commit", extra={"cause": committer.failure})
+            dispatcher.failure = f"the journal has not answered for {WAIT_SECONDS} seconds"
+            dispatcher.is_hung = True
+            dispatcher.failed.set()
+            _log.error("the journal cannot commit", extra={"cause": dispatcher.failure})
             await self.set(False)
         with suppress(JournalError):
             await heartbeat
-        committer.is_hung = False
+        dispatcher.is_hung = False
+
+
+def _write_heartbeat(decider: Decider) -> None:
+    decider.journal.write_heartbeat()
+
+
+def _log_recovery(who: str, since: int, decider: Decider) -> None:
+    decider.journal.add_audit_event("recover", who, since=since)

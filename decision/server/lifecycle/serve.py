@@ -6,8 +6,9 @@ import logging
 import os
 import signal
 import socket
+import sys
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import AsyncExitStack, closing
+from contextlib import AsyncExitStack
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,22 +16,23 @@ from typing import TYPE_CHECKING, Any
 import uvloop
 
 from decision.authoring.policy_files import find_policies
-from decision.journal.journal import Journal
-from decision.pipeline.decider import Decider
 from decision.server.access import Callers
-from decision.server.api import Admission, Api
-from decision.server.committer import Committer
+from decision.server.admission import Admission
+from decision.server.api import Api
 from decision.server.grpc import GrpcServer, probe_server
 from decision.server.lifecycle.catalog import Catalog
 from decision.server.lifecycle.readiness import Readiness
 from decision.server.lifecycle.reloading import WatchedFiles
 from decision.server.settings import ServerSettings
 from decision.server.tls import Tls
+from decision.server.work.dispatcher import Dispatcher
 
 if TYPE_CHECKING:
     from decision.server.http import HttpServer
     from decision.server.telemetry.telemetry import Telemetry
 
+# A call changes threads a dozen times, and each time it waits this long for a thread that is busy with slow work.
+_SWITCH_SECONDS = 0.0002
 _log = logging.getLogger("decision.service")
 
 
@@ -47,26 +49,23 @@ async def _serve(settings: ServerSettings, on_ready: Callable[[list[str]], None]
     callers = Callers.at(settings.callers) if settings.callers else None
 
     async def activate(catalog: Catalog) -> None:
-        for policy in await committer.write(partial(committer.decider.activate, catalog.active, who)):
+        for policy in await dispatcher.activate(catalog.active, who):
             _log.info("a policy version was activated", extra={"policy": policy.name, "version": policy.version})
-        committer.reader.use(catalog.active)
 
     policies = _watched_policies(settings, activate)
     catalog = policies.load_first()  # before the store is opened, so that a broken policy leaves no journal behind
     async with AsyncExitStack() as stack:
-        writer = Decider([], stack.enter_context(closing(Journal(settings.store))))
-        reader = Decider([], stack.enter_context(closing(Journal(settings.store))))
-        committer = Committer(writer, reader)
-        stack.push_async_callback(committer.close)
+        dispatcher = Dispatcher(settings.store)
+        stack.push_async_callback(dispatcher.close)
         await activate(catalog)
         del catalog  # or these versions would stay in memory after they had been replaced
-        readiness = Readiness(committer, who)
+        readiness = Readiness(dispatcher, who)
         telemetry = _telemetry(settings)
         admission = Admission(settings.max_queue, callers, telemetry)
-        api = Api(committer)
+        api = Api(dispatcher)
         watched = [policies, *_watched_credentials(settings, admission, tls)]
         if telemetry:
-            telemetry.observe(committer, admission, readiness, watched)
+            telemetry.observe(dispatcher, lambda: admission.calls, readiness, watched)
             stack.callback(telemetry.close)
         servers: list[GrpcServer | HttpServer] = [GrpcServer(settings, api, admission, readiness.checks, tls)]
         if settings.http:
@@ -81,10 +80,11 @@ async def _serve(settings: ServerSettings, on_ready: Callable[[list[str]], None]
         stop = _handle_signals(watched)
         gc.freeze()  # or each full collection would walk all of Numba and the policies again
         gc.set_threshold(20_000)  # a block's objects die with it, so collecting in mid-block only wastes time
+        sys.setswitchinterval(_SWITCH_SECONDS)
         await asyncio.gather(*(server.start() for server in servers))
         watchers = [asyncio.create_task(each.watch(settings.reload_every)) for each in watched]
         watchers.append(asyncio.create_task(readiness.watch()))
-        on_ready(list(writer.active.by_name))
+        on_ready(list(dispatcher.active.by_name))
         await stop.wait()
         _log.info("the server is finishing the calls under way, and will then stop")
         for watcher in watchers:

@@ -22,10 +22,9 @@ from decision.server.telemetry.durations import SECONDS, Durations
 from decision.server.telemetry.tracing import Tracing
 
 if TYPE_CHECKING:
-    from decision.server.api import Admission
-    from decision.server.committer import Committer
     from decision.server.lifecycle.readiness import Readiness
     from decision.server.lifecycle.reloading import WatchedFiles
+    from decision.server.work.dispatcher import Dispatcher
 
 _OUR_FAULT = (StatusCode.UNKNOWN, StatusCode.DEADLINE_EXCEEDED, StatusCode.INTERNAL, StatusCode.UNAVAILABLE)
 _PROTOCOLS = {"grpc": "grpc", "http/protobuf": "http"}
@@ -57,19 +56,18 @@ class Telemetry:
 
     def observe(
         self,
-        committer: "Committer",
-        admission: "Admission",
+        dispatcher: "Dispatcher",
+        calls_under_way: Callable[[], int],
         readiness: "Readiness",
         watched: Sequence["WatchedFiles[Any]"],
     ) -> None:
         def versions() -> dict[Labels, float]:
             return {
-                (("policy", name), ("version", each.version)): 1
-                for name, each in committer.decider.active.by_name.items()
+                (("policy", name), ("version", each.version)): 1 for name, each in dispatcher.active.by_name.items()
             }
 
         gauges: dict[str, tuple[str, Callable[[], Mapping[Labels, float]]]] = {
-            "decision.calls.active": ("Calls that are waiting or being answered", lambda: {(): admission.calls}),
+            "decision.calls.active": ("Calls that are waiting or being answered", lambda: {(): calls_under_way()}),
             "decision.ready": ("1 while the journal can commit", lambda: {(): int(readiness.is_ready)}),
             "decision.policy.active": ("1 for each version that is served", versions),
             "decision.reload.failing": (
@@ -88,7 +86,7 @@ class Telemetry:
             create(
                 name, [partial(_observations, partial(self._decision_metrics.totals, name))], description=description
             )
-        committer.on_commit = self._committed
+        dispatcher.on_commit = self._committed
 
     def record_call(
         self, span: trace.Span | None, operation: str, caller: str, code: StatusCode, seconds: float

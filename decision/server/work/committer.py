@@ -1,24 +1,23 @@
-"""The one thread that decides and commits. Requests that wait together share a kernel call and a commit."""
+"""A thread that decides and commits. Requests that wait together share a kernel call and a commit."""
 
 import asyncio
 import math
 import time
-from collections.abc import Awaitable, Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from decision import times
 from decision.errors import DeadlineError, JournalError
 from decision.pipeline.decide import Answer
-from decision.pipeline.decider import Decider
 from decision.pipeline.decision import Decision
 from decision.pipeline.requests import Request
+from decision.server.work.journal_thread import JournalThread
 
 _BLOCK_REQUESTS = 1000  # a block takes no further calls once it has this many
 _MOST_WAITS = 6  # how often a block may wait for more calls
 _MANY_CALLS = 12
 _BACKLOG_GAP_SECONDS = 0.00025  # calls that come closer together than this were waiting to be read
-_Result = TypeVar("_Result")
+OnCommit = Callable[[list[Decision], float], None]
 _CallResult = list[Answer] | Exception
 
 
@@ -35,17 +34,11 @@ class Committer:
     gRPC hands over one call at a time, so without gathering a busy server would pay for many small commits.
     """
 
-    def __init__(self, decider: Decider, reader: Decider) -> None:
-        """The reader has a thread and a connection of its own, so that no search holds up a decision."""
-        self.decider = decider
-        self.reader = reader
-        self.failed = asyncio.Event()  # set when the journal could not commit
-        self.failure = ""  # why it could not
-        self.is_hung = False  # the journal has not answered at all
-        self.on_commit: Callable[[list[Decision], float], None] | None = None
+    def __init__(self, worker: JournalThread, on_commit: OnCommit | None) -> None:
+        """`on_commit` is called on the thread, with the new decisions and the seconds that the first one waited."""
+        self._worker = worker
+        self._on_commit = on_commit
         self._loop = asyncio.get_running_loop()
-        self._writing_thread = ThreadPoolExecutor(1, "decide")
-        self._reading_thread = ThreadPoolExecutor(1, "read")
         self._waiting: list[_WaitingCall] = []
         self._waiting_requests = 0
         self._expected_calls = 1
@@ -54,8 +47,6 @@ class Committer:
 
     def decide(self, requests: Sequence[Request], deadline: float = math.inf) -> "asyncio.Future[list[Answer]]":
         """A caller who gives up does not stop a commit that has begun."""
-        if self.is_hung:
-            raise JournalError(self.failure)
         future = self._loop.create_future()
         self._waiting.append(_WaitingCall(requests, future, time.monotonic(), deadline))
         self._waiting_requests += len(requests)
@@ -63,31 +54,9 @@ class Committer:
             self._gather()
         return future
 
-    def write(self, work: Callable[[], _Result], deadline: float = math.inf) -> Awaitable[_Result]:
-        """Other writing takes its turn between blocks."""
-        return self._run(self._writing_thread, work, deadline)
-
-    def read(self, work: Callable[[], _Result], deadline: float) -> Awaitable[_Result]:
-        return self._run(self._reading_thread, work, deadline)
-
-    async def close(self) -> None:
-        while self._is_busy or self._waiting:
-            await asyncio.sleep(0.01)
-        self._writing_thread.shutdown()
-        self._reading_thread.shutdown()
-
-    async def _run(self, thread: ThreadPoolExecutor, work: Callable[[], _Result], deadline: float) -> _Result:
-        if self.is_hung:
-            raise JournalError(self.failure)
-        try:
-            return await self._loop.run_in_executor(thread, _unless_late, work, deadline)
-        except JournalError as error:
-            self._fail(error)
-            raise
-
-    def _fail(self, error: JournalError) -> None:
-        self.failure = str(error)
-        self.failed.set()
+    @property
+    def is_idle(self) -> bool:
+        return not self._is_busy and not self._waiting
 
     def _gather(self) -> None:
         if len(self._waiting) >= self._expected_calls or self._waiting_requests >= _BLOCK_REQUESTS:
@@ -125,22 +94,22 @@ class Committer:
         del self._waiting[:taken]
         if block:
             self._is_busy = True
-            self._writing_thread.submit(self._decide_block, block)
+            self._worker.executor.submit(self._decide_block, block)
 
     def _decide_block(self, block: list[_WaitingCall]) -> None:
-        """This method and the next run on the writing thread."""
+        """This method and the next run on the thread."""
         start = time.monotonic()
         started_at = times.now()
         decided = self._decide_calls([call.requests for call in block if call.deadline > start])
         remaining = iter(decided)
         results = [next(remaining) if call.deadline > start else DeadlineError() for call in block]
         self._loop.call_soon_threadsafe(self._reply, block, results)
-        if self.on_commit and (fresh := _logged_since(started_at, decided)):
-            self.on_commit(fresh, time.monotonic() - block[0].arrived)
+        if self._on_commit and (fresh := _logged_since(started_at, decided)):
+            self._on_commit(fresh, time.monotonic() - block[0].arrived)
 
     def _decide_calls(self, calls: list[Sequence[Request]]) -> list[_CallResult]:
         try:
-            answers = self.decider.decide([request for requests in calls for request in requests])
+            answers = self._worker.decider().decide([request for requests in calls for request in requests])
         except Exception as error:
             if len(calls) <= 1 or isinstance(error, JournalError):
                 return [error] * len(calls)
@@ -155,8 +124,6 @@ class Committer:
 
     def _reply(self, block: list[_WaitingCall], results: list[_CallResult]) -> None:
         for call, result in zip(block, results, strict=True):
-            if isinstance(result, JournalError):
-                self._fail(result)
             if call.future.cancelled():
                 continue
             if isinstance(result, Exception):
@@ -174,9 +141,3 @@ def _logged_since(start: int, results: list[_CallResult]) -> list[Decision]:
     answers = (answer for result in results if isinstance(result, list) for answer in result)
     fresh = {each.id: each for each in answers if isinstance(each, Decision) and each.id and each.entry.time >= start}
     return list(fresh.values())
-
-
-def _unless_late(work: Callable[[], _Result], deadline: float) -> _Result:
-    if time.monotonic() > deadline:
-        raise DeadlineError
-    return work()

@@ -1,0 +1,57 @@
+"""Cuts a large call into slices, between which other callers get their turn."""
+
+import asyncio
+import math
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import ExitStack
+from functools import partial
+from typing import TypeVar
+
+from decision.errors import DecisionError
+
+_ITEMS_ALONE = 1000
+_ITEMS_BESIDE_OTHERS = 32  # a few milliseconds of work
+_QUIET_SECONDS = 2  # after the last small call, before slices are large again
+_LONGEST_TURN_SECONDS = 0.05
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+
+class Slicer:
+    """Large slices are faster, so they are used for as long as nobody is making small calls."""
+
+    def __init__(self) -> None:
+        self._last_small_call = -math.inf
+        self._turn = asyncio.Lock()
+
+    def note_call(self, items: int = 1) -> None:
+        if items <= _ITEMS_BESIDE_OTHERS:
+            self._last_small_call = time.monotonic()
+
+    async def handle(
+        self, items: Sequence[_Item], handle: Callable[[Sequence[_Item]], Awaitable[Sequence[_Result | DecisionError]]]
+    ) -> list[_Result | DecisionError]:
+        if len(items) <= _ITEMS_BESIDE_OTHERS:
+            return list(await handle(items))
+        results: list[_Result | DecisionError] = []
+        while (done := len(results)) < len(items):
+            try:
+                if time.monotonic() - self._last_small_call > _QUIET_SECONDS:
+                    results += await handle(items[done : done + _ITEMS_ALONE])
+                else:
+                    results += await self._in_turn(partial(handle, items[done : done + _ITEMS_BESIDE_OTHERS]))
+            except DecisionError as error:
+                if not results:
+                    raise
+                results += [error] * (len(items) - done)  # the caller must learn what has been logged
+        return results
+
+    async def _in_turn(self, work: Callable[[], Awaitable[_Result]]) -> _Result:
+        """Large calls go one slice at a time. One that is waiting for a lock or a remote model gives up its turn."""
+        with ExitStack() as stack:
+            async with self._turn:
+                task = asyncio.ensure_future(work())
+                stack.callback(task.cancel)  # for when the caller goes
+                await asyncio.wait([task], timeout=_LONGEST_TURN_SECONDS)
+            return await task
