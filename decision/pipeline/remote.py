@@ -1,8 +1,10 @@
 """Calls a model on another server, over the Open Inference Protocol's gRPC API."""
 
 import logging
+import re
 import time
 from functools import cache
+from typing import NamedTuple
 
 import grpc
 import numpy as np
@@ -12,39 +14,126 @@ from decision.inference.v1 import inference_pb2 as pb
 from decision.policy.text.schema import RemoteSpec
 
 _log = logging.getLogger("decision.remote")
-_ROWS_PER_CALL = 2000
+_MOST_ROWS = 2000
+_MOST_BYTES = 1 << 20  # well within the 4 MB that MLServer, like most gRPC servers, accepts by default
+_DEADLINES_WITHOUT_A_SCORE = 3  # then the server is taken to be down
+_LIMIT_KEPT_SECONDS = 600  # the model may be deployed again with a higher limit
 _TYPES = {"FP32": ("<f4", "fp32_contents"), "FP64": ("<f8", "fp64_contents")}
-# With these, the server may be objecting to one row, such as a missing value that it cannot take.
-_REFUSALS = (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.INTERNAL, grpc.StatusCode.UNKNOWN)
+# With these, the server may be objecting to the request's size, or to one row, such as one with a missing value.
+_REFUSALS = (
+    grpc.StatusCode.INVALID_ARGUMENT,
+    grpc.StatusCode.INTERNAL,
+    grpc.StatusCode.UNKNOWN,
+    grpc.StatusCode.RESOURCE_EXHAUSTED,
+)
+_TRITON_LIMIT = re.compile(r"batch-size must be <= ([1-9]\d{0,8})")
+
+
+class _Limit(NamedTuple):
+    rows: int
+    expires_at: float
+
+
+# By address, model and version. Threads only read or replace whole entries, so it needs no lock.
+_limits: dict[tuple[str, str, str], _Limit] = {}
 
 
 def call_remote(spec: RemoteSpec, features: Reals) -> Reals:
-    """One score a row, unknown where the server gave none. It never raises."""
-    scores = np.full(len(features), np.nan)
-    for first in range(0, len(features), _ROWS_PER_CALL):
-        rows = slice(first, first + _ROWS_PER_CALL)
+    """One score a row, unknown where the server gave none. It never raises, and threads may call it at once."""
+    return _Scoring(spec, features).run()
+
+
+class _Scoring:
+    """Sends a matrix in blocks of rows, in order. Each block has the model's deadline, which its halves share."""
+
+    def __init__(self, spec: RemoteSpec, features: Reals) -> None:
+        self._spec = spec
+        self._features = features
+        self._scores = np.full(len(features), np.nan)
+        self._next_row = 0
+        self._scored_at = time.monotonic()
+        self._largest_scored = 0
+        self._causes: set[str] = set()
+        self._model = (spec.address, spec.model, spec.version)
+        row_bytes = features.shape[1] * np.dtype(_TYPES[spec.datatype][0]).itemsize
+        self._block_rows = min(_MOST_ROWS, max(1, _MOST_BYTES // row_bytes))
+        if (limit := _limits.get(self._model)) and time.monotonic() < limit.expires_at:
+            self._block_rows = min(self._block_rows, limit.rows)
+
+    def run(self) -> Reals:
+        seconds = self._spec.deadline_ms / 1000
+        while self._next_row < len(self._features):
+            give_up_at = self._scored_at + _DEADLINES_WITHOUT_A_SCORE * seconds
+            if time.monotonic() >= give_up_at:
+                break
+            rows = range(self._next_row, len(self._features))[: self._block_rows]
+            try:
+                self._score(rows, min(time.monotonic() + seconds, give_up_at))
+            except ValueError as error:  # the policy does not fit the model, so no other block would fare better
+                self._causes.add(str(error))
+                break
+            except grpc.RpcError as error:
+                # The server's own message may quote an account's values, so only its code is logged.
+                self._causes.add(error.code().name)
+                self._next_row = rows.stop
+                if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:  # the model may be too slow for so many rows
+                    self._block_rows = min(self._block_rows, max(1, len(rows) // 4, self._largest_scored))
+        known = np.isfinite(self._scores)
+        if self._causes and not known.all():
+            _log.warning(
+                "the model '%s' at %s gave no score for %d of %d rows: %s",
+                self._spec.model,
+                self._spec.address,
+                np.count_nonzero(~known),
+                len(known),
+                "; ".join(sorted(self._causes)),
+            )
+        return np.where(known, self._scores, np.nan)
+
+    def _score(self, rows: range, deadline: float) -> bool:
+        """Halves a refused block until it is small enough, or the rows at fault stand alone.
+
+        Returns whether the block was accepted whole. If a limit is found, the rows not yet sent are left to `run`.
+        """
+        refusal = self._send(rows, deadline)
+        if refusal is None:
+            return True
+        if len(rows) == 1:
+            if refusal.code() == grpc.StatusCode.RESOURCE_EXHAUSTED:  # it is overloaded, so more halves would not help
+                raise refusal
+            self._causes.add(refusal.code().name)
+            self._next_row = rows.stop
+            return False
+        if (stated := _TRITON_LIMIT.search(refusal.details() or "")) and int(stated[1]) < len(rows):
+            self._learn_limit(int(stated[1]))
+            return False
+        middle = (len(rows) + 1) // 2
+        is_first_accepted = self._score(rows[:middle], deadline)
+        if len(rows) > self._block_rows:
+            return False
+        is_second_accepted = self._score(rows[middle:], deadline)
+        # No row is at fault if both halves pass. A second refusal then tells a limit from a passing error.
+        if is_first_accepted and is_second_accepted and self._send(rows, deadline) is not None:
+            self._learn_limit(middle)
+        return False
+
+    def _send(self, rows: range, deadline: float) -> grpc.RpcError | None:
+        """Keeps the rows' scores, or returns the server's refusal. Any other failure is raised."""
+        block = slice(rows.start, rows.stop)
         try:
-            _fill(scores[rows], spec, features[rows], time.monotonic() + spec.deadline_ms / 1000)
-        except (grpc.RpcError, ValueError) as error:
-            # The server's own message may quote an account's values, so only its code is logged.
-            cause = error.code().name if isinstance(error, grpc.RpcError) else error
-            _log.warning("the model '%s' at %s failed: %s", spec.model, spec.address, cause)
-            break
-    return np.where(np.isfinite(scores), scores, np.nan)
-
-
-def _fill(scores: Reals, spec: RemoteSpec, features: Reals, deadline: float) -> None:
-    """Halves a refused block until the rows at fault stand alone, so that they do not degrade the others."""
-    try:
-        scores[:] = _infer(spec, features, deadline)
-    except grpc.RpcError as error:
-        if error.code() not in _REFUSALS:
+            self._scores[block] = _infer(self._spec, self._features[block], deadline)
+        except grpc.RpcError as error:
+            if error.code() in _REFUSALS:
+                return error
             raise
-        if len(features) == 1:
-            _log.warning("the model '%s' at %s refused a row: %s", spec.model, spec.address, error.code().name)
-            return
-        for half in (slice(len(features) // 2), slice(len(features) // 2, None)):
-            _fill(scores[half], spec, features[half], deadline)
+        self._next_row = rows.stop
+        self._scored_at = time.monotonic()
+        self._largest_scored = max(self._largest_scored, len(rows))
+        return None
+
+    def _learn_limit(self, rows: int) -> None:
+        self._block_rows = rows
+        _limits[self._model] = _Limit(rows, time.monotonic() + _LIMIT_KEPT_SECONDS)
 
 
 def _infer(spec: RemoteSpec, features: Reals, deadline: float) -> Reals:

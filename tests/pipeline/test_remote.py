@@ -5,13 +5,14 @@ import joblib
 import numpy as np
 import polars as pl
 import pytest
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression
 
 import decision
 from benchmarks.mlserver_process import running_mlserver
 from decision.analysis.replay import rerun
 from decision.journal.journal import Journal
 from decision.pipeline.decider import Decider
+from decision.pipeline.remote import call_remote
 from decision.pipeline.requests import Request
 from decision.server.lifecycle.child import running_server
 
@@ -51,7 +52,9 @@ def remote(tmp_path_factory):
     estimator = LogisticRegression().fit(matrix, matrix.sum(1) + rng.logistic(size=500) > 1)
     joblib.dump(estimator, path := tmp_path_factory.mktemp("mlserver") / "model.joblib")
     settings = {"implementation": "mlserver_sklearn.SKLearnModel", "parameters": {"uri": str(path)}}
-    with running_mlserver({"pd": settings}, path.parent) as (address, process):
+    joblib.dump(LinearRegression().fit(np.eye(301, 300), np.eye(301)[0]), wide := path.with_name("wide.joblib"))
+    models = {"pd": settings, "wide": settings | {"parameters": {"uri": str(wide)}}}
+    with running_mlserver(models, path.parent) as (address, process):
         yield POLICY.replace("ADDRESS", address), estimator, process
 
 
@@ -75,6 +78,13 @@ def test_a_remote_model_is_scored_per_option_and_one_bad_row_degrades_alone(remo
     table = loaded.decide_table(pl.DataFrame({"debt": [-4, None, 0, 9, -4], "region": ["north"] * 4 + ["abroad"]}))
     assert table["option"].to_list() == ["large", "review", "small", None, "review"]
     assert table["degraded"].to_list() == [False, True, False, None, True]
+
+
+def test_more_than_mlservers_largest_message_is_scored(remote, policy):
+    spec = policy(remote[0]).definition.spec.models["pd"].remote
+    wide = spec.model_copy(update={"model": "wide", "output": "predict", "column": None, "deadline_ms": 10_000})
+    features = np.random.default_rng(0).normal(size=(2000, 300))  # 4.8 MB
+    assert call_remote(wide, features) == pytest.approx(features[:, 0])  # the model returns its first feature
 
 
 def test_a_remote_that_hangs_gives_the_fallback_and_then_recovers(remote, policy, tmp_path):
