@@ -5,6 +5,7 @@ import sys
 import typer
 
 from decision.cli import batch, feedback, journal, models, policies, server
+from decision.cli.escapes import EscapingStream
 from decision.errors import DecisionError
 
 app = typer.Typer(
@@ -48,6 +49,8 @@ for command in (
 
 
 def main() -> None:
+    sys.stdout = sys.stdout and EscapingStream(sys.stdout)  # it is None if the caller has closed it
+    sys.stderr = sys.stderr and EscapingStream(sys.stderr)
     try:
         app(prog_name="decision")
     except DecisionError as error:

@@ -1,5 +1,6 @@
-"""Printing. Users' text is never read as markup."""
+"""Printing. Users' text is never read as markup, or as a command to the terminal."""
 
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -10,37 +11,42 @@ from rich.console import Console
 from rich.progress import Progress
 from rich.table import Table
 
+from decision.cli.escapes import escaped, unescaped
 from decision.sheets import Sheet
 
 _SECONDS_A_LINE = 10
 
 
 def show(sheets: Iterable[Sheet]) -> None:
-    console = Console(markup=False, highlight=False, emoji=False)
+    console = Console(file=unescaped(sys.stdout), markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = 200
     for sheet in sheets:
-        console.print(sheet.title, style="bold", soft_wrap=True)
+        console.print(escaped(sheet.title), style="bold", soft_wrap=True)
         for note in sheet.notes:
-            console.print(note, soft_wrap=True)
+            console.print(escaped(note), soft_wrap=True)
         if sheet.rows:
             table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
             for index, name in enumerate(sheet.header):
-                table.add_column(name, justify="left" if index < sheet.text_columns else "right", overflow="fold")
+                table.add_column(
+                    escaped(name), justify="left" if index < sheet.text_columns else "right", overflow="fold"
+                )
             for row in sheet.rows:
-                table.add_row(*row)
+                table.add_row(*map(escaped, row))
             console.print()
             console.print(table)
         console.print()
 
 
 def show_json(data: object) -> None:
-    print(msgspec.json.format(msgspec.json.encode(data).decode()))
+    text = msgspec.json.format(msgspec.json.encode(data).decode())
+    # JSON allows some control characters unescaped. A terminal is spared them, and a program gets the exact text.
+    print(text, file=sys.stdout if sys.stdout.isatty() else unescaped(sys.stdout))
 
 
 @contextmanager
 def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
-    console = Console(stderr=True)
+    console = Console(file=unescaped(sys.stderr))
     last_line = time.monotonic()
 
     def advance(share: float) -> None:
