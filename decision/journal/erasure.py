@@ -45,5 +45,5 @@ def blank_decisions(journal: Journal, ids: Sequence[str], audit_event_id: str) -
 
 
 def scrub(journal: Journal) -> None:
-    """Clears erased data out of the database's files, as far as the database allows."""
+    """Clears erased data out of the database's files, as far as the database allows. It may raise JournalError."""
     journal.store.scrub()

@@ -51,7 +51,7 @@ class Store(Protocol):
         """Takes more locks for the transaction that is under way."""
 
     def scrub(self) -> None:
-        """Clears what it can of deleted data that still lies in its files."""
+        """Clears what it can of deleted data that still lies in its files. Raises JournalError if a reader prevents it."""
 
     def copy_to(self, path: Path) -> None: ...
 

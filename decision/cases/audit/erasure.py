@@ -54,7 +54,8 @@ def erase(journal: Journal, subject: str, who: str, dry_run: bool = False) -> Er
             eraser.result.kept.update(["history of what is kept"] * len(events))
         else:
             eraser.erase_events(events, pseudonymise=True)
-    scrub(journal)
+    if not dry_run:
+        scrub(journal)
     return eraser.result
 
 
@@ -73,7 +74,8 @@ def prune(journal: Journal, days: float, who: str, dry_run: bool = False) -> Era
     for page in journal.events_in_pages(_ROWS_PER_COMMIT):
         if old := {event for event in page if event.time < cutoff}:
             _prune_events(journal, eraser, old)
-    scrub(journal)
+    if not dry_run:
+        scrub(journal)
     return eraser.result
 
 
