@@ -36,6 +36,7 @@ bench-survey: .venv/installed-dev programs
 
 bench-faults: .venv/installed-dev programs
 	$(BIN)/python -m benchmarks.faults
+	$(BIN)/python -m benchmarks.neighbours
 
 bench-batch: .venv/installed-dev programs
 	$(BIN)/python -m benchmarks.portfolio
