@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from decision.analysis.backtest.stability import representative
 from decision.analysis.portfolio import Portfolio
 from decision.analysis.replay import logged_chunks
 from decision.analysis.results import AnalysisResult, Chart, ReportSection, ReportTable
@@ -58,10 +59,11 @@ def _at_logged_prices(old: Decision, new: Decision) -> Decision:
 
 
 @rarely_collected()
-def _compared(
-    portfolio: Portfolio, chooser: Chooser
-) -> tuple[pl.DataFrame, Counter[str], dict[str, list[tuple[float, float]]]]:
-    """A row for each first decision that the candidate can decide; its errors; and both sides' scores by model."""
+def _compared(portfolio: Portfolio, chooser: Chooser) -> tuple[pl.DataFrame, Counter[str], dict[str, pl.DataFrame]]:
+    """A row for each first decision that the candidate can decide; its errors; and both sides' scores by model.
+
+    The rows and the scores have their case's sample `weight`.
+    """
     rows = []
     errors = Counter[str]()
     scores = defaultdict(list)
@@ -95,41 +97,54 @@ def _compared(
             )
             for name, value in new.scores.items():
                 if value is not None and same_option and (before := old.scores_of(same_option).get(name)) is not None:
-                    scores[name].append((before, value))
+                    scores[name].append((hash(logged.id), before, value))
         rows.append(pl.DataFrame(lines, _SCHEMA, orient="row"))
-    return pl.concat([pl.DataFrame(schema=_SCHEMA), *rows]), errors, scores
+    paired = {
+        name: _with_weights(pl.DataFrame(each, _SCORES_SCHEMA, orient="row"), portfolio)
+        for name, each in scores.items()
+    }
+    return _with_weights(pl.concat([pl.DataFrame(schema=_SCHEMA), *rows]), portfolio), errors, paired
+
+
+def _with_weights(rows: pl.DataFrame, portfolio: Portfolio) -> pl.DataFrame:
+    if portfolio.cases.is_empty():
+        return rows.with_columns(weight=pl.lit(1.0))
+    return rows.join(portfolio.cases.select("id", "weight"), on="id", maintain_order="left")
+
+
+def _weighted_mean(values: pl.Expr) -> pl.Expr:
+    """Over the rows that have a value. It is null if there are none."""
+    total_weight = pl.col("weight").filter(values.is_not_null()).sum()
+    return pl.when(total_weight > 0).then((values * pl.col("weight")).sum() / total_weight)
 
 
 _SCHEMA: dict[str, Any] = {
     **{"id": pl.Int64, "logged": pl.String, "candidate": pl.String, "action": pl.String, "tried": pl.Boolean},
     **dict.fromkeys(("chance", "logged_value", "candidate_value", "old_view"), pl.Float64),
 }
+_SCORES_SCHEMA: dict[str, Any] = {"id": pl.Int64, "logged": pl.Float64, "candidate": pl.Float64}
 
 
 def _realised(portfolio: Portfolio, rows: pl.DataFrame) -> tuple[dict[str, Any], list[str]]:
     if portfolio.reward is None:
         return {}, ["The policy declares no outcome with `reward: true`, so realised value cannot be estimated."]
     mature = rows.join(
-        portfolio.cases.filter(portfolio.mature(portfolio.reward)).select(
-            "id", "weight", reward=f"outcome:{portfolio.reward}"
-        ),
+        portfolio.cases.filter(portfolio.mature(portfolio.reward)).select("id", reward=f"outcome:{portfolio.reward}"),
         on="id",
         maintain_order="left",
     )
     # Some options have outcomes reported more often. Cases with one are weighted up to represent those without one.
-    mature = mature.with_columns(reported=pl.col("reward").is_not_null().mean().over("logged"))
-    judged = mature.filter(
-        "tried", pl.col("candidate").is_in(mature.filter(pl.col("reported") > 0)["logged"].unique().to_list())
-    )
-    line: dict[str, Any] = {
-        "mature cases": len(mature),
-        "share it cannot judge": 1 - len(judged) / len(mature) if len(mature) else None,
-    }
+    mature = mature.with_columns(reported=_weighted_mean(pl.col("reward").is_not_null()).over("logged"))
+    with_outcomes = mature.filter(pl.col("reported") > 0)["logged"].unique().to_list()
+    can_be_judged = pl.col("tried") & pl.col("candidate").is_in(with_outcomes)
+    judged = mature.filter(can_be_judged)
+    left_out = mature.select(_weighted_mean(~can_be_judged)).item()
+    line: dict[str, Any] = {"mature cases": len(mature), "share it cannot judge": left_out}
     notes = (
         []
-        if len(judged) == len(mature)
+        if not left_out
         else [
-            f"The estimates of realised value leave out {1 - len(judged) / len(mature):.1%} of the mature cases, because "
+            f"The estimates of realised value leave out {left_out:.1%} of the mature cases, because "
             "the logged policy could never have chosen the candidate's option there, or no outcome was reported for it."
         ]
     )
@@ -165,14 +180,14 @@ def _predicted_rewards(judged: pl.DataFrame, rewards: Reals, known: Any) -> tupl
     options = [judged[name].to_numpy() for name in ("logged", "candidate")]
     values = [judged[name].fill_nan(None).fill_null(0).to_numpy() for name in ("logged_value", "old_view")]
     predictions = (values[0].copy(), values[1].copy())
+    scale = np.sqrt(judged["weight"].to_numpy())  # which makes the least squares weighted
     half = np.arange(len(judged)) % 2
     for option in judged["logged"].unique():
         for side in (0, 1):
             fitted_on = (options[0] == option) & known & (half != side)
             if fitted_on.sum() >= 30:
-                line = np.linalg.lstsq(
-                    np.column_stack([np.ones(fitted_on.sum()), values[0][fitted_on]]), rewards[fitted_on]
-                )[0]
+                design = np.column_stack([scale, scale * values[0]])
+                line = np.linalg.lstsq(design[fitted_on], (scale * rewards)[fitted_on])[0]
                 for prediction, names, value in zip(predictions, options, values, strict=True):
                     rows = (names == option) & (half == side)
                     prediction[rows] = line[0] + line[1] * value[rows]
@@ -193,14 +208,14 @@ def what_if(portfolio: Portfolio, chooser: Chooser) -> AnalysisResult:
             "The limits are not enforced again, so the candidate may use more or less than they allow."
         )
     section.metrics = {
-        "expected as logged": rows["logged_value"].mean(),
-        "expected by the candidate's own lights": rows["candidate_value"].mean(),
+        "expected as logged": rows.select(_weighted_mean(pl.col("logged_value"))).item(),
+        "expected by the candidate's own lights": rows.select(_weighted_mean(pl.col("candidate_value"))).item(),
     }
     section.tables.append(
         ReportTable(
             "Who would switch",
             switched.group_by("logged", "candidate")
-            .len("cases")
+            .agg(cases=pl.len(), share=pl.col("weight").sum() / rows["weight"].sum())
             .sort("cases", "logged", "candidate", descending=True)
             .to_dicts(),
         )
@@ -215,11 +230,14 @@ def what_if(portfolio: Portfolio, chooser: Chooser) -> AnalysisResult:
                 "Values are means per case, with 95% intervals. Follow-up decisions are kept as they were logged.",
             )
         )
-    pairs = {name: np.array(each).T for name, each in scores.items()}
+    pairs = {
+        name: each.filter(representative(each["weight"])).select("logged", "candidate").to_numpy().T
+        for name, each in scores.items()
+    }
     agreement = [
         {"model": name, **validation.rank_agreement(*each)}
         for name, each in pairs.items()
-        if np.ptp(each, axis=1).all() and (each[0] != each[1]).any()
+        if each.size and np.ptp(each, axis=1).all() and (each[0] != each[1]).any()
     ]
     section.tables.append(
         ReportTable(
@@ -236,14 +254,12 @@ def sweep(portfolio: Portfolio, name: str, choosers: dict[float, Chooser]) -> An
         if rows.is_empty():
             raise DataError(f"no logged decision can be decided with {name} = {value:g}")
         found = _realised(portfolio, rows)[0]
-        volume = (
-            rows["action"].is_in(["approve"] if (portfolio.cases["action"] == "approve").any() else ["contact"]).mean()
-        )
+        counted = "approve" if (portfolio.cases["action"] == "approve").any() else "contact"
         lines.append(
             {
                 name: value,
-                "volume": volume,
-                "expected": rows["candidate_value"].mean(),
+                "volume": rows.select(_weighted_mean(pl.col("action") == counted)).item(),
+                "expected": rows.select(_weighted_mean(pl.col("candidate_value"))).item(),
                 "realised": found.get("doubly robust"),
                 "share it cannot judge": found.get("share it cannot judge"),
             }

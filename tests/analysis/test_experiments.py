@@ -104,7 +104,7 @@ def test_what_the_log_never_tried_is_not_judged(policy, log, cli, tmp_path):
     (section,) = json.loads(cli("replay", "test", "--store", book.store, "--set", "cost=2", "--json"))["sections"]
     switches, value = (each["rows"] for each in section["tables"][:2])
     value = {each["figure"]: each["value"] for each in value}
-    assert switches == [{"logged": "ask", "candidate": "wait", "cases": 100}]
+    assert switches == [{"logged": "ask", "candidate": "wait", "cases": 100, "share": 0.25}]
     assert (value["share it cannot judge"], value["effective sample size"]) == (0.25, 300)
     assert value["doubly robust"]["value"] == pytest.approx((gains[200:] - 1).sum() / 300)
     assert "could never have chosen" in section["notes"][0]
