@@ -1,7 +1,8 @@
 """The policies that are served together."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
 
 from decision.errors import ForbiddenError, PolicyError
 from decision.journal.journal import Journal
@@ -10,24 +11,53 @@ from decision.pipeline.selection.experiment import Experiment, experiment_of
 
 
 @dataclass(frozen=True)
+class Activation:
+    """What the audit trail records when a policy is put in force."""
+
+    policy: str
+    version: str
+    variants: tuple[str, ...]  # the versions of its challengers and then its shadows, in the policy's order
+    file: str = ""  # empty if it was not recorded
+
+
+@dataclass(frozen=True)
 class ActivePolicies:
     by_name: dict[str, CompiledPolicy]
     experiments: dict[CompiledPolicy, Experiment]
     by_version: dict[str, CompiledPolicy]  # with their challengers and shadows
     approved: Collection[str] | None  # the versions that may decide, if not all
+    files: dict[str, Path] = field(default_factory=dict)  # by name, for the policies that were read from one
 
     @classmethod
     def of(cls, policies: Iterable[CompiledPolicy], approved: Collection[str] | None = None) -> "ActivePolicies":
+        """Compiles the policies' challengers and shadows."""
+        return cls.merged(map(cls._of_one, policies), approved)
+
+    @classmethod
+    def _of_one(cls, policy: CompiledPolicy) -> "ActivePolicies":
+        experiment = experiment_of(policy)
+        variants = experiment.variants.values() if experiment else ()
+        bundle = policy.definition.bundle
+        return cls(
+            by_name={policy.name: policy},
+            experiments={policy: experiment} if experiment else {},
+            by_version={each.version: each for each in (*variants, policy)},
+            approved=None,
+            files={policy.name: Path(bundle.label).absolute()} if bundle.folder else {},
+        )
+
+    @classmethod
+    def merged(cls, parts: Iterable["ActivePolicies"], approved: Collection[str] | None) -> "ActivePolicies":
         active = cls({}, {}, {}, approved)
-        for policy in policies:
-            first = active.by_name.setdefault(policy.name, policy)
-            if first.version != policy.version:
-                labels = " and ".join(each.definition.bundle.label for each in (first, policy))
-                raise PolicyError(f"{labels} are both named '{policy.name}'")
-            if experiment := experiment_of(policy):
-                active.experiments[policy] = experiment
-            for each in (*(experiment.variants.values() if experiment else ()), policy):
-                active.by_version[each.version] = each
+        for part in parts:
+            for name, policy in part.by_name.items():
+                first = active.by_name.setdefault(name, policy)
+                if first.version != policy.version:
+                    labels = " and ".join(each.definition.bundle.label for each in (first, policy))
+                    raise PolicyError(f"{labels} are both named '{name}'")
+            active.experiments.update(part.experiments)
+            active.by_version.update(part.by_version)
+            active.files.update(part.files)
         return active
 
     def require_approved(self, version: str) -> None:
@@ -41,15 +71,19 @@ class ActivePolicies:
     def log_change(self, old: "ActivePolicies", journal: Journal, who: str) -> list[CompiledPolicy]:
         """Logs each policy that is activated or retired. Returns the versions that are new."""
         fresh = [policy for version, policy in self.by_version.items() if version not in old.by_version]
-        self.store_versions(journal)
+        for policy in fresh:
+            journal.add_version(policy.version, policy.name, policy.definition.bundle)
         with journal.transaction():
-            for name, policy in self.by_name.items():
-                is_same = name in old.by_name and old.by_name[name].version == policy.version
-                if not is_same or any(each.name == name for each in fresh):
-                    variants = [
-                        each.version for each in self.by_version.values() if each.name == name and each is not policy
-                    ]
-                    journal.add_audit_event("activate", who, policy=name, version=policy.version, variants=variants)
+            for name in self.by_name:
+                activation = self._activation(name)
+                if name not in old.by_name or old._activation(name) != activation:
+                    journal.add_audit_event("activate", who, **asdict(activation))
             for name in old.by_name.keys() - self.by_name.keys():
                 journal.add_audit_event("retire", who, policy=name, version=old.by_name[name].version)
         return fresh
+
+    def _activation(self, name: str) -> Activation:
+        policy = self.by_name[name]
+        experiment = self.experiments.get(policy)
+        variants = tuple(each.version for each in experiment.variants.values()) if experiment else ()
+        return Activation(name, policy.version, variants, str(self.files.get(name, "")))

@@ -31,6 +31,7 @@ class WatchedFiles(Generic[_Loaded]):
     """`load` runs in a thread. What it returns is given to `use` only if the files did not change meanwhile.
 
     `files` lists what can be found without loading. `also_read` lists what a load turned out to read besides.
+    `fall_back` stands in for a first load that fails. The files then count as stale, as after a failed reload.
     """
 
     def __init__(
@@ -40,6 +41,7 @@ class WatchedFiles(Generic[_Loaded]):
         load: Callable[[], _Loaded],
         use: Callable[[_Loaded], Awaitable[None]],
         also_read: Callable[[_Loaded], Iterable[Path]] = lambda _: (),
+        fall_back: Callable[[], _Loaded] | None = None,
     ) -> None:
         self.name = name
         self.reload_requested = asyncio.Event()
@@ -47,6 +49,7 @@ class WatchedFiles(Generic[_Loaded]):
         self._load = load
         self._use = use
         self._also_read = also_read
+        self._fall_back = fall_back
         self._other_files: list[Path] = []
         self._seen = self._stamps()
         self._failed_at = 0.0
@@ -56,7 +59,19 @@ class WatchedFiles(Generic[_Loaded]):
         return bool(self._failed_at)
 
     def load_first(self) -> _Loaded:
-        loaded, others = self._load_and_stamp()
+        try:
+            loaded, others = self._load_and_stamp(self._load)
+        except DecisionError as error:
+            if self._fall_back is None:
+                raise
+            try:
+                loaded, others = self._load_and_stamp(self._fall_back)
+            except DecisionError as second:
+                _log.info(f"no earlier {self.name} can be used in place of the files", extra={"cause": str(second)})
+                raise error from None
+            self._failed_at = time.monotonic()
+            message = f"the {self.name} on disk cannot be used, so the last activated ones are served from the journal"
+            _log.error(message, extra={"cause": str(error)})
         self._note_loaded(self._seen, others)
         return loaded
 
@@ -73,7 +88,7 @@ class WatchedFiles(Generic[_Loaded]):
     async def _reload(self, stamps: _Stamps) -> None:
         try:
             await asyncio.sleep(_SETTLE_SECONDS)  # an editor may be halfway through
-            loaded, others = await asyncio.to_thread(self._load_and_stamp)
+            loaded, others = await asyncio.to_thread(self._load_and_stamp, self._load)
             if await asyncio.to_thread(self._stamps) != stamps:
                 self.reload_requested.set()
                 return
@@ -91,10 +106,10 @@ class WatchedFiles(Generic[_Loaded]):
             else:
                 _log.exception(message)
 
-    def _load_and_stamp(self) -> tuple[_Loaded, _Stamps]:
+    def _load_and_stamp(self, load: Callable[[], _Loaded]) -> tuple[_Loaded, _Stamps]:
         """A file that was written while it was being loaded gets no stamp, so the next look loads it again."""
         start = time.time_ns() - _FILE_CLOCK_LAG_NANOSECONDS
-        loaded = self._load()
+        loaded = load()
         stamps = {path: _stamp(path) for path in self._also_read(loaded)}
         return loaded, {path: stamp if stamp and stamp.changed_at < start else None for path, stamp in stamps.items()}
 
