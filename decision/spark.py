@@ -47,7 +47,7 @@ def decide(
     """Decides each row of a Spark DataFrame, within the policy's limits.
 
     Args:
-        frame: A DataFrame with a column for each of the policy's inputs.
+        frame: A DataFrame with a column for each of the policy's inputs, from a classic or a Spark Connect session.
         policy: A loaded policy.
         store: The URL of a PostgreSQL journal. With one, every row is logged before this returns. Without one, this
             is a dry run, and Spark does the work only when the result is used.
@@ -68,13 +68,11 @@ def decide(
         >>> decision.spark.decide(loans, decision.load("policies/german-credit")).where("error is null").count()
         1000
     """
-    functions = need("pyspark.sql.functions", "spark")
     types = need("pyspark.sql.pandas.types", "spark")
     if store is not None and not is_url(store):
         raise JournalError("executors cannot share a SQLite file: give the URL of a PostgreSQL database")
     job = Job(policy, as_of_or_now(as_of), run_name(run), store, dry_run or not store, subject, account)
-    given = types.to_arrow_schema(frame.schema)
-    head = Table(pl.DataFrame(given.empty_table()), "the DataFrame")
+    head = Table(pl.DataFrame(types.to_arrow_schema(frame.schema, timezone="UTC").empty_table()), "the DataFrame")
     job = job.fitted_to(head)
     planner = ChunkDecider(replace(job, dry_run=True))
     carried = planner.carried(head, with_inputs)
@@ -85,21 +83,21 @@ def decide(
     limits = policy.definition.limits
     takes_turns = bool(policy.horizons and (limits or not job.dry_run))
     if limits or takes_turns:  # the numbers must be the same in each pass, and in a task that is run again
-        frame = frame.withColumn(_ROW, functions.monotonically_increasing_id()).localCheckpoint()
-        given = given.append(pa.field(_ROW, pa.int64()))
+        frame = frame.selectExpr("*", f"monotonically_increasing_id() AS `{_ROW}`").localCheckpoint()
     if takes_turns and subjects is not None:  # so that a subject's earlier row has first call on a contact
         frame = frame.repartition(frame[f"`{subjects.name}`"]).sortWithinPartitions(_ROW)
         carried[_ROW] = _ROW
-    broadcast = frame.sparkSession.sparkContext.broadcast
-    shared_job = broadcast(job)
+    # Batches arrive in the session's time zone, which may have a name that only Java knows, so they are cast to UTC.
+    given = types.to_arrow_schema(frame.schema, timezone="UTC")
     numbers = np.empty(0, np.int64)
 
     def mapped(task: Task, kept: Mapping[str, str], columns: Mapping[str, Any], allocation: Allocation | None) -> Any:
         schema = pa.schema([*(given.field(old).with_name(new) for old, new in kept.items()), *_arrow(columns)])
-        shared = broadcast(allocation and (numbers, allocation))
+        assigned = (numbers, allocation) if allocation else None
+        # Spark Connect has no broadcast variables, so the function carries all that the tasks need.
         return frame.mapInArrow(
-            lambda batches: _work(shared_job.value, task, batches, list(kept), schema, shared.value),
-            types.from_arrow_schema(schema),
+            lambda batches: _work(job, task, (each.cast(given) for each in batches), list(kept), schema, assigned),
+            types.from_arrow_schema(schema, prefer_timestamp_ntz=True),
         )
 
     def collected(task: Task, columns: Mapping[str, Any], allocation: Allocation | None = None) -> pl.DataFrame:

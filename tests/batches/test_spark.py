@@ -2,6 +2,7 @@
 
 import os
 import sys
+from datetime import UTC, date, datetime, timedelta
 
 import numpy as np
 import polars as pl
@@ -14,6 +15,7 @@ import decision
 import decision.spark
 from decision.authoring.templates import shipped
 from decision.demo.books import AS_OF, BOOKS
+from tests.batches.test_follow_ups import POLICY as REVIEWS
 from tests.examples import run_example
 from tests.postgres import query
 
@@ -134,3 +136,52 @@ def test_what_could_not_be_logged_safely_is_refused(spread, treatment, accounts,
         )
     with pytest.raises(decision.DataError, match="request_id"):
         decision.spark.decide(spread(accounts(5).drop("account_id")), treatment(), store=postgres.new_database())
+
+
+@pytest.mark.parametrize("zone", ["America/New_York", "GMT+05:30"])
+def test_times_are_read_as_instants_and_other_columns_keep_their_types(spark, run, policy, zone):
+    loaded = policy(
+        """
+inputs: {due: {type: timestamp}}
+decisions: {step: {options: [no_action, review]}}
+utilities: {u: (1 if now > due else -1) if step == "review" else 0}
+"""
+    )
+    noon = datetime(2026, 3, 8, 12, tzinfo=UTC)
+    local = pl.DataFrame(
+        {
+            "due": [noon - timedelta(hours=6), noon + timedelta(hours=1), None],
+            "as_of": noon,
+            "wall_clock": noon.replace(tzinfo=None),
+            "opened": date(2020, 2, 29),
+            "payments": [[noon], [], None],
+        }
+    )
+    schema = "due timestamp, as_of timestamp, wall_clock timestamp_ntz, opened date, payments array<timestamp>"
+    frame = spark.createDataFrame(local.rows(), schema).coalesce(1)
+    usual = spark.conf.get("spark.sql.session.timeZone")
+    spark.conf.set("spark.sql.session.timeZone", zone)
+    try:
+        results = decision.spark.decide(frame, loaded, with_inputs=True)
+        table = pl.DataFrame(results.toArrow())
+    finally:
+        spark.conf.set("spark.sql.session.timeZone", usual)
+    assert results.dtypes[:5] == frame.dtypes
+    assert table["option"].to_list() == ["review", "no_action", None]
+    assert_frame_equal(table, run(loaded, local, with_inputs=True)[0], check_exact=True)
+
+
+def test_follow_ups_advance_their_cases_once_and_within_limits(spark, run, policy, postgres, cli):
+    store = postgres.new_database()
+    limited = policy(f"{REVIEWS}limits: {{few: {{count: approve, at_most: 3}}}}")
+    cases = pl.DataFrame({"subject_id": list("abcdef"), "gain": [10, 20, 30, 40, 50, 60]})
+    first, _ = run(limited, cases, store=store)
+    findings = pl.DataFrame({"previous_decision_id": first["decision_id"], "bad": [False] * 5 + [True]})
+    frame = spark.createDataFrame(findings.to_arrow()).coalesce(2)
+    then, again = (
+        pl.DataFrame(decision.spark.decide(frame, limited, store=store, run="findings").toArrow()) for _ in range(2)
+    )
+    assert then["option"].to_list() == ["decline", "decline", "approve", "approve", "approve", "decline"]
+    assert then["ev_approve"].to_list() == [9, 19, 29, 39, 49, -101]
+    assert_frame_equal(again, then)
+    assert "Replayed 12, reproduced 12" in cli("replay", "test", "--store", store)
