@@ -48,7 +48,8 @@ def query(store, sql):
 
 
 class Cluster:
-    def __init__(self, parent=None):
+    def __init__(self, parent=None, standby_of=None):
+        self.primary = standby_of
         self.folder = Path(tempfile.mkdtemp(prefix="decision-postgres-", dir=parent)).resolve()
         self.data = self.folder / "data"
         self.port = free_port()
@@ -57,7 +58,11 @@ class Cluster:
         if _USER:
             shutil.chown(self.folder, _USER)
         self.programs = _server_folder(self.folder)
-        command = [self.programs / "initdb", "-U", "decision", "-A", "trust", "-E", "UTF8", "--no-sync", self.data]
+        if self.primary:
+            source = self.primary.url("postgres")
+            command = [self.programs / "pg_basebackup", "-d", source, "-R", "-c", "fast", "--no-sync", "-D", self.data]
+        else:
+            command = [self.programs / "initdb", "-U", "decision", "-A", "trust", "-E", "UTF8", "--no-sync", self.data]
         subprocess.run(command, user=_USER, cwd=self.folder, check=True, capture_output=True)
         self.start()
         return self

@@ -38,6 +38,10 @@ _LAYOUTS_KEPT = 1024
 _ALL = f"SELECT {', '.join(StoredDecision._fields)} FROM decisions"
 _RECORDS = f"{_ALL} WHERE payload IS NOT NULL"
 _OF_POLICY = "version IN (SELECT version FROM versions WHERE policy = ?)"
+# A mistyped URL or libpq's other form would otherwise create a file whose name holds the password.
+_NOT_A_PATH = re.compile(
+    r"^$|^postgres(ql)?[:+]|^[^/:]+:[^\\].*@|(^|\s)(host|hostaddr|dbname|user|service)\s*=|password\s*=", re.IGNORECASE
+)
 HEARTBEAT_SECONDS = 5
 Address = str | PathLike[str]
 
@@ -47,15 +51,14 @@ def is_url(address: Address) -> bool:
 
 
 def _open(address: Address, create: bool) -> Store:
-    # A mistyped URL or libpq's other form would otherwise create a file whose name holds the password.
-    if not is_url(address) and not re.search(r"^$|^postgres(ql)?:|(^|\s)(host|dbname|user)\s*=", str(address)):
+    if not is_url(address) and not _NOT_A_PATH.search(str(address)):
         return SQLite(Path(address), create)
     if not str(address).startswith(("postgresql://", "postgres://")):
         raise JournalError("a store is the path of a SQLite file, or a URL that starts with postgresql://")
     need("psycopg", "postgres")
     from decision.journal.stores.postgres import Postgres
 
-    return Postgres(str(address))
+    return Postgres(str(address), needs_primary=create)
 
 
 class Journal:

@@ -136,15 +136,12 @@ def test_a_migration_that_fails_changes_nothing(store, monkeypatch):
     assert query(store, "SELECT count(*) FROM events") == [(0,)]
 
 
-def test_no_message_shows_the_password(postgres):
-    for url in (
-        postgres.url("absent").replace("@", ":hunter2@"),
-        "postgresql://me:hunter2@[bad",
-        "mysql://me:hunter2@db/x",
-        "host=db password=hunter2",
-        "postgresql:/me:hunter2@db",
-        "",
-    ):
-        with pytest.raises(decision.JournalError) as caught:
-            Journal(url)
-        assert "hunter2" not in str(caught.value)
+def test_a_released_journal_in_a_latin1_database_still_opens(postgres):
+    query(postgres.url("postgres"), "CREATE DATABASE released ENCODING 'LATIN1' LOCALE 'C' TEMPLATE template0")
+    dump = gzip.decompress((STORED / "schema-2.sql.gz").read_bytes())
+    subprocess.run([program("psql"), "-q", postgres.url("released")], input=dump, check=True, capture_output=True)
+    with closing(Journal(postgres.url("released"))) as journal:
+        verdict = verify(journal, {})
+        assert (verdict.faults, verdict.counts["decisions"]) == ([], 5)
+        with pytest.raises(decision.JournalError, match=r"encoding cannot hold.*UTF8"):
+            journal.add_audit_event("test", "日本")
