@@ -15,6 +15,21 @@ from decision.policy.text.includes import shipped_packs
 
 _AGE = "age"
 _BIRTH_DATES = {"date_of_birth", "birth_date"}
+_NEUTRAL_WORDS = {
+    "applicant",
+    "borrower",
+    "client",
+    "customer",
+    "co",
+    "is",
+    "in",
+    "years",
+    "yrs",
+    "code",
+    "band",
+    "group",
+}
+_SYNONYMS = {"female": "sex", "male": "sex", "married": "marital_status", "dob": "date_of_birth"}
 _AGE_TO_CONTRACT = "age_to_contract"
 _HIGHEST_AGE_TO_CONTRACT = 21  # in any state
 _ELDERLY = 62  # from this age an applicant may be favoured: 12 CFR 1002.6(b)(2)(iv)
@@ -35,6 +50,7 @@ class _BasisCheck:
         shipped = [pack for name, pack in definition.packs.items() if name in shipped_packs()]
         self._laws = {name for pack in shipped for name in pack.rules}
         listed = {name for pack in definition.packs.values() if pack.prohibited_bases for name in pack.protects}
+        self._basis_names = listed
         self._listed = {name for name in (*spec.inputs, *spec.values) if name.casefold() in listed}
         # A pack protects some inputs of its own, such as military service, that are no prohibited basis.
         of_packs = {name for pack in shipped for name, each in pack.inputs.items() if each.protected}
@@ -50,6 +66,7 @@ class _BasisCheck:
         self._age_sources = (self._behind(_AGE) - self._listed) | _BIRTH_DATES
 
     def faults(self) -> Iterator[PolicyError]:
+        yield from self._under_other_names()
         for choice in self._definition.choices:
             when = self._spec.decisions[choice.name].when
             for basis in self._read(_tree(when)) if when else ():
@@ -58,6 +75,29 @@ class _BasisCheck:
             for rule in choice.rules:
                 actions = [option.action for option in choice.options]
                 yield from self._in_law(rule) if rule.name in self._laws else self._in_house_rule(rule, actions)
+
+    def _under_other_names(self) -> Iterator[PolicyError]:
+        place = self._definition.place
+        for name, spec in self._spec.inputs.items():
+            if not spec.protected and (basis := self._basis_in(name)):
+                yield (place / "inputs" / name).key_error(
+                    f"'{name}' names a prohibited basis, {basis} (12 CFR 1002.2(z)). "
+                    "Mark it `protected: true`, or rename it if it holds something else"
+                )
+        for name, score in self._definition.scores.items():
+            for feature in score.model.features if score.model else ():
+                if basis := self._basis_in(feature.name):
+                    yield (place / "models" / name).key_error(
+                        f"the model '{name}' was trained on '{feature.name}', which names a prohibited basis, {basis} "
+                        "(12 CFR 1002.2(z)). Train it again without that column"
+                    )
+
+    def _basis_in(self, name: str) -> str | None:
+        """`applicant_age` names a basis, and `account_age` does not."""
+        words = re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", "_", name).casefold())
+        core = "_".join(word for word in words if word not in _NEUTRAL_WORDS)
+        core = _SYNONYMS.get(core, core)
+        return core if core in self._basis_names else None
 
     def _in_law(self, rule: Rule) -> Iterator[PolicyError]:
         """A pack's rule reads what it names, but the policy must not feed it a basis under another name."""
@@ -139,11 +179,12 @@ class _BasisCheck:
     def _message(self, cause: str, basis: str) -> str:
         if basis in self._ages or basis in _BIRTH_DATES:
             return (
-                f"{cause}, a prohibited basis (12 CFR 1002.2(z)). A rule of your own may read age only as `age < N`, "
-                f"where N is an age to contract of up to {_HIGHEST_AGE_TO_CONTRACT}, or is {_ELDERLY} or more"
+                f"{cause}, a prohibited basis (12 CFR 1002.2(z)). A rule of your own may not count older age against anyone. "
+                f"It may only test `age < N`, to refuse those under an age to contract of up to {_HIGHEST_AGE_TO_CONTRACT}, "
+                f"or to spare those who are {_ELDERLY} or older"
             )
         if basis in self._listed:
-            return f"{cause}, a prohibited basis (12 CFR 1002.2(z)). Only a shipped pack's rules may read one"
+            return f"{cause}, a prohibited basis (12 CFR 1002.2(z)). Remove it from the condition"
         return f"{cause}, which is protected and so counts as a prohibited basis. If it is not one, remove `protected`"
 
 

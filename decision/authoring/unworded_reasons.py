@@ -43,6 +43,8 @@ class _WordingCheck:
             for name in score.expression.inputs
         }
         self._weighed = self._scored | set(self._reasoner.what_if.replaceable)
+        probabilities = (each for node in self._definition.chance.values() for each in node.probabilities)
+        self._in_probabilities = {name for each in probabilities for name in each.direct_inputs}
         unnamed = [rule.removes for rule in compress(self._asked.rules, ~self._asked.is_named)]
         caps = [stage.choice.options[index].adverse for index in self._asked.candidates]
         self._behind_unnamed = {name for each in (*unnamed, *caps) for name in each.direct_inputs}
@@ -84,8 +86,11 @@ class _WordingCheck:
             if factor.name in self._scored and factor.wording.internal:
                 cause = f"a model scores '{factor.name}', so it cannot be `internal`: give it a `reason`"
                 yield self._place(factor).key_error(cause)
+            elif factor.name in self._in_probabilities and factor.wording.internal:
+                cause = f"'{factor.name}' changes a probability, so it cannot be `internal`: give it a `reason`"
+                yield self._place(factor).key_error(cause)
             elif not factor.wording.has_words and not factor.wording.internal:
-                advice = "" if factor.name in self._scored else ", or `internal: true`"
+                advice = "" if factor.name in self._scored | self._in_probabilities else ", or `internal: true`"
                 cause = f"'{factor.name}' can count against a customer: {self._how_to_word(factor)}{advice}"
                 yield self._place(factor).key_error(cause)
 

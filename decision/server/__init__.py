@@ -1,1 +1,1 @@
-"""gRPC as a thin adapter around the decide path, and its client."""
+"""The service: gRPC and HTTP around the decide path."""

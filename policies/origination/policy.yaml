@@ -3,7 +3,7 @@ description: >
   Approve, price, counteroffer, review or decline an instalment loan.
   The starter models were fitted to a simulated book, and the costs are examples.
 currency: USD
-include: [us-credit]       # adds the inputs age, military_covered and fraud_alert, and the legal rules
+include: [us-credit]       # adds the legal rules, and the inputs age, military_covered and fraud_alert
 
 inputs:
   amount: {type: number, min: 500, max: 50000, changeable: true, typical: 9000,
@@ -62,11 +62,11 @@ values:
   payment_asked: amount / annuity(0.13 / 12, months)
   debt_ratio_asked:
     value: 12 * (monthly_debt + payment_asked) / max(income, 1)
-    reason_if_high: Obligations are too high in relation to income
+    reason_if_high: Obligations, with this loan, would be too high in relation to income
     reason_if_missing: Income was not stated
   debt_ratio:
     value: 12 * (monthly_debt + payment_asked * share) / max(income, 1)
-    reason_if_high: Obligations are too high in relation to income
+    reason_if_high: Obligations, with this loan, would be too high in relation to income
     reason_if_missing: Income was not stated
 
   # The price is the lowest in the grid that covers the costs and the target margin. It does not read this applicant's
@@ -92,7 +92,7 @@ values:
   qualifies: >
     not missing(income) and pd_asked <= highest_pd and fraud <= highest_fraud
     and (full_rate <= 0.25 and affords_full or counter_rate <= 0.25 and affords_counter)
-  review_pays: review_catches * fraud * amount * (1 if documents_complete else fraud_sends_documents) > review_cost
+  review_pays: review_catches * fraud * amount > review_cost   # also without documents, or withholding them would avoid it
 
   # The loan that is made, at either decision.
   lends: offer.action == "approve" or final.action == "approve"
@@ -272,6 +272,9 @@ tests:
     inputs: {<<: *sound, identity_match: 0.6, device_applications: 1}
     observed: {offer: review, concern: true, documents_arrive: false}
     expect: {option: decline, reasons: [concern]}
+  - name: withholding documents is no way round a review
+    inputs: {<<: *sound, device_applications: 2, documents_complete: false}
+    expect: {option: review}
   - name: a fraud alert is checked before any loan
     inputs: {<<: *sound, fraud_alert: true}
     expect: {option: review}
@@ -290,6 +293,9 @@ tests:
     expect: {option: ask_documents}
   - name: a poor record is declined, with what counted most
     inputs: {<<: *sound, late_payments: 5, utilisation: 0.95, inquiries: 5, history_years: 2}
+    expect: {option: decline, reasons: [late_payments, utilisation]}
+  - name: and not for an alert that nobody tried to clear
+    inputs: {<<: *sound, late_payments: 5, utilisation: 0.95, inquiries: 5, history_years: 2, fraud_alert: true}
     expect: {option: decline, reasons: [late_payments, utilisation]}
   - name: a loan too small to cover its costs is declined for its amount
     inputs: {<<: *sound, amount: 500, months: 12}

@@ -279,7 +279,10 @@ def test_a_routing_rule_or_a_limit_is_named_if_the_policy_says_so(policy):
 def test_a_finding_is_named_first_if_another_would_have_helped(policy):
     loaded = policy(ROUTED.replace("ROUTE", "decision: d, forbid: [approve]"))
     doubted = loaded.decide({"gain": 70}, {"d": "review", "doubt": True})
-    assert [(each.code, each.kind) for each in doubted.reasons] == [("doubt", "finding"), ("gain", "input")]
+    assert [(each.code, each.kind) for each in doubted.reasons] == [
+        ("doubt", "finding")
+    ]  # the gain was enough without it
+    assert codes(loaded.decide({"gain": -1}, {"d": "review", "doubt": True})) == ["doubt", "gain"]
     assert codes(loaded.decide({"gain": -1}, {"d": "review", "doubt": False})) == ["gain"]
 
 

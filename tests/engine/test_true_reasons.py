@@ -28,7 +28,7 @@ CLAIMS = {
     "Repayment term requested is too short": ("months", LOW),
     "Income is insufficient for the amount requested": ("income", LOW),
     "Existing monthly obligations are too high": ("monthly_debt", HIGH),
-    "Obligations are too high in relation to income": ("debt_ratio", HIGH),
+    "Obligations, with this loan, would be too high in relation to income": ("debt_ratio", HIGH),
     "Card balances are too high in relation to limits": ("utilisation", HIGH),
     "Late payments on past or present credit": ("late_payments", HIGH),
     "Too many recent applications for credit": ("inquiries", HIGH),

@@ -221,3 +221,28 @@ def test_a_rule_needs_no_words_for_a_gap_that_it_handles_but_a_knock_out_cannot_
     assert causes(policy, with_parts(inputs=optional, rules=house_rule("missing(yoj) or yoj < 1"))) == []
     hidden = house_rule('state == "x"', "forbid: [approve, review], internal: true")
     assert "the customer must be told of it" in causes(policy, with_parts(rules=hidden))[0]
+
+
+@pytest.mark.parametrize("name", ["applicant_race", "ageInYears", "is_female", "co_applicant_dob"])
+def test_an_input_whose_name_shows_a_basis_must_be_protected(policy, name):
+    (cause,) = causes(policy, with_parts(inputs=f"{name}: {{type: number}}"))
+    assert "names a prohibited basis" in cause
+    assert causes(policy, with_parts(inputs=f"{name}: {{type: number, protected: true}}")) == []
+
+
+def test_the_age_of_a_thing_is_no_basis(policy):
+    assert causes(policy, with_parts(inputs="account_age: {type: number}")) == []
+
+
+def test_a_model_that_was_trained_on_a_basis_is_refused_under_any_input_name(policy, tmp_path, simulated_loans):
+    loans = simulated_loans(500, 0).select("bad", age="tenure")
+    decision.train(loans, "bad", "scorecard").save(tmp_path / "pd.json")
+    text = with_parts("models: {pd: {file: pd.json, with: {age: x}}}", inputs="x: {type: number, reason: Words}")
+    assert any("was trained on 'age'" in cause for cause in causes(policy, text))
+
+
+def test_an_input_that_changes_a_probability_cannot_be_hidden(policy):
+    rest = """chance: {bad: {probability: 'min(1, late / 20)'}}
+utilities: {profit: '(-6 if bad else 1) * (offer == "lend")'}"""
+    (cause,) = causes(policy, with_parts(rest, inputs="late: {type: integer, min: 0, internal: true}"))
+    assert "'late' changes a probability" in cause

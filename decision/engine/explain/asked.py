@@ -34,6 +34,7 @@ class AskedOptions:
             rule for rule in choice.rules if rule.opens is None and any(rule.name in each.rules for each in own)
         ]
         self.is_named = np.array([_is_named(stage, rule) for rule in self.rules], bool)
+        self.awaits_review = np.array([_awaits_review(stage, rule) for rule in self.rules], bool)
         self._rule_slots = np.array([[each.rules.get(rule.name, -1) for rule in self.rules] for each in options], int)
         self._candidates = np.array(self.candidates)
         self._value_slots = np.array([option.value for option in options])
@@ -81,6 +82,13 @@ def leaves_a_review(stage: Stage, rule: Rule) -> list[int]:
         for index, option in enumerate(stage.choice.options)
         if option.action == "review" and rule.names[index] == rule.requires
     ]
+
+
+def _awaits_review(stage: Stage, rule: Rule) -> bool:
+    """Whether a finding of a review that has not been made could lift the rule."""
+    later = stage.definition.choices[stage.due + 1 :]
+    findings = {node for choice in later for node in choice.observes} - set(stage.observed)
+    return bool(findings & rule.removes.nodes) and any(stage.leads_on[each] for each in leaves_a_review(stage, rule))
 
 
 def _is_named(stage: Stage, rule: Rule) -> bool:

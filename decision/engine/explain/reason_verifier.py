@@ -110,6 +110,15 @@ class ReasonVerifier:
             forms[states] = self._of_states(refusals, costs, claims.only(states), values[states])
         return np.where(self._has_text[factor, forms] & (forms != NOT_NAMED), forms, NOT_NAMED)
 
+    def is_decisive(self, refusals: Refusals, account: Ints, finding: Ints) -> Mask:
+        """For each account and finding, whether another state of that finding gets what was asked for."""
+        values = refusals.accounts.rows[account, finding]
+        others = self._states[finding]
+        others[others == values[:, None]] = np.nan
+        no = np.zeros(len(account), bool)
+        granted = self._run(self._is_granted, refusals, Claims(account, finding, no, no), values, others)
+        return np.asarray((granted[..., 0] == 1).any(1))
+
     def _of_states(self, refusals: Refusals, costs: FactorCosts, claims: Claims, values: Reals) -> Ints:
         others = self._states[claims.factor]
         others[others == values[:, None]] = np.nan

@@ -83,13 +83,17 @@ class Reasoner:
         removals = self.asked.removals(outputs, asked)
         # A rule that is just as much against the refusal, which a person has overridden, does not explain it.
         removals[(self.asked.removals(outputs, chosen) != 0) & ~is_offer[:, None]] = 0
+        worth_less = outputs[rows, self._value_slots[asked]] < outputs[rows, self._value_slots[chosen]]
+        if self.asked.awaits_review.any():
+            # An account that would be refused whatever a review found was not refused for the lack of one.
+            is_refused_anyway = worth_less | (removals[:, ~self.asked.awaits_review] != 0).any(1)
+            removals[np.ix_(is_refused_anyway, self.asked.awaits_review)] = 0
         removed = removals == 1
         unchecked = np.isnan(removals)
         absent = np.isnan(accounts.rows[:, self._optional]) & (unchecked @ self._read_by_rule[:, self._optional])
         unnamed = removed & ~self.asked.is_named
         limits = limiting(self._stage.layout, outputs)
         is_capped = is_offer & (outputs[rows, self._stage.adverse_slots[asked]] != 0)
-        worth_less = outputs[rows, self._value_slots[asked]] < outputs[rows, self._value_slots[chosen]]
 
         # Where the option was worth more and only named rules removed it, those rules are the whole cause.
         is_unobstructed = ~(removals != 0).any(1) & ~is_capped
@@ -149,7 +153,18 @@ class Reasoner:
             found[account, rank] = np.where(forms == NOT_NAMED, NOT_NAMED, FORMS * factor + forms)
             self._drop_repeats(found)
             lacking = count - (found != NOT_NAMED).sum(1, keepdims=True)
+        self._keep_only_decisive_findings(refusals, found)
         return found[rows, np.argsort(found == NOT_NAMED, axis=1, kind="stable")[:, :count]]
+
+    def _keep_only_decisive_findings(self, refusals: Refusals, found: Ints) -> None:
+        """If another finding would have got what was asked for, the inputs were good enough, and none is named."""
+        if not len(self.factors.findings):
+            return
+        is_finding = np.isin(found // FORMS, self.factors.findings) & (found != NOT_NAMED)
+        account, rank = np.nonzero(is_finding)
+        if len(account):
+            decided = account[self._verifier.is_decisive(refusals, account, found[account, rank] // FORMS)]
+            found[decided] = np.where(is_finding[decided], found[decided], NOT_NAMED)
 
     def _drop_repeats(self, found: Ints) -> None:
         """Where two factors have the same words, replaces the second in `found` with NOT_NAMED."""

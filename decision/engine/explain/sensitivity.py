@@ -60,7 +60,7 @@ def explain(
     return Explanation(
         list(break_evens(engine, stage, reasoner.what_if, account, asked)),
         list(information(engine, stage, planner, account, numbers)),
-        smallest_changes(engine, stage, account, numbers),
+        smallest_changes(engine, stage, planner, account, numbers),
     )
 
 
@@ -132,10 +132,17 @@ def information(
 
 class _ChangeSearch:
     def __init__(
-        self, engine: Engine, account: InputRow, action: str, adverse: bool, now: Mapping[str, Value | None]
+        self,
+        engine: Engine,
+        planners: dict[Stage, Planner],
+        account: InputRow,
+        action: str,
+        adverse: bool,
+        now: Mapping[str, Value | None],
     ) -> None:
         self._engine = engine
-        self._case = account
+        self._account = account
+        self._planners = planners
         self._action = action
         self._adverse = adverse
         self._now = now
@@ -143,17 +150,37 @@ class _ChangeSearch:
 
     def tipped(self, changes: list[dict[str, Value]]) -> list[str | None]:
         """Decides again with each change. An adverse outcome must stop being so; any other must change its action."""
-        accounts = [self._case._replace(row=self._case.row.copy(), remote_scores={}) for _ in changes]
+        accounts = [self._account._replace(row=self._account.row.copy(), remote_scores={}) for _ in changes]
         for account, change in zip(accounts, changes, strict=True):
             for name, value in change.items():
                 account.row[self._columns[name]] = self._engine.encoder.number(value, [])
         tipped: list[str | None] = [None] * len(accounts)
-        for stage, places, _, outputs in self._engine.decide(InputRows.of(accounts))[0] if accounts else ():
+        for stage, places, inputs, outputs in self._engine.decide(InputRows.of(accounts))[0] if accounts else ():
             for place, numbers in zip(places.tolist(), outputs.tolist(), strict=True):
                 option = stage.layout.options[int(numbers[CHOICE])]
                 if numbers[FALLBACK] != 1 and self._differs(option.action, numbers[option.adverse] == 1):
                     tipped[place] = option.name
+            if self._adverse:
+                for place in self._likely_to_end_adversely(stage, inputs, outputs):
+                    tipped[places[place]] = None
         return tipped
+
+    def _likely_to_end_adversely(self, stage: Stage, inputs: InputRows, outputs: Reals) -> Iterator[int]:
+        """The rows that go to a review, or another first step, whose likeliest finding leads to an adverse decision."""
+        if stage not in self._planners:
+            self._planners[stage] = Planner(self._engine, stage)
+        followed: dict[tuple[str, ...], dict[int, InputRow]] = defaultdict(dict)
+        for row, (account, steps) in enumerate(
+            zip(inputs.each(), self._planners[stage].plans(inputs, outputs), strict=True)
+        ):
+            if steps:
+                later = self._engine.encoder.observe(account, max(steps, key=lambda step: step.probability).observed)
+                followed[later.observed][row] = later
+        for group in followed.values():
+            rows = np.array(list(group))
+            for next_stage, places, _, numbers in self._engine.decide(InputRows.of(list(group.values())))[0]:
+                slots = next_stage.adverse_slots[numbers[:, CHOICE].astype(np.int64)]
+                yield from rows[places[numbers[np.arange(len(slots)), slots] == 1]].tolist()
 
     def along(self, limits: Mapping[str, float]) -> Change | None:
         """The least move of these numbers, all by the same share of the way to their limits."""
@@ -192,7 +219,9 @@ class _ChangeSearch:
         return abs(value / float(start) - 1)
 
 
-def smallest_changes(engine: Engine, stage: Stage, account: InputRow, numbers: Sequence[float]) -> list[Change]:
+def smallest_changes(
+    engine: Engine, stage: Stage, planner: Planner, account: InputRow, numbers: Sequence[float]
+) -> list[Change]:
     """For each changeable input, the least change that tips the outcome, smallest first.
 
     If no single input does, pairs are tried. There are no changes if the policy itself already gives another outcome
@@ -202,7 +231,7 @@ def smallest_changes(engine: Engine, stage: Stage, account: InputRow, numbers: S
     given = engine.values(stage, account.row, account.new_words)
     now = {name: field.default if given[name] is None else given[name] for name, field in definition.inputs.items()}
     taken = stage.layout.options[int(numbers[CHOICE])]
-    search = _ChangeSearch(engine, account, taken.action, numbers[taken.adverse] == 1, now)
+    search = _ChangeSearch(engine, {stage: planner}, account, taken.action, numbers[taken.adverse] == 1, now)
     if any(search.tipped([{}])):
         return []
     found = []
