@@ -16,12 +16,12 @@ from decision.journal.payload import Payload, pack_payload
 from decision.journal.records import Event, new_ids, new_salts
 from decision.pipeline.archive import Archive, EarlierDecisions, has_successor, no_such_decision
 from decision.pipeline.compiled import CompiledPolicy
-from decision.pipeline.decide import Answer, Decisions, Results
+from decision.pipeline.decide import Answer, Decisions, Results, decide
 from decision.pipeline.decision import Decision, LogEntry
 from decision.pipeline.history.histories import Histories
 from decision.pipeline.history.new_events import new_events
 from decision.pipeline.requests import RequestDetails, Requests
-from decision.pipeline.turns import Experiments, decide_in_turn
+from decision.pipeline.turns import Experiments, Turns
 
 _NO_HISTORIES = Histories()
 _TRIES_WITHOUT_LOCKS = 3
@@ -48,7 +48,7 @@ class Commit:
         rounds = list(_rounds(blocks))
         for some in rounds:
             fresh = [requests for requests in map(self._without_repeats, some) if len(requests)]
-            for results, requests in decide_in_turn(fresh, self.histories, experiments, self.time):
+            for results, requests in self._decide_round(fresh, experiments):
                 self.add(results, requests, more_follow=some is not rounds[-1])
 
     def add(self, results: Results, requests: Requests, more_follow: bool = False) -> None:
@@ -107,6 +107,14 @@ class Commit:
                 ids = (payload.subject_id or None, payload.account_id or None)
                 stored.append((*envelope, key, *ids, packed, payload.previous_decision_id or None))
         return stored
+
+    def _decide_round(self, blocks: Sequence[Requests], experiments: Experiments) -> Iterator[tuple[Results, Requests]]:
+        watched = {subject for block in blocks if block.policy.horizons for subject in block.details.subject_ids}
+        if watched:
+            subjects = [each for block in blocks for each in filter(watched.__contains__, block.details.subject_ids)]
+            if len(subjects) > len(watched):
+                return Turns(blocks, watched, experiments, self.time).decide(self.histories)
+        return ((decide(block, self.histories, experiments.get(block.policy)), block) for block in blocks)
 
     def _without_repeats(self, requests: Requests) -> Requests:
         """Answers the retries, and the follow-ups of cases that have gone on."""

@@ -14,7 +14,7 @@ from decision.engine.explain.reasons import Reason
 from decision.engine.run.allocation import BY_PRICE, Allocation, allocate
 from decision.engine.run.inputs import InputRow, InputRows, Objects, objects
 from decision.engine.run.plan import PlanStep
-from decision.engine.run.timing import Timing
+from decision.engine.run.timing import UNTIMED, Timing
 from decision.errors import DecisionError, InputError
 from decision.journal.payload import Trial
 from decision.pipeline.compiled import CompiledPolicy
@@ -26,6 +26,7 @@ from decision.pipeline.selection.experiment import CHAMPION, HOLDOUT, Experiment
 
 Answer = Decision | DecisionError
 _NO_REASONS: list[Reason] = []
+_NO_PLAN: list[PlanStep] = []
 
 
 @dataclass(eq=False)
@@ -105,6 +106,8 @@ class Decisions:
         if self.source is None:
             return [each.payload.plan for each in self.entries]
         policy, stage, inputs = self.source
+        if not any(stage.leads_on[index] for index in self._options_taken):
+            return [_NO_PLAN] * len(self.places)
         return policy.planner(stage).plans(inputs, self.numbers)
 
     @cached_property
@@ -112,7 +115,14 @@ class Decisions:
         if self.source is None:
             return [each.payload.timing for each in self.entries]
         policy, stage, inputs = self.source
+        has_contact = any(self.layout.options[index].is_contact for index in self._options_taken)
+        if not has_contact and not policy.definition.has_context:
+            return [UNTIMED] * len(self.places)
         return policy.timer(stage).timings(inputs, self.numbers)
+
+    @property
+    def _options_taken(self) -> Iterable[int]:
+        return map(int, set(self.numbers[:, CHOICE].tolist()))
 
 
 @dataclass

@@ -34,20 +34,9 @@ class _Turn:
     is_tried: bool = False
 
 
-def decide_in_turn(
-    blocks: Sequence[Requests], histories: Histories, experiments: Experiments, time: int
-) -> Iterator[tuple[Results, Requests]]:
-    """The caller adds the events of each result to the histories before it asks for the next."""
-    watched = {subject for block in blocks if block.policy.horizons for subject in block.details.subject_ids}
-    subjects = [subject for block in blocks for subject in filter(watched.__contains__, block.details.subject_ids)]
-    if len(subjects) == len(watched):
-        for block in blocks:
-            yield decide(block, histories, experiments.get(block.policy)), block
-    else:
-        yield from _Turns(blocks, watched, experiments, time).decide(histories)
+class Turns:
+    """`watched` has the subjects whose history is read."""
 
-
-class _Turns:
     def __init__(self, blocks: Sequence[Requests], watched: set[str], experiments: Experiments, time: int) -> None:
         self._blocks = blocks
         self._experiments = experiments
@@ -64,6 +53,7 @@ class _Turns:
         self._last_chosen: dict[tuple[str | int, int], Chosen | None] = {}  # by queue and block
 
     def decide(self, histories: Histories) -> Iterator[tuple[Results, Requests]]:
+        """The caller adds the events of each result to the histories before it asks for the next."""
         depth = 1
         tries = 0
         while self._queues:

@@ -34,7 +34,7 @@ class Timing(msgspec.Struct, frozen=True, array_like=True):
     opens_at: dict[str, int] = {}
 
 
-_UNTIMED = Timing()
+UNTIMED = Timing()
 
 
 class Timer:
@@ -87,11 +87,11 @@ class Timer:
 
     def timings(self, accounts: InputRows, outputs: Reals, legal_only: bool = False) -> list[Timing]:
         if not self._rules and self._contacts.isdisjoint(outputs[:, CHOICE].tolist()):
-            return [_UNTIMED] * len(accounts)
+            return [UNTIMED] * len(accounts)
         options = self._stage.layout.options
         lifetime = round(self._stage.choice.contact_valid_hours * HOUR)
         chosen = outputs[:, CHOICE].astype(np.int64)
-        timings = [_UNTIMED] * len(accounts)
+        timings = [UNTIMED] * len(accounts)
         contacts = np.flatnonzero(self._is_contact[chosen])
         ends = accounts.now[contacts] + lifetime
         opens = defaultdict[int, dict[str, int]](dict)
@@ -116,7 +116,7 @@ class Timer:
             for row, option, time in zip(*(each[later].tolist() for each in (rows, waiting, times)), strict=True):
                 opens[row][options[option].name] = time
         for row, end in zip(contacts.tolist(), ends.tolist(), strict=True):
-            timings[row] = Timing(end, opens.pop(row, _UNTIMED.opens_at))
+            timings[row] = Timing(end, opens.pop(row, UNTIMED.opens_at))
         for row, each in opens.items():
             timings[row] = Timing(None, each)
         return timings

@@ -21,8 +21,7 @@ from decision.pipeline.decider import CallsRemoteError, Decider
 from decision.pipeline.requests import Request
 from decision.pipeline.selection.active import ActivePolicies
 from decision.pipeline.selection.stored_versions import NotReadyError, StoredVersions
-from decision.server.work.committer import Committer, OnCommit
-from decision.server.work.journal_thread import JournalThread
+from decision.server.work.journal_thread import JournalThread, OnCommit
 
 _PATIENCE_SECONDS = 0.001  # for a lock, before the thread goes on to other work
 _LONGEST_PAUSE_SECONDS = 0.1  # between two tries for a lock
@@ -37,7 +36,7 @@ class Dispatcher:
         self.failed = asyncio.Event()  # set when the journal could not commit
         self.failure = ""  # why it could not
         self.is_hung = False  # the journal has not answered at all
-        self.on_commit: OnCommit | None = None  # set it before the first decision
+        self.on_commit: OnCommit | None = None
         self._store = store
         self._compiler = ThreadPoolExecutor(1, "compile")
         self._versions = StoredVersions(self._compiler)
@@ -45,7 +44,7 @@ class Dispatcher:
         self._writer = self._new_thread("decide")
         self._reader = self._new_thread("read")
         self._searcher = self._new_thread("search")
-        self._committers: dict[str | None, Committer] = {}  # by the name of a remote policy, and None for all others
+        self._deciding: dict[str | None, JournalThread] = {None: self._writer}  # the others are by remote policy
         self._remote_names: set[str] = set()
 
     async def activate(self, active: ActivePolicies, who: str) -> list[CompiledPolicy]:
@@ -93,8 +92,6 @@ class Dispatcher:
         return self._run(self._searcher, work, deadline)
 
     async def close(self) -> None:
-        while not all(committer.is_idle for committer in self._committers.values()):
-            await asyncio.sleep(0.01)
         self._compiler.shutdown(wait=False, cancel_futures=True)
         for thread in self._threads:
             await thread.close()
@@ -109,11 +106,12 @@ class Dispatcher:
     async def _commit(self, remote: str | None, requests: Sequence[Request], deadline: float) -> list[Answer]:
         if self.is_hung:
             raise JournalError(self.failure)
-        if remote not in self._committers:
-            thread = self._writer if remote is None else self._new_thread("remote", may_call_remote=True)
-            self._committers[remote] = Committer(thread, self.on_commit)
+        if remote not in self._deciding:
+            self._deciding[remote] = self._new_thread("remote", may_call_remote=True)
+        thread = self._deciding[remote]
+        thread.on_commit = self.on_commit
         try:
-            return await self._committers[remote].decide(requests, deadline)
+            return await thread.decide(requests, deadline)
         except JournalError as error:
             self._fail(error)
             raise
