@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from decision.journal.journal import Journal
-from decision.journal.records import id_floor
+from decision.journal.records import OVERRIDE_KEY_BYTES, id_floor
 
 _SELECT_CANDIDATES = "SELECT id, subject_id, version, time, as_of FROM decisions WHERE payload IS NOT NULL"
 
@@ -37,7 +37,7 @@ def blank_decisions(journal: Journal, ids: Sequence[str], audit_event_id: str) -
     """Removes the personal data of these decisions and of their outcomes. It must run within a transaction."""
     # A request's key is a hash, and it stays so that a retry or a rerun cannot bring the person back. Only an
     # override's key, which is longer, is removed.
-    key = "CASE WHEN length(request_key) < 32 THEN request_key END"
+    key = f"CASE WHEN length(request_key) < {OVERRIDE_KEY_BYTES} THEN request_key END"
     blank = f"payload = NULL, subject_id = NULL, account_id = NULL, request_key = {key}"
     journal.select(f"UPDATE decisions SET {blank}, erased_by = ? WHERE id", ids, audit_event_id)
     blank = "name = '', kind = '', value = NULL, observed_at = 0, time = 0, caller = '', salt = NULL"

@@ -11,9 +11,15 @@ from typing import Any, NamedTuple
 from decision.journal.events import EVENT_COLUMNS
 from decision.journal.journal import Journal
 from decision.journal.records import ENVELOPE, AuditEvent, Event, Outcome, salted_digest
+from decision.journal.seals import Seal
 
 # By table, the columns that a commit's hash covers. Of an event, the hash covers a salted digest.
-HASHED_COLUMNS = {"decisions": ENVELOPE, "outcomes": ("decision_id", "number", "digest"), "acts": AuditEvent._fields}
+HASHED_COLUMNS = {
+    "decisions": (*ENVELOPE, "request_key", "previous_id"),
+    "outcomes": ("decision_id", "number", "digest"),
+    "acts": AuditEvent._fields,
+    "seals": Seal._fields,
+}
 EVENT_TABLES = ("events", "former_events")
 
 
@@ -103,9 +109,15 @@ def versions_and_layouts_used(journal: Journal) -> set[tuple[str, str]]:
     return set(journal.store.execute("SELECT DISTINCT version, layout FROM decisions"))
 
 
-def layout_texts(journal: Journal) -> dict[str, Any]:
-    """The JSON text of each layout, by its key."""
-    return dict(journal.store.execute("SELECT layout, content FROM layouts"))
+def layouts(journal: Journal) -> list[tuple[Any, Any, Any]]:
+    """The key, the version and the JSON text of each layout."""
+    return journal.store.execute("SELECT layout, version, content FROM layouts")
+
+
+def files(journal: Journal) -> Iterator[tuple[Any, Any]]:
+    """The digest and the text of each file. They are read one at a time, because a model's can be large."""
+    for (digest,) in journal.store.execute("SELECT digest FROM files"):
+        yield from journal.store.execute("SELECT digest, content FROM files WHERE digest = ?", [digest])
 
 
 def _entries(journal: Journal, table: str, number_column: str, columns: tuple[str, ...]) -> Iterator[_Entry]:

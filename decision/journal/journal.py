@@ -17,7 +17,7 @@ from typing import Any
 from decision.engine.compile.layout import Layout
 from decision.errors import JournalError
 from decision.extras import need
-from decision.journal import busy_subjects, events, outcomes, versions
+from decision.journal import busy_subjects, events, outcomes, seals, versions
 from decision.journal.busy_subjects import Revision
 from decision.journal.records import (
     ENVELOPE,
@@ -25,6 +25,7 @@ from decision.journal.records import (
     Event,
     Outcome,
     StoredDecision,
+    lasting_links,
     new_ids,
     next_link,
 )
@@ -115,7 +116,7 @@ class Journal:
 
     def add_version(self, version: str, policy: str, bundle: Bundle) -> None:
         with self.transaction():
-            versions.add_version(self.store, version, policy, bundle)
+            versions.add_version(self.store, self._link, version, policy, bundle)
 
     def bundle(self, version: str) -> Bundle:
         return versions.read_bundle(self.store, version)
@@ -166,9 +167,9 @@ class Journal:
         if not decisions:
             return
         width = len(ENVELOPE)
-        envelopes = [each[:width] for each in decisions]
-        link = self._link(envelopes, len(decisions))
-        rows = [(*envelope, *link, *each[width:], None) for envelope, each in zip(envelopes, decisions, strict=True)]
+        entries = [each[:width] + lasting_links(each[width], each[-1]) for each in decisions]
+        link = self._link(entries, len(decisions))
+        rows = [(*each[:width], *link, *each[width:], None) for each in decisions]
         self.store.insert("decisions", rows)
         self.store.insert("successors", [(each[-1], each[0]) for each in decisions if each[-1]])
         self.add_events(events)
@@ -292,16 +293,24 @@ class Journal:
 
     def start_run(self, run: str, policy: str, source: str) -> tuple[str, str]:
         """Records a run if it is new. Returns the policy and the source with which it was first started."""
-        insert_if_new(self.store, "runs", run, policy, source, now(), None)
-        [found] = self.store.execute("SELECT policy, source FROM runs WHERE run = ?", [run])
-        return found[0], found[1]
+        row = (run, policy, source, now())
+        with self.transaction():
+            insert_if_new(self.store, "runs", *row, None)
+            [found] = self.store.execute("SELECT run, policy, source, time FROM runs WHERE run = ?", [run])
+            if found == row:
+                seals.add(self.store, self._link, [seals.Seal.of(seals.RUN, row)])
+        return found[1], found[2]
 
     def unfinished_run(self, policy: str, source: str) -> str | None:
         query = "SELECT run FROM runs WHERE policy = ? AND source = ? AND finished IS NULL ORDER BY time DESC"
         return next((str(run) for (run,) in self.store.execute(query, [policy, source])), None)
 
     def finish_run(self, run: str) -> None:
-        self.store.execute("UPDATE runs SET finished = ? WHERE run = ? AND finished IS NULL", [now(), run])
+        time = now()
+        with self.transaction():
+            self.store.execute("UPDATE runs SET finished = ? WHERE run = ? AND finished IS NULL", [time, run])
+            if self.store.execute("SELECT 1 FROM runs WHERE run = ? AND finished = ?", [run, time]):
+                seals.add(self.store, self._link, [seals.Seal.of(seals.RUN_END, (run, time))])
 
     def write_heartbeat(self) -> None:
         """Shows that a server can commit. Batches that see a recent heartbeat use small commits."""

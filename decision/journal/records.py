@@ -13,12 +13,14 @@ CLEARED = "cleared"  # it has passed CheckContact, so it may be under way
 CONFIRMED = "confirmed"
 RELEASED = "released"
 
+OVERRIDE_KEY_BYTES = 32  # an override's request key has at least this many, and any other has fewer
+
 # Adds a commit with these entries to the writer's hash chain, and returns the writer and the commit's number.
 AddCommit = Callable[[Sequence[Sequence[Any]]], tuple[str, int]]
 
 
 class StoredDecision(NamedTuple):
-    # The envelope never changes, holds nothing personal, and is what the chain covers.
+    # The envelope never changes, and holds nothing personal. The chain covers it, and the `lasting_links`.
     id: str
     time: int
     as_of: int
@@ -84,8 +86,13 @@ class Event(NamedTuple):
 
 
 def next_link(chain: bytes, entries: Iterable[Sequence[Any]]) -> bytes:
-    """The hash of the next commit. Its entries are envelopes, the digests of outcomes or events, or an audit event."""
+    """The hash of the next commit. Its entries are decisions, seals, digests of outcomes or events, or an audit event."""
     return sha256(chain + msgspec.msgpack.encode(sorted(entries))).digest()
+
+
+def lasting_links(request_key: bytes | None, previous_id: str | None) -> tuple[bytes | None, str | None]:
+    """What an erasure leaves of these two columns. It removes the key of an override."""
+    return request_key if request_key and len(request_key) < OVERRIDE_KEY_BYTES else None, previous_id
 
 
 def salted_digest(row: Sequence[Any], salt: bytes) -> bytes:

@@ -1,10 +1,13 @@
 """The parts of the migrations that SQL cannot do. They run in the migration's own transaction."""
 
+from collections import defaultdict
+from itertools import groupby
+
 import msgspec
 
 from decision.ids import stored_id
-from decision.journal import events, outcomes
-from decision.journal.records import RELEASED, AddCommit, Event, Outcome
+from decision.journal import events, outcomes, seals
+from decision.journal.records import RELEASED, AddCommit, Event, Outcome, lasting_links, next_link
 from decision.journal.store import Store
 from decision.policy.history import LIFTING_KINDS
 from decision.times import CLOCK_SKEW, latest_plausible, now
@@ -20,6 +23,17 @@ def finish_migration(store: Store, add_commit: AddCommit, old_version: int) -> N
     if old_version in (1, 2):
         _normalise_subject_ids(store)
         _chain_events(store, add_commit)
+        seals.add(store, add_commit, [*seals.of_current_rows(store), *_seals_of_keys(store)])
+
+
+def _seals_of_keys(store: Store) -> list[seals.Seal]:
+    """The old commits keep their hashes, so that exported heads still verify. One seal a writer covers what they lack."""
+    chains: dict[str, bytes] = defaultdict(bytes)
+    rows = store.stream("SELECT writer, commit_number, id, request_key, previous_id FROM decisions ORDER BY 1, 2")
+    for (writer, _), commit in groupby(rows, lambda row: row[:2]):
+        entries = [(decision_id, *lasting_links(key, previous_id)) for _, _, decision_id, key, previous_id in commit]
+        chains[writer] = next_link(chains[writer], entries)
+    return [seals.Seal(seals.OLD_KEYS, writer, chain) for writer, chain in chains.items()]
 
 
 def _chain_outcomes(store: Store, add_commit: AddCommit) -> None:

@@ -6,6 +6,8 @@ import json
 import msgspec
 
 from decision.engine.compile.layout import Layout
+from decision.journal import seals
+from decision.journal.records import AddCommit
 from decision.journal.store import Store, insert_if_new, select_by_keys
 from decision.policy.text.bundle import Bundle
 from decision.times import now
@@ -20,14 +22,18 @@ def key_of_layout(content: str) -> str:
     return text_digest(content)[:16]
 
 
-def add_version(store: Store, version: str, policy: str, bundle: Bundle) -> None:
+def add_version(store: Store, add_commit: AddCommit, version: str, policy: str, bundle: Bundle) -> None:
     """Stores a version and those of its files that are new. It must run within a transaction."""
     digests = {name: text_digest(text) for name, text in bundle.files.items()}
     manifest = json.dumps({"files": digests, "parameters": dict(bundle.parameters)})
     # Every writer inserts the files in the same order, so that no two of them deadlock.
     for digest, name in sorted(zip(digests.values(), digests, strict=True)):
         insert_if_new(store, "files", digest, bundle.files[name])
-    insert_if_new(store, "versions", version, policy, now(), manifest)
+    time = now()
+    row = (version, policy, time, manifest)
+    insert_if_new(store, "versions", *row)
+    if store.execute("SELECT time FROM versions WHERE version = ?", [version]) == [(time,)]:  # it is new
+        seals.add(store, add_commit, [seals.Seal.of(seals.VERSION, row)])
 
 
 def read_bundle(store: Store, version: str) -> Bundle:

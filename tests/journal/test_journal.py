@@ -22,13 +22,14 @@ def test_commits_are_chained_over_envelopes_that_hold_nothing_personal(tmp_path,
     assert len({record.digest for record in records}) == 4  # equal payloads, but salted
     assert all(hashlib.sha256(record.payload).digest() == record.digest for record in records)
     assert "someone" not in repr([record[: len(ENVELOPE)] for record in records])
-    chain = b""
+    with closing(sqlite3.connect(tmp_path / "j.db")) as raw:
+        first, *_, last = (chain for (chain,) in raw.execute("SELECT chain FROM commits ORDER BY number"))
+    chain = first  # of the policy version
     for commit in (records[:1], records[1:]):
         chain = hashlib.sha256(
-            chain + msgspec.msgpack.encode(sorted(each[: len(ENVELOPE)] for each in commit))
+            chain + msgspec.msgpack.encode(sorted((*each[: len(ENVELOPE)], None, None) for each in commit))
         ).digest()
-    with closing(sqlite3.connect(tmp_path / "j.db")) as raw:
-        assert raw.execute("SELECT chain FROM commits WHERE number = 2").fetchone() == (chain,)
+    assert last == chain
 
 
 def test_what_is_not_a_journal_of_this_release_is_refused_untouched(tmp_path):

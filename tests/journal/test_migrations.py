@@ -83,6 +83,18 @@ def test_a_released_journal_of_all_templates_verifies_and_replays(kind, restored
 
 
 @pytest.mark.parametrize("kind", ["db", "sql"])
+def test_the_migration_puts_released_keys_versions_and_runs_under_the_chain(kind, restored):
+    store = restored(f"templates.{kind}.gz")
+    with closing(Journal(store)) as journal:
+        [(last,)] = query(store, "SELECT max(id) FROM decisions WHERE run != '' AND request_key IS NOT NULL")
+        query(store, f"UPDATE decisions SET request_key = substr(request_key, 1, 12) WHERE id = '{last}'")
+        query(store, "UPDATE versions SET time = 0")
+        query(store, "UPDATE runs SET source = ''")
+        faults = "\n".join(verify(journal, {}).faults)
+    assert all(f"record of the {each}" in faults for each in ("request keys", "policy version", "run"))
+
+
+@pytest.mark.parametrize("kind", ["db", "sql"])
 def test_what_schema_2_let_through_is_kept_and_does_no_more_harm(kind, restored, policy, cli):
     store = restored(f"templates.{kind}.gz")
     history = "history: {ceased: {count: cease, reset_by: cease_lifted, per: account}, calls: {count: call, days: 7}}"

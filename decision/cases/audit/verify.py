@@ -15,12 +15,12 @@ from decision.errors import DataError
 from decision.files import read_text, replacing
 from decision.garbage import rarely_collected
 from decision.ids import stored_id
-from decision.journal import inspection
+from decision.journal import inspection, seals
 from decision.journal.inspection import EVENT_TABLES, HASHED_COLUMNS, PayloadRow, StoredCommit
 from decision.journal.journal import Journal
 from decision.journal.payload import unpack_payload
-from decision.journal.records import next_link, override_key, salted_digest
-from decision.journal.versions import key_of_layout
+from decision.journal.records import ENVELOPE, OVERRIDE_KEY_BYTES, lasting_links, next_link, override_key, salted_digest
+from decision.journal.versions import key_of_layout, text_digest
 from decision.pipeline.requests import Request, run_prefix
 
 _MOST_SHOWN = 100
@@ -56,8 +56,10 @@ def write_heads(heads: Mapping[str, ChainHead], path: Path) -> None:
 def verify(journal: Journal, earlier: Mapping[str, ChainHead]) -> Verification:
     """Checks the whole journal. Each of the `earlier` heads must still be a part of its writer's chain."""
     result = Verification()
+    old_keys: dict[str, bytes] = {}  # by writer, the hash of the keys and links that its commits do not cover
     for faults in (
-        _chain_faults(journal, result, earlier),
+        _chain_faults(journal, result, earlier, old_keys),
+        _seal_faults(journal, old_keys),
         _payload_faults(journal, result),
         _outcome_faults(journal),
         _removed_event_faults(journal),
@@ -71,7 +73,9 @@ def verify(journal: Journal, earlier: Mapping[str, ChainHead]) -> Verification:
     return result
 
 
-def _chain_faults(journal: Journal, result: Verification, earlier: Mapping[str, ChainHead]) -> Iterator[str]:
+def _chain_faults(
+    journal: Journal, result: Verification, earlier: Mapping[str, ChainHead], old_keys: dict[str, bytes]
+) -> Iterator[str]:
     # A commit that is made from here on may show in one table and not yet in another, so its hash is not checked.
     last_at_start = inspection.last_commits(journal)
     too_new = []
@@ -88,7 +92,7 @@ def _chain_faults(journal: Journal, result: Verification, earlier: Mapping[str, 
         _, chain = rows["commits"][0]
         result.heads[writer] = ChainHead(number, chain.hex() if type(chain) is bytes else "")
         result.counts.update({table: len(each) for table, each in rows.items()})
-        yield from _commit_faults(commit, previous)
+        yield from _commit_faults(commit, previous, old_keys)
         if unmatched.get(writer) == result.heads[writer]:
             del unmatched[writer]
     # If a running server really made those commits, they exist by now.
@@ -103,18 +107,17 @@ def _chain_faults(journal: Journal, result: Verification, earlier: Mapping[str, 
         )
 
 
-def _commit_faults(commit: StoredCommit, previous: ChainHead) -> Iterator[str]:
+def _commit_faults(commit: StoredCommit, previous: ChainHead, old_keys: dict[str, bytes]) -> Iterator[str]:
     writer, number, rows = commit
     name = f"commit {number} of writer {writer}"
     logged_count, chain = rows["commits"][0]
     count = len(rows["decisions"])
-    entries = [row for table in (*HASHED_COLUMNS, *EVENT_TABLES) for row in rows[table]]
     if number != previous.commits + 1:
         yield f"commits {previous.commits + 1} to {number - 1} of writer {writer} were removed"
     elif count != logged_count:
         how = "inserted" if count > logged_count else "removed"
         yield f"{name} had {logged_count} decisions and now has {count}: some were {how}"
-    elif _link_or_none(previous, entries) != chain:
+    elif not _matches_hash(commit, bytes.fromhex(previous.chain), chain, old_keys):
         yield f"{name} does not match its hash, so a record was altered, inserted or removed: {_contents(commit)}"
 
 
@@ -130,11 +133,31 @@ def _contents(commit: StoredCommit) -> str:
     return ", ".join(ids if len(ids) <= 3 else [*ids[:3], "..."])
 
 
-def _link_or_none(previous: ChainHead, entries: list[Any]) -> bytes | None:
+def _matches_hash(commit: StoredCommit, previous: bytes, chain: bytes, old_keys: dict[str, bytes]) -> bool:
+    """A commit from schema 2 covers only its decisions' envelopes. Their keys and links are added to `old_keys`."""
+    width = len(ENVELOPE)
+    others = [row for table in (*HASHED_COLUMNS, *EVENT_TABLES) if table != "decisions" for row in commit.rows[table]]
     try:
-        return next_link(bytes.fromhex(previous.chain), entries)
+        decisions = [row[:width] + lasting_links(*row[width:]) for row in commit.rows["decisions"]]
+        if next_link(previous, decisions + others) == chain:
+            return True
+        if next_link(previous, [row[:width] for row in decisions] + others) != chain:
+            return False
     except TypeError:  # someone has put in a value of another type
-        return None
+        return False
+    keys = [(row[0], *row[width:]) for row in decisions]
+    old_keys[commit.writer] = next_link(old_keys.get(commit.writer, b""), keys)
+    return True
+
+
+def _seal_faults(journal: Journal, old_keys: dict[str, bytes]) -> Iterator[str]:
+    # A row and its seal are committed together, so one that is added meanwhile is among the seals that are read last.
+    at_start = seals.stored(journal.store)
+    actual = set(seals.of_current_rows(journal.store))
+    actual |= {seals.Seal(seals.OLD_KEYS, writer, chain) for writer, chain in old_keys.items()}
+    mismatched = (at_start - actual) | (actual - seals.stored(journal.store))
+    for record in sorted({f"{seal.kind} {seal.name}" for seal in mismatched}):
+        yield f"the record of the {record} was altered, inserted or removed"
 
 
 def _removed_event_faults(journal: Journal) -> Iterator[str]:
@@ -157,6 +180,8 @@ def _payload_faults(journal: Journal, result: Verification) -> Iterator[str]:
             result.counts["erased"] += 1
             if row.erased_by is None or row.subject_id or row.account_id:
                 yield f"decision {row.id} has lost its payload, and no erasure is logged for it"
+            elif type(row.request_key) is bytes and len(row.request_key) >= OVERRIDE_KEY_BYTES:
+                yield f"the subject, account or links of decision {row.id} were altered"
         elif type(row.payload) is not bytes or hashlib.sha256(row.payload).digest() != row.digest:
             yield f"the payload of decision {row.id} was altered"
         elif not _columns_match_payload(row) or row.erased_by:
@@ -194,19 +219,34 @@ def _outcome_faults(journal: Journal) -> Iterator[str]:
 
 
 def _policy_faults(journal: Journal) -> Iterator[str]:
-    """A version and a layout are each named by their hash, so a change shows as a name that no longer fits."""
+    """A version, a file and a layout are each named by their hash, so a change shows as a name that no longer fits."""
     used = inspection.versions_and_layouts_used(journal)
     stored = {version: name for name, version in journal.versions()}
-    layouts = inspection.layout_texts(journal)
+    for digest, content in inspection.files(journal):
+        if text_digest(str(content)) != digest:
+            yield f"the file {digest} was altered"
+    layouts = {}
+    for key, version, content in inspection.layouts(journal):
+        if _is_whole_layout(key, version, content):
+            layouts[key] = json.loads(content)
+        else:
+            yield f"the layout {key} was altered"
     for version in sorted(stored.keys() | {version for version, _ in used}):
         try:
             is_whole = version in stored and journal.bundle(version).version() == version
-        except (KeyError, TypeError, ValueError):
+        except (AttributeError, KeyError, TypeError, ValueError):
             is_whole = False
         if not is_whole:
             yield f"the files of policy version {version} were altered or removed"
     for version, key in sorted(used):
-        if key_of_layout(str(layouts.get(key))) != key:
+        if key not in layouts:
             yield f"the layout {key} was altered or removed"
-        elif version in stored and json.loads(layouts[key])["policy"] != stored[version]:
+        elif version in stored and layouts[key].get("policy") != stored[version]:
             yield f"the name of policy version {version} was altered"
+
+
+def _is_whole_layout(key: object, version: object, content: Any) -> bool:
+    try:
+        return key_of_layout(content) == key and bool(json.loads(content)["version"] == version)
+    except (AttributeError, KeyError, TypeError, ValueError):
+        return False

@@ -33,3 +33,12 @@ CREATE TABLE busy_subjects (
 ) WITHOUT ROWID;
 ALTER TABLE events ADD COLUMN revision BIGINT;  -- null if its subject was not listed
 CREATE INDEX events_by_revision ON events (subject_id, revision) WHERE revision IS NOT NULL;
+
+-- The chain covers policy versions and runs through these digests, and also the request keys that schema 2 logged.
+CREATE TABLE seals (
+    kind TEXT NOT NULL,
+    name TEXT NOT NULL,
+    digest BLOB NOT NULL,
+    writer TEXT NOT NULL,
+    commit_number BIGINT NOT NULL
+);

@@ -1,3 +1,4 @@
+import secrets
 import subprocess
 import threading
 from contextlib import closing
@@ -63,6 +64,59 @@ def test_tampering_is_found(statement, fault, decide, journal, store):
     assert fault in "\n".join(verify(journal, {}).faults)
 
 
+ERASED = "WHERE payload IS NULL"
+EDITS = {
+    "UPDATE versions SET time = time + 1": "policy version",
+    "UPDATE versions SET policy = 'other' WHERE policy = 'unused'": "policy version",
+    "DELETE FROM versions WHERE policy = 'unused'": "policy version",
+    "UPDATE versions SET manifest = '[]'": "policy version",
+    "INSERT INTO files VALUES ('x', 'y')": "file x",
+    "UPDATE layouts SET version = 'x'": "layout",
+    "INSERT INTO layouts VALUES ('x', 'y', '{}')": "layout x",
+    "UPDATE runs SET source = 'x'": "run done",
+    "UPDATE runs SET policy = 'x'": "run done",
+    "UPDATE runs SET time = 1": "run done",
+    "UPDATE runs SET finished = NULL": "run done",
+    "UPDATE runs SET finished = 1 WHERE run = 'open'": "run open",
+    "DELETE FROM runs": "run open",
+    "INSERT INTO runs VALUES ('x', 'test', 's', 1, NULL)": "run x",
+    "DELETE FROM seals": "does not match its hash",
+    "UPDATE decisions SET request_key = substr(request_key, 1, 12) WHERE run = 'done'": "does not match its hash",
+    f"UPDATE decisions SET request_key = NULL {ERASED}": "does not match its hash",
+    f"UPDATE decisions SET request_key = digest {ERASED} AND request_key IS NULL": "links of decision",
+    f"UPDATE decisions SET previous_id = NULL {ERASED}; DELETE FROM successors": "does not match its hash",
+    "DELETE FROM successors": "successor of decision",
+    "UPDATE successors SET id = previous_id": "successor of decision",
+}
+
+
+def test_edits_to_versions_runs_keys_and_successors_are_found(journal, store, policy, tmp_path):
+    unused = policy("decisions: {d: {options: [block]}}")
+    journal.add_version(unused.version, "unused", unused.definition.bundle)
+    loaded = policy("decisions: {first: {options: [review, block]}, then: {options: [approve]}}")
+    decider = Decider([loaded], journal)
+    [first] = decider.decide([Request("test", {}, request_id="r", subject_id="a")])
+    record_override(decider, OverrideRequest(first.id, "block", "who", "why", "because"))
+    erase(journal, "a", "tester")
+    (tmp_path / "in.csv").write_text("subject_id\nb\n")
+    decision.batch(loaded, tmp_path / "in.csv", tmp_path / "out.csv", store=store, run="done", workers=1)
+    journal.start_run("open", "test", "source")
+    tables = ("versions", "files", "layouts", "runs", "seals", "decisions", "successors")
+    originals = {table: journal.store.execute(f"SELECT * FROM {table}") for table in tables}
+    missed = []
+    assert verify(journal, {}).faults == []
+    for edit, fault in EDITS.items():
+        for statement in edit.split(";"):
+            query(store, statement)
+        if fault not in "\n".join(verify(journal, {}).faults):
+            missed.append(edit)
+        for table, rows in originals.items():
+            journal.store.execute(f"DELETE FROM {table}")
+            journal.store.insert(table, rows)
+    assert missed == []
+    assert verify(journal, {}).faults == []
+
+
 def test_an_event_cannot_be_passed_off_as_changed_or_erased(journal, store):
     record_events(Decider([], journal), [EventReport("cease", "a", caller="crm")])
     (event,) = journal.events_of_subject("a")
@@ -85,7 +139,7 @@ def test_an_override_a_follow_up_or_a_request_id_cannot_be_unlinked(column, opti
         record_override(decider, OverrideRequest(first.id, "block", "who", "why", "because"))
     assert verify(journal, {}).faults == []
     query(store, f"UPDATE decisions SET {column} = NULL WHERE option = '{option}'")
-    assert "links of decision" in verify(journal, {}).faults[0]
+    assert "links of decision" in "\n".join(verify(journal, {}).faults)
 
 
 def test_exported_heads_show_a_chain_that_was_cut_short(decide, store, cli, tmp_path):
@@ -95,8 +149,8 @@ def test_exported_heads_show_a_chain_that_was_cut_short(decide, store, cli, tmp_
     decide("c")
     cli("verify", "--store", store, "--heads", tmp_path / "heads.json")
     for table in ("decisions", "events", "outcomes"):
-        query(store, f"DELETE FROM {table} WHERE commit_number > 3")
-    query(store, "DELETE FROM commits WHERE number > 3")
+        query(store, f"DELETE FROM {table} WHERE commit_number > 4")
+    query(store, "DELETE FROM commits WHERE number > 4")
     cli("verify", "--store", store)
     assert "cut short or rewritten" in cli("verify", "--store", store, "--heads", tmp_path / "heads.json", status=1)
 
@@ -110,6 +164,8 @@ def test_a_journal_verifies_while_it_is_written_to(journal, store, conformance):
                 for subject in "abc":
                     Decider([policy], own).decide([Request("used-car", {}, subject_id=subject)] * 3)
                 erase(own, "b", "tester")
+                own.start_run(run := secrets.token_hex(4), "used-car", "source")
+                own.finish_run(run)
 
     writer, verdicts = threading.Thread(target=write), []
     writer.start()
