@@ -5,7 +5,7 @@ import numpy as np
 import decision
 from decision.authoring.templates import shipped
 from decision.batches.allocation.assignment import Problem, assign
-from decision.server.formats.fast_protobuf import read_decide
+from decision.server.formats.fast_protobuf import load_kernels
 from decision.training.kinds.bayesnet import _count
 
 
@@ -31,12 +31,8 @@ def count_for_training() -> None:
     _count(np.zeros((1, 1), np.uint16), np.array([0]), np.array([1]), np.zeros(1, np.uint8), np.ones(1), 1)
 
 
-def read_a_request() -> None:
-    read_decide(b"")
-
-
 if __name__ == "__main__":
     explain_trees()
     assign_within_limits()
     count_for_training()
-    read_a_request()
+    load_kernels()

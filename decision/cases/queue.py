@@ -1,12 +1,13 @@
 """Pages through logged decisions in the order they were made."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from time import monotonic
 from typing import NamedTuple
 
 from decision.errors import DeadlineError, InputError, shown, suggest
 from decision.ids import check_id, stored_id
+from decision.journal.journal import Journal
 from decision.journal.records import id_floor
 from decision.pipeline.archive import Archive
 from decision.pipeline.decision import Decision
@@ -29,7 +30,10 @@ class DecisionQuery(NamedTuple):
 
 
 def list_decisions(archive: Archive, query: DecisionQuery, deadline: float) -> tuple[list[Decision], str]:
-    """Returns a page, and the token of the next one if there may be more."""
+    """Returns a page, and the token of the next one if there is more.
+
+    The token depends only on decisions that match, or it would tell a caller about policies that it may not see.
+    """
     check_id("subject_id", query.subject_id)
     subject = stored_id(query.subject_id)
     if query.action not in ("", *ACTIONS):
@@ -53,19 +57,34 @@ def list_decisions(archive: Archive, query: DecisionQuery, deadline: float) -> t
     if query.open_only:
         since = max(since, time - round(max(layouts[key].expires_after_days for key, _ in wanted) * DAY))
     size = min(query.page_size or USUAL_PAGE, LARGEST_PAGE)
-    page = list[Decision]()
-    after = max(query.page_token, id_floor(since))
-    before = id_floor(until + 1000)
+    between = (max(query.page_token, id_floor(since)), id_floor(until + 1000))
     options = None if query.policies is None and not query.action else wanted
-    while after and len(page) < size:
+    page = list[Decision]()
+    for ids in _candidates(archive.journal, between, subject, options, query.open_only, size + 1):
         if monotonic() > deadline:
             raise DeadlineError
-        room = size - len(page)
-        ids = archive.journal.search((after, before), subject, options, query.open_only, room + 1)
-        after = ids[room - 1] if len(ids) > room else ""
-        for _, record in sorted(archive.journal.by_id(ids[:room]).items()):
+        for _, record in sorted(archive.journal.by_id(ids).items()):
             if since <= record.time < until and (options is None or (record.layout, record.option) in options):
                 logged = archive.unpack(record)
                 if not query.open_only or time - record.time <= logged.lifetime:
+                    if len(page) == size:
+                        return page, page[-1].id
                     page.append(logged)
-    return page, after
+    return page, ""
+
+
+def _candidates(
+    journal: Journal,
+    between: tuple[str, str],
+    subject: str,
+    options: set[tuple[str, str]] | None,
+    open_only: bool,
+    count: int,
+) -> Iterator[list[str]]:
+    """The ids of the decisions that may match, in order and `count` at a time."""
+    after, before = between
+    while ids := journal.search((after, before), subject, options, open_only, count):
+        yield ids
+        if len(ids) < count:
+            return
+        after = ids[-1]

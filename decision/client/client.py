@@ -26,6 +26,7 @@ _OPTIONS = [
     ("grpc.lb_policy_name", "round_robin"),  # over all the addresses of a name
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1000),
+    ("grpc.dns_min_time_between_resolutions_ms", 500),  # by default, new pods would not be looked for in 30 seconds
     ("grpc.enable_http_proxy", 0),  # account data in plain text must not follow a stray proxy setting
 ]
 File = str | PathLike[str]

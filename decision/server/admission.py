@@ -12,12 +12,14 @@ from grpc import StatusCode
 from decision.client.status import code_of
 from decision.errors import DeadlineError, OverloadError
 from decision.server.access import ANYONE, Caller, Callers
+from decision.server.limits.quota import Quota
 
 if TYPE_CHECKING:
     from decision.server.telemetry.telemetry import Telemetry
 
 MOST_MESSAGE_BYTES = 32 * 2**20
-_MOST_BYTES_UNDER_WAY = 16 * 2**20  # one more message is let in while there is less
+_SMALL_MESSAGE_BYTES = 64 * 2**10
+_BYTES_PER_CALLER = 16 * 2**20
 
 
 @dataclass(slots=True)
@@ -26,7 +28,8 @@ class ApiCall:
 
     caller: Caller = ANYONE
     deadline: float = math.inf
-    bytes_held: int = 0
+    bytes_read: int = 0
+    bytes_held: int = 0  # of the quota, which a small message does not use
     is_queued: bool = False
 
 
@@ -41,7 +44,7 @@ class Admission:
         self.callers = callers
         self.calls = 0
         self.reads_headers = bool(callers or (telemetry and telemetry.tracing))
-        self._bytes = 0
+        self._bytes = Quota(_BYTES_PER_CALLER)
         self._most_calls = most_calls
         self._telemetry = telemetry
 
@@ -69,17 +72,18 @@ class Admission:
             code = code_of(error)
             raise
         finally:
-            self._bytes -= call.bytes_held
+            if call.bytes_held:
+                self._bytes.give_back(call.caller.name, call.bytes_held)
             if call.is_queued:
                 self.calls -= 1
             if telemetry:
                 telemetry.record_call(span, operation, call.caller.name, code, time.monotonic() - start)
 
     def hold_bytes(self, call: ApiCall, size: int) -> None:
-        if self._bytes - call.bytes_held >= _MOST_BYTES_UNDER_WAY:
-            raise OverloadError
-        call.bytes_held += size
-        self._bytes += size
+        call.bytes_read += size
+        if call.bytes_read > _SMALL_MESSAGE_BYTES:
+            self._bytes.take(call.caller.name, call.bytes_read - call.bytes_held, call.bytes_held)
+            call.bytes_held = call.bytes_read
 
     def enqueue(self, call: ApiCall) -> None:
         if self.calls >= self._most_calls:

@@ -12,7 +12,7 @@ from decision.cases.events import SETTLING_KINDS, EventReport, record_events
 from decision.cases.outcomes import OutcomeReport, record_outcomes
 from decision.cases.overrides import OverrideRequest, record_override
 from decision.cases.queue import DecisionQuery
-from decision.errors import AccessError, DecisionError, InputError, OverloadError, shown
+from decision.errors import AccessError, DecisionError, InputError, NotFoundError, shown, suggest
 from decision.pipeline.archive import no_such_decision
 from decision.pipeline.compiled import CompiledPolicy
 from decision.pipeline.decide import Answer
@@ -21,13 +21,15 @@ from decision.pipeline.requests import Request
 from decision.server import lookups
 from decision.server.access import Caller
 from decision.server.admission import ApiCall
+from decision.server.limits.quota import Quota
 from decision.server.lookups import CaseExplanation, DecisionPage, DecisionRecord
 from decision.server.work.dispatcher import Dispatcher
 from decision.server.work.slices import Slicer
 from decision.times import in_range
 
 MOST_ITEMS = 10_000
-_MOST_ITEMS_UNDER_WAY = 30_000
+_SMALL_CALL_ITEMS = 32
+_ITEMS_PER_CALLER = 20_000
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 _Owners = dict[str, str]  # the policy of each decision, by its id
@@ -49,14 +51,14 @@ class Api:
     def __init__(self, dispatcher: Dispatcher) -> None:
         self._dispatcher = dispatcher
         self._slicer = Slicer()
-        self._items_under_way = 0
+        self._items = Quota(_ITEMS_PER_CALLER)
 
     async def decide(self, call: ApiCall, request: Request) -> Decision:
         owners = await self._owners(call, [request.previous_decision_id]) if request.previous_decision_id else {}
         self._slicer.note_call()
         (answer,) = await self._dispatcher.decide([_checked_request(call.caller, owners, request)], call.deadline)
         if isinstance(answer, DecisionError):
-            raise answer
+            raise self._without_others_policies(call.caller, request, answer)
         return answer
 
     async def decide_batch(self, call: ApiCall, requests: Sequence[Request]) -> list[Answer]:
@@ -66,7 +68,13 @@ class Api:
     async def decide_streamed(self, call: ApiCall, requests: Sequence[Request]) -> list[Answer]:
         check_count("requests", len(requests))
         decide = partial(self._dispatcher.decide, deadline=call.deadline)
-        return await self._handle_each(call, requests, attrgetter("previous_decision_id"), _checked_request, decide)
+        answers = await self._handle_each(call, requests, attrgetter("previous_decision_id"), _checked_request, decide)
+        if call.caller.policies is None:
+            return answers
+        return [
+            self._without_others_policies(call.caller, request, answer) if isinstance(answer, DecisionError) else answer
+            for request, answer in zip(requests, answers, strict=True)
+        ]
 
     async def record_outcomes(self, call: ApiCall, reports: Sequence[OutcomeReport]) -> list[OutcomeReceipt]:
         check_count("outcomes", len(reports))
@@ -121,6 +129,13 @@ class Api:
     async def list_policies(self, call: ApiCall, _: None = None) -> list[CompiledPolicy]:
         return [policy for name, policy in self._dispatcher.active.by_name.items() if call.caller.may_use(name)]
 
+    def _without_others_policies(self, caller: Caller, request: Request, error: DecisionError) -> DecisionError:
+        """The error for a policy that is not served suggests the names of those that are."""
+        if caller.policies is None or request.previous_decision_id or not isinstance(error, NotFoundError):
+            return error
+        usable = filter(caller.may_use, self._dispatcher.active.by_name)
+        return NotFoundError(f"no policy {shown(request.policy)}{suggest(request.policy, usable)}")
+
     def _write(self, call: ApiCall, work: Callable[[Any, Any], _Result], what: object) -> Awaitable[_Result]:
         return self._dispatcher.write(lambda decider: work(decider, what), call.deadline)
 
@@ -142,8 +157,6 @@ class Api:
         handle: Callable[[list[_Item]], Awaitable[list[_Result | DecisionError]]],
     ) -> list[_Result | DecisionError]:
         """Handles together the items that pass the check, and keeps the others' errors in their places."""
-        if self._items_under_way >= _MOST_ITEMS_UNDER_WAY:
-            raise OverloadError
 
         async def handle_slice(some: Sequence[_Item]) -> list[_Result | DecisionError]:
             passed: list[_Item] = []
@@ -157,11 +170,13 @@ class Api:
             results = iter(await handle(passed))
             return [errors[place] if place in errors else next(results) for place in range(len(some))]
 
-        self._items_under_way += len(items)
+        if len(items) <= _SMALL_CALL_ITEMS:
+            return await self._slicer.handle(items, handle_slice)
+        self._items.take(call.caller.name, len(items))
         try:
             return await self._slicer.handle(items, handle_slice)
         finally:
-            self._items_under_way -= len(items)
+            self._items.give_back(call.caller.name, len(items))
 
 
 def check_count(field: str, count: int) -> None:

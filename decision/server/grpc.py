@@ -1,26 +1,37 @@
-"""The API over gRPC, with the standard health and reflection services."""
+"""The API over gRPC."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, TypeVar
 
 import grpc
 from grpc_health.v1 import health, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection
 
-from decision.errors import ServiceError
+from decision.errors import InputError, ServiceError
 from decision.server.admission import MOST_MESSAGE_BYTES, Admission, ApiCall
 from decision.server.api import Api
 from decision.server.formats import fast_protobuf as fast
-from decision.server.formats import protobuf
+from decision.server.formats import pieces, protobuf
+from decision.server.grpc_standard import MOST_REQUEST_BYTES, StandardServices
 from decision.server.lifecycle.readiness import SERVICE
-from decision.server.settings import DRAIN_SECONDS, Address, ServerSettings
+from decision.server.limits.grpc_uploads import GrpcUploads
+from decision.server.settings import DRAIN_SECONDS, GREETING_SECONDS, IDLE_SECONDS, Address, ServerSettings
 from decision.server.stream import DecideStreams
 from decision.server.tls import Tls
 
 _LEAST_BACKLOG = 4000
+_CONNECTION_OPTIONS = {
+    "grpc.server_handshake_timeout_ms": 1000 * GREETING_SECONDS,
+    "grpc.max_connection_idle_ms": 1000 * IDLE_SECONDS,
+    "grpc.keepalive_time_ms": 1000 * IDLE_SECONDS,  # finds a client that has vanished with a stream open
+    # By default, a client that pings more often than every five minutes is sent away with `too_many_pings`.
+    "grpc.keepalive_permit_without_calls": 1,
+    "grpc.http2.min_ping_interval_without_data_ms": 500,
+    # Probing would let every call send megabytes before its token is checked. Without it, a call may send 64 KB.
+    "grpc.http2.bdp_probe": 0,
+}
 _LONG_REPLIES = ("ListDecisions", "Explain")  # written in a thread, so that other calls go on
 _Request = TypeVar("_Request")
 _Reply = TypeVar("_Reply")
@@ -38,49 +49,89 @@ class GrpcServer:
         self._admission = admission
         self._is_mutual = bool(tls and tls.is_mutual)
         self._streams = DecideStreams(api, admission, settings.max_queue)
-        self._server = _server(settings, settings.listen, checks, tls, _options(settings))
+        self._uploads = GrpcUploads()
+        self._standard = StandardServices(checks, self._uploads)
+        self._server = _server(settings, settings.listen, tls, _options(settings))
         self._handlers: dict[str, Any] = {"DecideStream": grpc.stream_stream_rpc_method_handler(self._decide_stream)}
-        add = self._add_unary
+        add = self._add_operation
         add("Decide", fast.read_decide, api.decide, fast.write_decide_result)
-        add("DecideBatch", fast.read_decide_batch, api.decide_batch, fast.write_decide_batch)
-        add("RecordOutcomes", protobuf.read_record_outcomes, api.record_outcomes, protobuf.write_record_outcomes)
-        add("RecordEvents", protobuf.read_record_events, api.record_events, protobuf.write_record_events)
         add("RecordOverride", protobuf.read_record_override, api.record_override, protobuf.write_record_override)
         add("CheckContact", protobuf.read_check_contact, api.check_contact, protobuf.write_check_contact)
         add("GetDecision", protobuf.read_get_decision, api.get_decision, protobuf.write_get_decision)
         add("Explain", protobuf.read_explain, api.explain, protobuf.write_explain)
         add("ListDecisions", protobuf.read_list_decisions, api.list_decisions, protobuf.write_list_decisions)
         add("ListPolicies", protobuf.read_list_policies, api.list_policies, protobuf.write_list_policies)
+        add_batch = self._add_batch_operation
+        add_batch("DecideBatch", "requests", fast.read_decide_batch, api.decide_batch, fast.write_decide_batch)
+        add_batch(
+            "RecordOutcomes",
+            "outcomes",
+            protobuf.read_record_outcomes,
+            api.record_outcomes,
+            protobuf.write_record_outcomes,
+        )
+        add_batch(
+            "RecordEvents", "events", protobuf.read_record_events, api.record_events, protobuf.write_record_events
+        )
         self._server.add_registered_method_handlers(SERVICE, self._handlers)
-        reflection.enable_server_reflection([SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], self._server)
-        fast.read_decide(b"")  # loads the compiled code now, so that the first call does not wait for it
+        self._standard.add_to(self._server)
+        fast.load_kernels()
 
     async def start(self) -> None:
+        self._watching = asyncio.create_task(self._uploads.watch())
         await self._server.start()
 
     async def stop(self) -> None:
         self._streams.drain()
-        await self._server.stop(DRAIN_SECONDS)
+        await asyncio.gather(self._server.stop(DRAIN_SECONDS), self._standard.drain())
+        self._watching.cancel()
 
-    def _add_unary(
+    def _add_operation(
         self,
         operation: str,
         read: Callable[[bytes], _Request],
         handle: Callable[[ApiCall, _Request], Awaitable[_Reply]],
         write: Callable[[_Reply], bytes],
     ) -> None:
-        async def answer(body: bytes, context: Any) -> Any:
+        async def answer(call: ApiCall, body: bytes) -> bytes:
+            reply = await handle(call, read(body))
+            return await asyncio.to_thread(write, reply) if operation in _LONG_REPLIES else write(reply)
+
+        self._add_unary(operation, answer)
+
+    def _add_batch_operation(
+        self,
+        operation: str,
+        field: str,
+        read: Callable[[bytes], list[_Request]],
+        handle: Callable[[ApiCall, list[_Request]], Awaitable[Sequence[_Reply]]],
+        write: Callable[[Sequence[_Reply]], bytes],
+    ) -> None:
+        async def answer(call: ApiCall, body: bytes) -> bytes:
+            results = await handle(call, await pieces.read_protobuf(field, read, body))
+            return await pieces.write_protobuf(write, results)
+
+        self._add_unary(operation, answer)
+
+    def _add_unary(self, operation: str, answer: Callable[[ApiCall, bytes], Awaitable[bytes]]) -> None:
+        async def serve(_: object, context: Any) -> Any:
             try:
                 with self._admit(operation, context) as call:
-                    self._admission.enqueue(call)
-                    self._admission.hold_bytes(call, len(body))
-                    reply = await handle(call, read(body))
-                    return await asyncio.to_thread(write, reply) if operation in _LONG_REPLIES else write(reply)
+                    return await answer(call, await self._read_message(call, context))
             except Exception as error:
                 status = protobuf.write_status(error)
             return await context.abort_with_status(status)
 
-        self._handlers[operation] = grpc.unary_unary_rpc_method_handler(answer)
+        # On the wire, a unary call is a stream of one message. Only a stream's handler runs before that is read.
+        self._handlers[operation] = grpc.stream_unary_rpc_method_handler(serve)
+
+    async def _read_message(self, call: ApiCall, context: Any) -> bytes:
+        body = await self._uploads.read(call.caller.name, context)
+        if body is None:
+            raise InputError.on("", "the call ended without a whole message")
+        self._admission.enqueue(call)
+        self._admission.hold_bytes(call, len(body))
+        return body
 
     async def _decide_stream(self, _: object, context: Any) -> None:
         try:
@@ -100,7 +151,9 @@ class GrpcServer:
 
 def probe_server(settings: ServerSettings, address: Address, checks: health.aio.HealthServicer) -> grpc.aio.Server:
     """Health alone, without TLS: a kubelet has no client certificate."""
-    return _server(settings, address, checks, None, {"grpc.max_receive_message_length": 1024})
+    server = _server(settings, address, None, {"grpc.max_receive_message_length": MOST_REQUEST_BYTES})
+    health_pb2_grpc.add_HealthServicer_to_server(checks, server)
+    return server
 
 
 def _options(settings: ServerSettings) -> dict[str, int]:
@@ -120,13 +173,12 @@ def _options(settings: ServerSettings) -> dict[str, int]:
 def _server(
     settings: ServerSettings,
     address: Address,
-    checks: health.aio.HealthServicer,
     tls: Tls | None,
     options: dict[str, int],
 ) -> grpc.aio.Server:
     # By default, any second server would quietly take a share of the calls.
-    server = grpc.aio.server(options=[*options.items(), ("grpc.so_reuseport", int(settings.workers > 1))])
-    health_pb2_grpc.add_HealthServicer_to_server(checks, server)
+    sharing = {"grpc.so_reuseport": int(settings.workers > 1)}
+    server = grpc.aio.server(options=list((_CONNECTION_OPTIONS | sharing | options).items()))
     try:
         if tls:
             server.add_secure_port(str(address), tls.credentials())

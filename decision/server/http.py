@@ -8,9 +8,8 @@ import ipaddress
 import math
 import re
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from functools import lru_cache
 from importlib.resources import files
 from typing import Any, TypeVar
@@ -18,15 +17,15 @@ from typing import Any, TypeVar
 import msgspec
 import uvicorn
 from grpc import StatusCode
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from decision.errors import DeadlineError, InputError, TooLargeError
 from decision.server.access import OPERATIONS
 from decision.server.admission import MOST_MESSAGE_BYTES, Admission, ApiCall
 from decision.server.api import Api
-from decision.server.formats import json_requests, replies
+from decision.server.formats import json_requests, pieces, replies
 from decision.server.lifecycle.readiness import Readiness
-from decision.server.settings import DRAIN_SECONDS, Address, ServerSettings
+from decision.server.limits.http_connections import HttpConnection, HttpProtocol
+from decision.server.settings import DRAIN_SECONDS, IDLE_SECONDS, UPLOAD_SECONDS, Address, ServerSettings, slow_upload
 from decision.server.tls import Tls
 
 PATHS = {"/v1/" + re.sub(r"\B(?=[A-Z])", "-", name).lower(): name for name in OPERATIONS if name != "DecideStream"}
@@ -54,7 +53,6 @@ _MORE_HEADERS = {
 }
 _TIMEOUT = re.compile(r"(\d{1,8})([HMSmun])")
 _SECONDS = {"H": 3600, "M": 60, "S": 1, "m": 1e-3, "u": 1e-6, "n": 1e-9}
-_UPLOAD_SECONDS = 30
 # Long messages are converted in a thread, so that other calls go on.
 _LONG_BODY_BYTES = 100_000
 _LONG_REPLIES = ("ListDecisions", "Explain")
@@ -65,36 +63,6 @@ _Receive = Callable[[], Awaitable[Any]]
 _Response = tuple[int, bytes]  # the status and the JSON
 
 
-@dataclass(slots=True)
-class _HttpConnection:
-    certified_as: list[str]
-    waiting: "asyncio.Task[Any] | None" = None  # the task of the call that is under way
-    is_lost: bool = False
-
-
-class _HttpProtocol(HttpToolsProtocol):
-    """Tells a call what ASGI does not, or not cheaply: who the client's certificate names, and when the client goes."""
-
-    def connection_made(self, transport: Any) -> None:
-        super().connection_made(transport)
-        certificate = transport.get_extra_info("peercert") or {}
-        common = [value for part in certificate.get("subject", ()) for key, value in part if key == "commonName"]
-        others = [name for _, name in certificate.get("subjectAltName", ()) if isinstance(name, str)]
-        # As in gRPC, the common name counts only if the certificate has no other names.
-        self._connection = _HttpConnection(others or common)
-        self.app_state = {"connection": self._connection}
-
-    def on_message_complete(self) -> None:
-        super().on_message_complete()
-        self.scope["state"]["has_whole_body"] = True
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        super().connection_lost(exc)
-        self._connection.is_lost = True
-        if self._connection.waiting:
-            self._connection.waiting.cancel()
-
-
 class _HttpApp:
     def __init__(self, api: Api, admission: Admission, readiness: Readiness, only_by_local_name: bool) -> None:
         self._admission = admission
@@ -102,10 +70,11 @@ class _HttpApp:
         self._only_by_local_name = only_by_local_name
         self._answerers: dict[str, _Answerer] = {}
         add = self._add_operation
+        add_batch = self._add_batch_operation
         add("Decide", json_requests.read_decide, api.decide, replies.decide)
-        add("DecideBatch", json_requests.read_decide_batch, api.decide_batch, replies.decide_batch)
-        add("RecordOutcomes", json_requests.read_record_outcomes, api.record_outcomes, replies.record_outcomes)
-        add("RecordEvents", json_requests.read_record_events, api.record_events, replies.record_events)
+        add_batch("DecideBatch", json_requests.read_decide_batch, api.decide_batch, replies.decide_batch)
+        add_batch("RecordOutcomes", json_requests.read_record_outcomes, api.record_outcomes, replies.record_outcomes)
+        add_batch("RecordEvents", json_requests.read_record_events, api.record_events, replies.record_events)
         add("RecordOverride", json_requests.read_record_override, api.record_override, replies.decide)
         add("CheckContact", json_requests.read_check_contact, api.check_contact, replies.check_contact)
         add("GetDecision", json_requests.read_get_decision, api.get_decision, replies.get_decision)
@@ -134,9 +103,22 @@ class _HttpApp:
             return msgspec.json.encode(describe(reply))
 
         async def answer(call: ApiCall, body: bytes) -> bytes:
-            is_long = len(body) > _LONG_BODY_BYTES
-            reply = await handle(call, await asyncio.to_thread(read, body) if is_long else read(body))
-            return await asyncio.to_thread(write, reply) if is_long or operation in _LONG_REPLIES else write(reply)
+            request = await asyncio.to_thread(read, body) if len(body) > _LONG_BODY_BYTES else read(body)
+            reply = await handle(call, request)
+            return await asyncio.to_thread(write, reply) if operation in _LONG_REPLIES else write(reply)
+
+        self._answerers[operation] = answer
+
+    def _add_batch_operation(
+        self,
+        operation: str,
+        read: Callable[[bytes], _Request],
+        handle: Callable[[ApiCall, _Request], Awaitable[Sequence[_Reply]]],
+        describe: Callable[[Sequence[_Reply]], replies.Fields],
+    ) -> None:
+        async def answer(call: ApiCall, body: bytes) -> bytes:
+            items = await asyncio.to_thread(read, body) if len(body) > _LONG_BODY_BYTES else read(body)
+            return await pieces.write_json(describe, await handle(call, items))
 
         self._answerers[operation] = answer
 
@@ -167,7 +149,7 @@ class _HttpApp:
 
     async def _call(self, scope: Any, headers: dict[str, str], receive: _Receive) -> _Response:
         operation = PATHS[scope["path"]]
-        connection: _HttpConnection = scope["state"]["connection"]
+        connection: HttpConnection = scope["state"]["connection"]
         # Most bodies arrive with their headers, and those need no timer.
         read_body = self._read_body if "has_whole_body" in scope["state"] else self._read_body_in_time
         timeout = headers.get("grpc-timeout")
@@ -195,7 +177,7 @@ class _HttpApp:
             if event["type"] != "http.request":
                 raise InputError.on("", "the connection closed before the whole body had arrived")
             self._admission.hold_bytes(call, len(event["body"]))
-            if call.bytes_held > MOST_MESSAGE_BYTES:
+            if call.bytes_read > MOST_MESSAGE_BYTES:
                 raise TooLargeError(MOST_MESSAGE_BYTES)
             chunks.append(event["body"])
             if not event["more_body"]:
@@ -203,10 +185,10 @@ class _HttpApp:
 
     async def _read_body_in_time(self, call: ApiCall, receive: _Receive) -> bytes:
         try:
-            async with asyncio.timeout(_UPLOAD_SECONDS):
+            async with asyncio.timeout(UPLOAD_SECONDS):
                 return await self._read_body(call, receive)
         except TimeoutError:
-            raise InputError.on("", f"the whole body did not arrive within {_UPLOAD_SECONDS} seconds") from None
+            raise slow_upload() from None
 
 
 def _by_deadline(call: ApiCall, work: Awaitable[bytes]) -> Awaitable[bytes]:
@@ -246,7 +228,7 @@ class HttpServer(uvicorn.Server):
         is_open = not (settings.callers or settings.client_ca or settings.allow_insecure)
         config = uvicorn.Config(
             _HttpApp(api, admission, readiness, only_by_local_name=is_open),
-            http=_HttpProtocol,
+            http=HttpProtocol,
             ws="none",
             lifespan="off",
             log_config=None,
@@ -254,7 +236,7 @@ class HttpServer(uvicorn.Server):
             access_log=False,
             server_header=False,
             proxy_headers=False,
-            timeout_keep_alive=75,  # longer than load balancers usually keep theirs
+            timeout_keep_alive=IDLE_SECONDS,
             timeout_graceful_shutdown=DRAIN_SECONDS,
             ssl_context_factory=(lambda *_: tls.context) if tls else None,
         )

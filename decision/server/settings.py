@@ -9,9 +9,17 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from decision.errors import ServiceError
+from decision.errors import InputError, ServiceError
 
 DRAIN_SECONDS = 10
+STOP_SECONDS = DRAIN_SECONDS + 5  # after this, a stopping server exits whatever it is waiting for
+GREETING_SECONDS = 10  # for a new connection's handshake, or its first request
+IDLE_SECONDS = 75  # longer than load balancers usually keep an unused connection
+UPLOAD_SECONDS = 30
+
+
+def slow_upload() -> InputError:
+    return InputError.on("", f"the whole body did not arrive within {UPLOAD_SECONDS} seconds")
 
 
 @dataclass(frozen=True)

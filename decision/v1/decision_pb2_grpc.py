@@ -106,7 +106,7 @@ class DecisionServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def DecideBatch(self, request, context):
-        """Decides up to 10,000 accounts in one commit. A bad request does not stop the others.
+        """Decides up to 10,000 accounts. A bad request does not stop the others, so check each result.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -38,7 +38,7 @@ class DecisionServiceStub:
     Decide: _grpc.UnaryUnaryMultiCallable[_decision_pb2.DecideRequest, _decision_pb2.DecideResponse]
     """Decides one account. The reply is sent only after the decision is on disk."""
     DecideBatch: _grpc.UnaryUnaryMultiCallable[_decision_pb2.DecideBatchRequest, _decision_pb2.DecideBatchResponse]
-    """Decides up to 10,000 accounts in one commit. A bad request does not stop the others."""
+    """Decides up to 10,000 accounts. A bad request does not stop the others, so check each result."""
     DecideStream: _grpc.StreamStreamMultiCallable[_decision_pb2.DecideRequest, _decision_pb2.DecideResult]
     """Decides a stream of accounts. Each request gets one result, in order, after its decision is on disk.
     A bad request gets an error as its result, and the stream goes on. It is not offered over HTTP.
@@ -72,7 +72,7 @@ class DecisionServiceAsyncStub(DecisionServiceStub):
     Decide: _aio.UnaryUnaryMultiCallable[_decision_pb2.DecideRequest, _decision_pb2.DecideResponse]  # type: ignore[assignment]
     """Decides one account. The reply is sent only after the decision is on disk."""
     DecideBatch: _aio.UnaryUnaryMultiCallable[_decision_pb2.DecideBatchRequest, _decision_pb2.DecideBatchResponse]  # type: ignore[assignment]
-    """Decides up to 10,000 accounts in one commit. A bad request does not stop the others."""
+    """Decides up to 10,000 accounts. A bad request does not stop the others, so check each result."""
     DecideStream: _aio.StreamStreamMultiCallable[_decision_pb2.DecideRequest, _decision_pb2.DecideResult]  # type: ignore[assignment]
     """Decides a stream of accounts. Each request gets one result, in order, after its decision is on disk.
     A bad request gets an error as its result, and the stream goes on. It is not offered over HTTP.
@@ -115,7 +115,7 @@ class DecisionServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _decision_pb2.DecideBatchRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_decision_pb2.DecideBatchResponse, _abc.Awaitable[_decision_pb2.DecideBatchResponse]]:
-        """Decides up to 10,000 accounts in one commit. A bad request does not stop the others."""
+        """Decides up to 10,000 accounts. A bad request does not stop the others, so check each result."""
 
     @_abc_1.abstractmethod
     def DecideStream(

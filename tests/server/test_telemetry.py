@@ -5,6 +5,7 @@ from collections import Counter
 
 import grpc
 import pytest
+from opentelemetry.semconv.attributes import rpc_attributes
 
 import decision
 from decision.authoring.templates import shipped
@@ -59,6 +60,13 @@ def test_traces_continue_the_callers_and_nothing_holds_account_data(protocol, po
     }
     assert 55 < len({span.trace_id for span in spans if not span.parent_span_id}) < 145
     assert {span.name for span in spans} == {"decision.v1.DecisionService/Decide"}
+    (refused, *_) = (span for span in spans if "INVALID_ARGUMENT" in str(span.attributes))
+    assert {each.key: each.value.string_value for each in refused.attributes} == {
+        rpc_attributes.RPC_SYSTEM_NAME: "grpc",
+        rpc_attributes.RPC_METHOD: "decision.v1.DecisionService/Decide",
+        rpc_attributes.RPC_STATUS_CODE: "INVALID_ARGUMENT",
+        "decision.caller": "",
+    }
     assert 'string_value: "ours"' in str(resources[0].resource)
     assert all(
         name in str(received["metrics"])

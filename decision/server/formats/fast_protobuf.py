@@ -78,6 +78,12 @@ def _checked_jit() -> Callable[[_Function], _Function]:
     return cast(Callable[[_Function], _Function], numba.njit(cache=True, boundscheck=True, forceinline=True))
 
 
+def load_kernels() -> None:
+    """Loads the compiled code now, so that the first call does not wait for it."""
+    read_decide(b"")
+    piece_ends(b"\0", 1, 1)
+
+
 def read_decide(body: bytes) -> Request:
     requests = _read_usual(body, is_batch=False)
     return requests[0] if requests else protobuf.read_decide(body)
@@ -85,6 +91,21 @@ def read_decide(body: bytes) -> Request:
 
 def read_decide_batch(body: bytes) -> list[Request]:
     return _read_usual(body, is_batch=True) or protobuf.read_decide_batch(body)
+
+
+def piece_ends(body: bytes, most_items: int, most_bytes: int) -> tuple[list[int], int]:
+    """Where a message of repeated field 1 can be cut into pieces of about this size, and how many items were seen."""
+    wire = np.frombuffer(body, np.uint8)
+    ends = []
+    end = 0
+    total = 0
+    while end < len(body) and total <= MOST_ITEMS:
+        end, count = _piece_end(wire, end, most_items, most_bytes)
+        ends.append(end)
+        total += count
+    if end < len(body):  # the message will be refused, and its error says how many items it has
+        total += _piece_end(wire, end, len(body), len(body))[1]
+    return ends, total
 
 
 def _read_usual(body: bytes, is_batch: bool) -> list[Request] | None:
@@ -126,6 +147,19 @@ def _delimited(wire: _Bytes, start: int, end: int, tag: int) -> tuple[int, int]:
         if first != _UNUSUAL and first + size <= end:
             return first, first + size
     return _UNUSUAL, _UNUSUAL
+
+
+@_checked_jit()
+def _piece_end(wire: _Bytes, start: int, most_items: int, most_bytes: int) -> tuple[int, int]:
+    """Where the piece ends, and its number of items. After anything unusual, the rest of the message is one piece."""
+    end = start
+    count = 0
+    while end < len(wire) and count < most_items and end - start < most_bytes:
+        _, end = _delimited(wire, end, len(wire), _FIELD_1)
+        if end == _UNUSUAL:
+            return len(wire), count
+        count += 1
+    return end, count
 
 
 @_checked_jit()

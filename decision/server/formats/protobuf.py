@@ -16,7 +16,7 @@ from decision.cases.outcomes import OutcomeReport
 from decision.cases.overrides import OverrideRequest
 from decision.cases.queue import DecisionQuery
 from decision.client.structs import to_dict
-from decision.errors import DecisionError, InputError
+from decision.errors import DecisionError, InputError, OverloadError
 from decision.pipeline.compiled import CompiledPolicy
 from decision.pipeline.decide import Answer
 from decision.pipeline.decision import Decision
@@ -33,23 +33,23 @@ _Message = TypeVar("_Message", bound=Message)
 
 
 def read_decide(body: bytes) -> Request:
-    return _request(_parse(pb.DecideRequest, body))
+    return _request(parse(pb.DecideRequest, body))
 
 
 def read_decide_batch(body: bytes) -> list[Request]:
-    requests = _parse(pb.DecideBatchRequest, body).requests
+    requests = parse(pb.DecideBatchRequest, body).requests
     check_count("requests", len(requests))
     return list(map(_request, requests))
 
 
 def read_record_outcomes(body: bytes) -> list[OutcomeReport]:
-    outcomes = _parse(pb.RecordOutcomesRequest, body).outcomes
+    outcomes = parse(pb.RecordOutcomesRequest, body).outcomes
     check_count("outcomes", len(outcomes))
     return [OutcomeReport(each.decision_id, _values(each.values), _time(each, "observed_at")) for each in outcomes]
 
 
 def read_record_events(body: bytes) -> list[EventReport]:
-    events = _parse(pb.RecordEventsRequest, body).events
+    events = parse(pb.RecordEventsRequest, body).events
     check_count("events", len(events))
     return [
         EventReport(
@@ -67,27 +67,27 @@ def read_record_events(body: bytes) -> list[EventReport]:
 
 
 def read_record_override(body: bytes) -> OverrideRequest:
-    sent = _parse(pb.RecordOverrideRequest, body)
+    sent = parse(pb.RecordOverrideRequest, body)
     return OverrideRequest(
         sent.decision_id, sent.option, sent.who, sent.why, sent.customer_reason, _time(sent, "as_of")
     )
 
 
 def read_check_contact(body: bytes) -> ContactQuery:
-    sent = _parse(pb.CheckContactRequest, body)
+    sent = parse(pb.CheckContactRequest, body)
     return ContactQuery(sent.decision_id, _time(sent, "as_of"))
 
 
 def read_get_decision(body: bytes) -> str:
-    return _parse(pb.GetDecisionRequest, body).id
+    return parse(pb.GetDecisionRequest, body).id
 
 
 def read_explain(body: bytes) -> str:
-    return _parse(pb.ExplainRequest, body).id
+    return parse(pb.ExplainRequest, body).id
 
 
 def read_list_decisions(body: bytes) -> DecisionQuery:
-    sent = _parse(pb.ListDecisionsRequest, body)
+    sent = parse(pb.ListDecisionsRequest, body)
     return DecisionQuery(
         subject_id=sent.subject_id,
         policies=[sent.policy] if sent.policy else None,
@@ -101,7 +101,7 @@ def read_list_decisions(body: bytes) -> DecisionQuery:
 
 
 def read_list_policies(body: bytes) -> None:
-    _parse(pb.ListPoliciesRequest, body)
+    parse(pb.ListPoliciesRequest, body)
 
 
 def write_decide_result(answer: Answer) -> bytes:
@@ -161,10 +161,12 @@ def write_status(error: Exception) -> grpc.Status:
             bad_request.field_violations.add(field=each.field, description=each.description)
     if bad_request.field_violations:
         status.details.add().Pack(bad_request)
+    if isinstance(error, OverloadError):  # gRPC gives the same code for a message that is too large, without this
+        status.details.add().Pack(error_details_pb2.RetryInfo(retry_delay={"seconds": 1}))
     return rpc_status.to_status(status)
 
 
-def _parse(kind: type[_Message], body: bytes) -> _Message:
+def parse(kind: type[_Message], body: bytes) -> _Message:
     try:
         return kind.FromString(body)
     except DecodeError:

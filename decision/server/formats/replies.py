@@ -197,6 +197,7 @@ def _record(record: DecisionRecord) -> Fields:
     decision = record.decision
     payload = decision.payload
     in_force = {name: each.reported for name, each in current_values(record.outcomes).items() if each.value is not None}
+    inputs = {name: value for name, value in decision.inputs.items() if value == value}  # NaN was decided as missing
     return {
         **decision_fields(decision),
         "decided_at": to_datetime(decision.entry.time),
@@ -208,7 +209,7 @@ def _record(record: DecisionRecord) -> Fields:
         "overridden_by": record.overridden_by,
         "caller": decision.entry.caller,
         "run": decision.entry.run,
-        **_structs(inputs=decision.inputs, observed=payload.observed, history=decision.history, outcomes=in_force),
+        **_structs(inputs=inputs, observed=payload.observed, history=decision.history, outcomes=in_force),
     }
 
 
@@ -296,8 +297,11 @@ def _scores(numbers: Sequence[float], slots: dict[str, int], names: list[str]) -
 
 
 def _struct(values: Mapping[str, Any]) -> Fields:
-    """A protobuf Struct has one kind of number."""
-    return {name: float(value) if type(value) is int else value for name, value in values.items()}
+    """A protobuf Struct has one kind of number. Its JSON form has no NaN, which means a missing value here."""
+    return {
+        name: float(value) if type(value) is int else value if value == value else None
+        for name, value in values.items()
+    }
 
 
 def _structs(**groups: Mapping[str, Any]) -> Fields:

@@ -23,7 +23,7 @@ from decision.server.grpc import GrpcServer, probe_server
 from decision.server.lifecycle.catalog import Catalog
 from decision.server.lifecycle.readiness import Readiness
 from decision.server.lifecycle.reloading import WatchedFiles
-from decision.server.settings import ServerSettings
+from decision.server.settings import STOP_SECONDS, ServerSettings
 from decision.server.tls import Tls
 from decision.server.work.dispatcher import Dispatcher
 
@@ -87,10 +87,17 @@ async def _serve(settings: ServerSettings, on_ready: Callable[[list[str]], None]
         on_ready(list(dispatcher.active.by_name))
         await stop.wait()
         _log.info("the server is finishing the calls under way, and will then stop")
+        asyncio.get_running_loop().call_later(STOP_SECONDS, _exit_at_once)
         for watcher in watchers:
             watcher.cancel()
         await readiness.set(False)
         await asyncio.gather(*(server.stop() for server in servers))
+
+
+def _exit_at_once() -> None:
+    """A thread that waits for a frozen database cannot be stopped. Every decision that was answered is committed."""
+    _log.error("the server is exiting without waiting any longer for work that has hung")
+    os._exit(1)
 
 
 def _handle_signals(watched: list[WatchedFiles[Any]]) -> asyncio.Event:

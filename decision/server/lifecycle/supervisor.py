@@ -1,5 +1,7 @@
 """Several serving processes on one port. The kernel spreads connections over them."""
 
+import asyncio
+import ctypes
 import logging
 import multiprocessing
 import os
@@ -9,93 +11,123 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from multiprocessing.connection import Connection, wait
-from multiprocessing.process import BaseProcess
+from multiprocessing.connection import Connection
 
 from decision.errors import DecisionError, ServiceError
 from decision.processes import end_with_parent
 from decision.server.lifecycle.logs import log_as_json
 from decision.server.lifecycle.startup import serve
-from decision.server.settings import Address, ServerSettings
+from decision.server.settings import STOP_SECONDS, Address, ServerSettings
 
-_RESTART_SECONDS = 1
+_CHECK_SECONDS = 1
+_MOST_MISSED_HEARTBEATS = 10
 _log = logging.getLogger("decision.service")
 
 
+class _Worker:
+    """A serving process. Once it serves, its event loop counts up a heartbeat in shared memory."""
+
+    def __init__(self, settings: ServerSettings) -> None:
+        context = multiprocessing.get_context("spawn")
+        self._heartbeat = context.RawValue(ctypes.c_uint64)
+        self._last_heartbeat = 0
+        self._missed = 0
+        self._reports, theirs = context.Pipe(duplex=False)
+        self.process = context.Process(target=_work, args=(settings, theirs, self._heartbeat))
+        self.process.start()
+        theirs.close()
+
+    def await_ready(self) -> list[str]:
+        try:
+            with self._reports:
+                report: list[str] | str = self._reports.recv()
+        except EOFError:
+            report = "a worker ended before it could serve"
+        if isinstance(report, str):
+            raise ServiceError(report)
+        return report
+
+    def has_report(self) -> bool:
+        return not self._reports.closed and self._reports.poll()
+
+    def check_frozen(self) -> bool:
+        """Checks are counted, and not seconds, so that a pause of the whole machine does not count against it."""
+        heartbeat = self._heartbeat.value
+        self._missed = self._missed + 1 if 0 < heartbeat == self._last_heartbeat else 0
+        self._last_heartbeat = heartbeat
+        return self._missed >= _MOST_MISSED_HEARTBEATS
+
+
 def supervise(settings: ServerSettings, on_ready: Callable[[list[str]], None]) -> None:
-    """A worker that dies is started again. Signals are passed on to all of them."""
+    """A worker that dies or freezes is replaced. Signals are passed on to all of them."""
     own = [
         replace(settings, metrics=settings.metrics and Address("127.0.0.1", 0).free()) for _ in range(settings.workers)
     ]
-    workers: list[BaseProcess] = []
+    workers: list[_Worker] = []
 
     def pass_on(number: int, _: object) -> None:
         for worker in workers:
             with suppress(ProcessLookupError):
-                if worker.pid and worker.is_alive():
-                    os.kill(worker.pid, number)
+                if worker.process.pid and worker.process.is_alive():
+                    os.kill(worker.process.pid, number)
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: sys.exit(0))
     signal.signal(signal.SIGHUP, pass_on)
     try:
-        started = [_start(each) for each in own]
-        workers += [worker for worker, _ in started]
-        names, *_ = (_await_ready(pipe) for _, pipe in started)
+        workers.extend(map(_Worker, own))
+        names, *_ = (worker.await_ready() for worker in workers)
         if settings.metrics:
             from decision.server.telemetry.scraping import serve_merged
 
             serve_merged(settings.metrics, [each.metrics for each in own if each.metrics])
         on_ready(names)
         while True:
-            wait([worker.sentinel for worker in workers])
-            time.sleep(_RESTART_SECONDS)
+            time.sleep(_CHECK_SECONDS)
             for index, worker in enumerate(workers):
-                if not worker.is_alive():
-                    _log.error(
-                        "a worker process ended, and is being started again",
-                        extra={"worker": index, "status": worker.exitcode},
-                    )
-                    workers[index], pipe = _start(own[index])
-                    try:
-                        _await_ready(pipe)
-                    except DecisionError as error:
-                        _log.error("a worker cannot start", extra={"worker": index, "cause": str(error)})
+                if _needs_replacing(index, worker):
+                    workers[index] = _Worker(own[index])
     finally:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, signal.SIG_IGN)
         pass_on(signal.SIGTERM, None)
+        deadline = time.monotonic() + STOP_SECONDS + _CHECK_SECONDS
         for worker in workers:
-            worker.join()
+            worker.process.join(max(0, deadline - time.monotonic()))
+            worker.process.kill()
 
 
-def _start(settings: ServerSettings) -> tuple[BaseProcess, Connection]:
-    context = multiprocessing.get_context("spawn")
-    ours, theirs = context.Pipe(duplex=False)
-    worker = context.Process(target=_work, args=(settings, theirs))
-    worker.start()
-    theirs.close()
-    return worker, ours
+def _needs_replacing(index: int, worker: _Worker) -> bool:
+    is_alive = worker.process.is_alive()
+    if worker.has_report():
+        try:
+            worker.await_ready()
+        except DecisionError as error:
+            _log.error("a worker cannot start", extra={"worker": index, "cause": str(error)})
+    if not is_alive:
+        details = {"worker": index, "status": worker.process.exitcode}
+        _log.error("a worker process ended, and is being started again", extra=details)
+    elif worker.check_frozen():
+        _log.error("a worker process has frozen, and is being killed", extra={"worker": index})
+        worker.process.kill()
+    return not is_alive
 
 
-def _await_ready(pipe: Connection) -> list[str]:
-    try:
-        with pipe:
-            report: list[str] | str = pipe.recv()
-    except EOFError:
-        report = "a worker ended before it could serve"
-    if isinstance(report, str):
-        raise ServiceError(report)
-    return report
+def _work(settings: ServerSettings, pipe: Connection, heartbeat: ctypes.c_uint64) -> None:
+    def beat() -> None:
+        heartbeat.value += 1
+        asyncio.get_running_loop().call_later(_CHECK_SECONDS / 2, beat)
 
+    def on_ready(names: list[str]) -> None:
+        beat()
+        pipe.send(names)
 
-def _work(settings: ServerSettings, pipe: Connection) -> None:
     for number in (signal.SIGINT, signal.SIGHUP):  # until it serves
         signal.signal(number, signal.SIG_IGN)
     end_with_parent()
     log_as_json()
     try:
-        serve(settings, pipe.send)
+        serve(settings, on_ready)
     except DecisionError as error:
         pipe.send(str(error))
         sys.exit(1)

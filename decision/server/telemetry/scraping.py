@@ -1,24 +1,28 @@
 """The Prometheus endpoint."""
 
+import threading
 from collections.abc import Iterable
 from contextlib import suppress
 from http.client import HTTPConnection, HTTPException
 from itertools import accumulate
 
+import uvicorn
+import uvloop
 from opentelemetry.exporter.prometheus import PrometheusMetricReader
-from prometheus_client import REGISTRY, CollectorRegistry, Metric, start_http_server
+from prometheus_client import REGISTRY, CollectorRegistry, Metric, make_asgi_app
 from prometheus_client.core import HistogramMetricFamily
 from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.registry import Collector
 
-from decision.server.settings import Address
+from decision.server.limits.http_connections import HttpProtocol
+from decision.server.settings import IDLE_SECONDS, Address
 from decision.server.telemetry.durations import DESCRIPTION, SECONDS, Durations
 
 
 def serve_own(address: Address, durations: Durations) -> PrometheusMetricReader:
     reader = PrometheusMetricReader(scope_info_enabled=False)
     REGISTRY.register(_DurationCollector(durations))
-    start_http_server(address.port, address.host, REGISTRY)
+    _serve(address, REGISTRY)
     return reader
 
 
@@ -26,7 +30,24 @@ def serve_merged(address: Address, workers: list[Address]) -> None:
     """Each worker's series, under the label `worker`."""
     registry = CollectorRegistry()
     registry.register(_WorkersCollector(workers))
-    start_http_server(address.port, address.host, registry)
+    _serve(address, registry)
+
+
+def _serve(address: Address, registry: CollectorRegistry) -> None:
+    """On a thread of its own. The server that comes with prometheus_client has no time limits, and a thread a client."""
+    config = uvicorn.Config(
+        make_asgi_app(registry),
+        http=HttpProtocol,
+        ws="none",
+        lifespan="off",
+        log_config=None,
+        log_level="warning",
+        access_log=False,
+        server_header=False,
+        timeout_keep_alive=IDLE_SECONDS,
+    )
+    serving = uvicorn.Server(config).serve(address.sockets())
+    threading.Thread(target=uvloop.run, args=(serving,), name="metrics", daemon=True).start()
 
 
 class _DurationCollector(Collector):

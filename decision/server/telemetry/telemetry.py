@@ -93,8 +93,9 @@ class Telemetry:
     ) -> None:
         self._durations.record(operation, caller, code.name, seconds)
         if span:
-            span.set_attributes({"rpc.grpc.status_code": code.value[0], "decision.caller": caller})
+            span.set_attributes({"rpc.status_code": code.name, "decision.caller": caller})
             if code in _OUR_FAULT:
+                span.set_attribute("error.type", code.name)
                 span.set_status(trace.StatusCode.ERROR)
             span.end()
 

@@ -34,5 +34,6 @@ class Tracing(RandomIdGenerator):
         self._next_id = callers_trace or random.getrandbits(128)
         if self._sample(parent, self._next_id, operation).decision != SamplingDecision.RECORD_AND_SAMPLE:
             return None
-        attributes = {"rpc.service": SERVICE, "rpc.method": operation}
-        return self._tracer.start_span(f"{SERVICE}/{operation}", parent, trace.SpanKind.SERVER, attributes)
+        method = f"{SERVICE}/{operation}"
+        attributes = {"rpc.system.name": "grpc", "rpc.method": method}
+        return self._tracer.start_span(method, parent, trace.SpanKind.SERVER, attributes)

@@ -1,0 +1,1 @@
+"""What keeps one caller, or a stranger, from taking all the memory or all the turns."""
