@@ -78,6 +78,16 @@ def test_a_changed_config_map_is_served_without_a_restart(new_pod, database, con
         eventually(lambda: client.decide("german-credit", applicant).option == "decline")
 
 
+def test_a_new_pod_serves_the_last_version_while_its_config_map_is_broken(new_pod, database, connect, applicant):
+    with new_pod(*SERVER, database).serving() as pod, connect(pod) as client:
+        version = client.decide("german-credit", applicant).policy_version
+    replacement = new_pod(*SERVER, database)
+    project(replacement.mounts["policies"], {"policy.yaml": "policy: german-credit\n]", "models/pd.json": ""})
+    with replacement.serving() as pod, connect(pod) as client:
+        assert client.decide("german-credit", applicant).policy_version == version
+        assert "served from the journal" in pod.log
+
+
 def test_a_database_outage_fails_readiness_but_not_liveness(new_pod, postgres, database, connect, applicant):
     name, admin = database.rpartition("/")[2], postgres.url("postgres")
     with new_pod(*SERVER, database).serving() as pod, connect(pod) as client:

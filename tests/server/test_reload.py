@@ -1,9 +1,11 @@
 import asyncio
 import json
+import os
 import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 
 import decision
@@ -93,6 +95,32 @@ def test_a_configmap_swap_of_a_model_alone_is_noticed(inside, tmp_path):
         new = publish("..2027_02", " ")
         shutil.rmtree(mount / "..2027_01")
         eventually(lambda: [each.version for each in client.list_policies()] == [new] != [old])
+
+
+def test_a_worker_replaced_during_a_broken_edit_serves_the_last_version_loudly(tmp_path, cli):
+    path = tmp_path / "policy.yaml"
+    store = tmp_path / "j.db"
+    log = tmp_path / "log"
+    write(path, 9, "block")
+    assert "fails its own tests" in cli("serve", path, "--store", store, "--listen", "127.0.0.1:0", status=1)
+    assert not store.exists()
+    first = write(path, 1)
+    with log.open("w") as errors, running_server([path], store, *OPTIONS, "--workers", 2, stderr=errors) as server:
+        write(path, 9, "block")
+        children = psutil.Process(server.process.pid).children()
+        next(each for each in children if "spawn_main" in " ".join(each.cmdline())).kill()
+        eventually(lambda: log.read_text().count("a policy version was activated") == 3)
+        eventually(lambda: metric(server, "decision_policy_active", version=first) == 2)
+        assert metric(server, "decision_reload_failing") == 2
+        [said] = [json.loads(line) for line in log.read_text().splitlines() if "served from the journal" in line]
+        assert said["level"] == "error"
+        assert "fails its own tests" in said["cause"]
+        write(path, 2)
+        eventually(lambda: metric(server, "decision_reload_failing") == 0)
+        before = path.stat()
+        last = write(path, 3)
+        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+        eventually(lambda: metric(server, "decision_policy_active", version=last) == 2)
 
 
 def test_only_approved_versions_decide(tmp_path, cli):

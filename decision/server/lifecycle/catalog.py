@@ -22,10 +22,6 @@ class Catalog:
     active: ActivePolicies
     files: list[Path]  # models, packs and challengers: what else was read
 
-    @classmethod
-    def load(cls, paths: list[Path], approved_file: Path | None) -> "Catalog":
-        return CatalogLoader(paths, approved_file).load()
-
 
 @dataclass(frozen=True)
 class _TestedPolicy:

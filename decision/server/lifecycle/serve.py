@@ -20,7 +20,7 @@ from decision.server.access import Callers
 from decision.server.admission import Admission
 from decision.server.api import Api
 from decision.server.grpc import GrpcServer, probe_server
-from decision.server.lifecycle.catalog import Catalog
+from decision.server.lifecycle.catalog import Catalog, CatalogLoader
 from decision.server.lifecycle.readiness import Readiness
 from decision.server.lifecycle.reloading import WatchedFiles
 from decision.server.settings import STOP_SECONDS, ServerSettings
@@ -123,8 +123,9 @@ def _watched_policies(
             yield settings.approved
         yield from find_policies(settings.paths)
 
-    load = partial(Catalog.load, settings.paths, settings.approved)
-    return WatchedFiles("policies", files, load, activate, also_read=lambda catalog: catalog.files)
+    loader = CatalogLoader(settings.paths, settings.approved)
+    fall_back = partial(loader.load_last_activated, settings.store)
+    return WatchedFiles("policies", files, loader.load, activate, lambda catalog: catalog.files, fall_back)
 
 
 def _watched_credentials(
