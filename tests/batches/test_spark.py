@@ -1,4 +1,4 @@
-"""On a real Spark, with two executors that are processes of their own."""
+"""On a real Spark, with two executors that are processes of their own, and through its Connect server."""
 
 import os
 import sys
@@ -10,6 +10,7 @@ import pyspark
 import pytest
 from polars.testing import assert_frame_equal
 from pyspark.sql import SparkSession
+from pyspark.sql.connect.session import SparkSession as ConnectSession
 
 import decision
 import decision.spark
@@ -17,11 +18,11 @@ from decision.authoring.templates import shipped
 from decision.demo.books import AS_OF, BOOKS
 from tests.batches.test_follow_ups import POLICY as REVIEWS
 from tests.examples import run_example
-from tests.postgres import query
+from tests.postgres import free_port, query
 
 
 @pytest.fixture(scope="module")
-def spark(programs, tmp_path_factory):
+def cluster(programs, tmp_path_factory):
     folder = tmp_path_factory.mktemp("spark")
     with pytest.MonkeyPatch.context() as patch:
         environment = {
@@ -38,11 +39,27 @@ def spark(programs, tmp_path_factory):
             "sql.shuffle.partitions": 4,
             "sql.adaptive.enabled": False,
             "driver.host": "127.0.0.1",
+            "plugins": "org.apache.spark.sql.connect.SparkConnectPlugin",
+            "connect.grpc.binding.address": "127.0.0.1",
+            "connect.grpc.binding.port": free_port(),
         }
         builder = SparkSession.builder.master("local-cluster[2,1,1024]")
         session = builder.config(map={f"spark.{name}": value for name, value in settings.items()}).getOrCreate()
         yield session
         session.stop()
+
+
+@pytest.fixture(scope="module")
+def connect(cluster):
+    port = cluster.conf.get("spark.connect.grpc.binding.port")
+    session = ConnectSession.builder.remote(f"sc://127.0.0.1:{port}").getOrCreate()
+    yield session
+    session.stop()
+
+
+@pytest.fixture
+def spark(request):
+    return request.getfixturevalue(getattr(request, "param", "cluster"))
 
 
 @pytest.fixture
@@ -138,7 +155,9 @@ def test_what_could_not_be_logged_safely_is_refused(spread, treatment, accounts,
         decision.spark.decide(spread(accounts(5).drop("account_id")), treatment(), store=postgres.new_database())
 
 
-@pytest.mark.parametrize("zone", ["America/New_York", "GMT+05:30"])
+@pytest.mark.parametrize(
+    ("spark", "zone"), [("cluster", "GMT+05:30"), ("connect", "America/New_York")], indirect=["spark"]
+)
 def test_times_are_read_as_instants_and_other_columns_keep_their_types(spark, run, policy, zone):
     loaded = policy(
         """
@@ -171,6 +190,7 @@ utilities: {u: (1 if now > due else -1) if step == "review" else 0}
     assert_frame_equal(table, run(loaded, local, with_inputs=True)[0], check_exact=True)
 
 
+@pytest.mark.parametrize("spark", ["connect"], indirect=True)
 def test_follow_ups_advance_their_cases_once_and_within_limits(spark, run, policy, postgres, cli):
     store = postgres.new_database()
     limited = policy(f"{REVIEWS}limits: {{few: {{count: approve, at_most: 3}}}}")
