@@ -32,6 +32,7 @@ class Graph:
         self.words = {} if words is None else words  # the code of each text; graphs may share them
         self.steps: dict[Ref, Ref] = {}  # for a node that follows the clock in steps, the time of its next
         self._refs: dict[Node, Ref] = {}
+        self._applied: dict[tuple[Op, tuple[Ref, ...]], Ref] = {}
         self._constants: dict[Ref, float] = {}
         self._scratch = np.zeros(4)
         for value in (0.0, 1.0, math.nan):
@@ -57,6 +58,13 @@ class Graph:
         return self._node(Op.INPUT, (), column)
 
     def apply(self, op: Op, *operands: Ref) -> Ref:
+        # Elimination asks for the same operations many times over, and simplifying them is most of its work.
+        ref = self._applied.get((op, operands))
+        if ref is None:
+            ref = self._applied[op, operands] = self._simplified(op, operands)
+        return ref
+
+    def _simplified(self, op: Op, operands: tuple[Ref, ...]) -> Ref:
         if op in _COMMUTATIVE and operands[0] > operands[1]:
             operands = operands[::-1]
         simpler = _simplify(op, *operands)
