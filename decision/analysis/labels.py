@@ -5,6 +5,8 @@ Counts, metrics and columns have short keys, which scripts read from the JSON an
 
 from collections.abc import Mapping
 
+from decision.plurals import counted
+
 AREAS = {
     "ranking": "discrimination",
     "data": "data stability",
@@ -86,15 +88,15 @@ def describe_counts(counts: Mapping[str, int]) -> str:
         case {"judged": judged}:
             left_out = [f"{counts[key]:,} {words}" for key, words in _EXCLUSIONS.items() if counts.get(key)]
             rest = f" Left out {'; '.join(left_out)}." if left_out else ""
-            return f"Judged {judged:,} cases against their outcomes.{rest}"
+            return f"Judged {counted(judged, 'case against its outcome', 'cases against their outcomes')}.{rest}"
         case {"replayed": replayed, "reproduced": reproduced}:
             return f"Replayed {replayed:,}, reproduced {reproduced:,}."
         case {"cases": cases, "would switch": switched, "would fail": failed}:
             rest = f" It could not decide {failed:,} more." if failed else ""
-            return f"Of {cases:,} cases, the candidate would decide {switched:,} differently.{rest}"
+            return f"Of {counted(cases, 'case')}, the candidate would decide {switched:,} differently.{rest}"
         case {"decisions": decisions, "cases": cases, "fallbacks": fallbacks, "overridden": overridden}:
             return (
-                f"The journal holds {decisions:,} decisions in {cases:,} cases. "
+                f"The journal holds {counted(decisions, 'decision')} in {counted(cases, 'case')}. "
                 f"Of these cases, {fallbacks:,} took the fallback option and {overridden:,} had a manual override."
             )
     return ""

@@ -17,6 +17,7 @@ from decision.errors import DataError, DecisionError
 from decision.garbage import rarely_collected
 from decision.pipeline.decide import Answer
 from decision.pipeline.decision import Decision
+from decision.plurals import counted
 from decision.stats import off_policy, validation
 from decision.stats.estimate import mean
 
@@ -201,7 +202,9 @@ def what_if(portfolio: Portfolio, chooser: Chooser) -> AnalysisResult:
         "The candidate, on first decisions",
         counts={"cases": len(rows), "would switch": len(switched), "would fail": errors.total()},
     )
-    section.notes += [f"{count:,} cases would fail with this error: {cause}" for cause, count in errors.most_common(3)]
+    section.notes += [
+        f"{counted(count, 'case')} would fail with this error: {cause}" for cause, count in errors.most_common(3)
+    ]
     if portfolio.spec.limits:
         section.notes.append(
             "Cases from a batch pay its shadow prices for the limits. "

@@ -8,6 +8,7 @@ import polars as pl
 
 from decision.batches.allocation.usage import Usage
 from decision.batches.chunks import RESUMED
+from decision.plurals import counted
 from decision.sheets import Sheet, figure
 
 _ERRORS_SHOWN = 10
@@ -56,10 +57,10 @@ class Summary:
             else "This was a dry run, so nothing was logged."
         ]
         if self.resumed:
-            notes.append(f"{self.resumed:,} rows had been decided before, and were not decided again.")
+            notes.append(f"{counted(self.resumed, 'row was', 'rows were')} decided before, and not decided again.")
         notes.append(f"The total expected value is {figure(self.expected_value)}.")
         counts = [[name, f"{count:,}", f"{count / decided:.1%}"] for name, count in self.options.most_common()]
-        title = f"{self.policy}: decided {decided:,} of {self.rows:,} rows in {self.seconds:.1f} s"
+        title = f"{self.policy}: decided {decided:,} of {counted(self.rows, 'row')} in {self.seconds:.1f} s"
         sheets = [Sheet(title, notes, ["Option", "Accounts", "Share"], counts), *self._limit_sheets()]
         if self.failed:
             lines = [f"data row {row}: {cause}" for row, cause in self.errors.items()]
@@ -72,7 +73,7 @@ class Summary:
         if self.gap is None:
             return []
         notes = [
-            f"The limits kept {self.limited:,} accounts from their best option.",
+            f"The limits kept {counted(self.limited, 'account from its', 'accounts from their')} best option.",
             f"Without limits, the total expected value would be {figure(self.unlimited_value)}.",
             f"Within them, no assignment is worth more than {figure(self.bound)}, so the gap is {self.gap:.5%}.",
             *(f"NOT MET: {each.limit} {each.segment}".strip() for each in self.limits if not each.met),

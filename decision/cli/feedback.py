@@ -10,6 +10,7 @@ from typer import Argument, BadParameter, Option
 
 from decision.cli.models import Positive, Weight
 from decision.cli.options import DEFAULT_STORE, AsJson, ParameterChanges, Store, opened, parameters
+from decision.plurals import counted
 
 if TYPE_CHECKING:
     from decision.analysis.results import AnalysisResult
@@ -64,7 +65,7 @@ def outcomes(
     with opened(store) as journal:
         name = policy and _logged_name(journal, policy)
         added, problems = load_outcomes(Decider([], journal), read_table(file), name)
-    print(f"Recorded {added:,} new values; {len(problems):,} rows could not be stored")
+    print(f"Recorded {counted(added, 'new value')}; {counted(len(problems), 'row')} could not be stored")
     for row, cause in list(problems.items())[:20]:
         print(f"data row {row}: {cause}")
     raise typer.Exit(1 if problems else 0)
@@ -87,7 +88,7 @@ def export(
     with opened(store) as journal:
         cases = export(load_portfolio(journal, _logged_name(journal, policy), now(), all_inputs=True), outcome)
     write_table(cases, output)
-    print(f"Wrote {len(cases):,} cases to {output}")
+    print(f"Wrote {counted(len(cases), 'case')} to {output}")
 
 
 def backtest(

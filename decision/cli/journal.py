@@ -11,6 +11,7 @@ import typer
 from typer import Argument, Option
 
 from decision.cli.options import DEFAULT_STORE, AsJson, Store, listed, opened
+from decision.plurals import counted
 
 if TYPE_CHECKING:
     from decision.cases.audit.erasure import Erasure
@@ -39,7 +40,8 @@ def events(
     table = read_table(file)
     with opened(store, create=True) as journal:
         added = load_events(Decider([], journal), table, listed(kinds), _operator())
-    print(f"Added {added:,} events to {journal.name}; {len(table.frame) - added:,} were there already")
+    known = len(table.frame) - added
+    print(f"Added {counted(added, 'event')} to {journal.name}; {counted(known, 'was', 'were')} there already")
 
 
 def explain(
@@ -62,7 +64,8 @@ def explain(
         show_json(own | vars(decision.explain()) | case_record.as_data(record))
     else:
         show(case_record.as_sheets(record, logged.id))
-        show([*explanation.as_sheets(decision), *explanation.closeness(decision.explain())])
+        show(explanation.as_sheets(decision, with_terms_and_reasons=False))  # its step has shown them
+        show(explanation.closeness(decision))
 
 
 def migrate(store: Store = DEFAULT_STORE) -> None:
@@ -97,11 +100,12 @@ def verify(
         verification = verify(journal, read_heads(heads) if heads else {})
     counts = verification.counts
     if verification.faults:
-        print(f"FAILED: {counts['faults']:,} faults in {journal.name}", *verification.faults, sep="\n")
+        print(f"FAILED: {counted(counts['faults'], 'fault')} in {journal.name}", *verification.faults, sep="\n")
         raise typer.Exit(1)
     print(
-        f"ok: {counts['decisions']:,} decisions ({counts['erased']:,} erased), {counts['outcomes']:,} outcomes, "
-        f"{counts['events']:,} events and {counts['acts']:,} audit events, in {len(verification.heads):,} hash chains"
+        f"ok: {counted(counts['decisions'], 'decision')} ({counts['erased']:,} erased), "
+        f"{counted(counts['outcomes'], 'outcome')}, {counted(counts['events'], 'event')} "
+        f"and {counted(counts['acts'], 'audit event')}, in {counted(len(verification.heads), 'hash chain')}"
     )
     if export_heads:
         write_heads(verification.heads, export_heads)
@@ -168,11 +172,10 @@ def _report(result: "Erasure", dry_run: bool, as_json: bool) -> None:
 
     if as_json:
         return show_json(result)
-    print(f"{'Would erase' if dry_run else 'Erased'} {result.decisions:,} decisions and {result.events:,} events")
+    verb = "Would erase" if dry_run else "Erased"
+    print(f"{verb} {counted(result.decisions, 'decision')} and {counted(result.events, 'event')}")
     if result.pseudonymised:
-        print(
-            f"{result.pseudonymised:,} events are kept under a pseudonym, because contact limits or opt-outs need them"
-        )
+        print(f"Kept {counted(result.pseudonymised, 'event')} under a pseudonym, for contact limits or opt-outs")
     for why, count in result.kept.items():
         print(f"Kept {count:,}: {why}")
     return None

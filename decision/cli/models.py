@@ -8,6 +8,7 @@ from typer import Argument, BadParameter, Option
 
 from decision.cli.options import AsJson, listed
 from decision.errors import DataError, suggest
+from decision.plurals import counted
 
 Data = Annotated[Path, Argument(help="A CSV (also .gz), Parquet, JSON Lines or xlsx file.")]
 ModelFile = Annotated[Path, Argument(help="A model file.")]
@@ -248,4 +249,4 @@ def score(
     for name in set(added.columns) & set(table.frame.columns):
         raise DataError(f"{data} already has a column '{name}', which would be lost: rename it first")
     write_table(table.frame.hstack(added), output)
-    print(*notes, f"Scored {len(added):,} rows into {output}", sep="\n")
+    print(*notes, f"Scored {counted(len(added), 'row')} into {output}", sep="\n")

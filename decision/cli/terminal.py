@@ -27,12 +27,14 @@ def show(sheets: Iterable[Sheet]) -> None:
             console.print(escaped(note), soft_wrap=True)
         if sheet.rows:
             table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-            for index, name in enumerate(sheet.header):
+            columns = sheet.filled_columns()
+            for index in columns:
+                name = sheet.header[index]
                 table.add_column(
                     escaped(name), justify="left" if index < sheet.text_columns else "right", overflow="fold"
                 )
             for row in sheet.rows:
-                table.add_row(*map(escaped, row))
+                table.add_row(*(escaped(row[index]) for index in columns))
             console.print()
             console.print(table)
         console.print()

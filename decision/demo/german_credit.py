@@ -47,8 +47,10 @@ class GermanCredit:
             [
                 f"We start from {len(self._loans):,} real consumer loans whose outcomes are known "
                 "(Statlog German credit: Hofmann, UCI 144, CC BY 4.0).",
+                "Their amounts are in Deutsche Mark (DM), Germany's currency before the euro.",
                 f"A scorecard learns the probability of default (PD) from {(~self._held_out).sum()} of them, "
                 f"without age, sex or nationality. Its cross-validated AUC is {auc:.2f}.",
+                "The AUC measures how well it ranks bad loans above good ones: 0.5 is chance, and 1 is perfect.",
             ],
         )
 
@@ -63,7 +65,8 @@ class GermanCredit:
         decisions = [client.decide(policy.name, each, subject_id=f"loan-{i}") for i, each in enumerate(accounts)]
         approved = np.array([decision.action == "approve" for decision in decisions])
         scores = score(self._model, self._loans)
-        yield _describe_decisions(accounts, decisions, scores[held_out])
+        margin = _describe_margin(policy, self._loans.filter(held_out), scores[held_out])
+        yield _describe_decisions(accounts, decisions, scores[held_out], margin)
 
         # Every one of these loans was made, so even those that the policy declines have a known outcome.
         facts = zip(decisions, bad[held_out] == 1, profit[held_out] * approved, weights[held_out], strict=True)
@@ -85,12 +88,27 @@ class GermanCredit:
         yield _comparison(policy, approved, rivals, profit[held_out], weights[held_out])
 
 
-def _describe_decisions(accounts: list[dict[str, Any]], decisions: list[Any], scores: Reals) -> Sheet:
+def _describe_margin(policy: Policy, loans: pl.DataFrame, scores: Reals) -> list[str]:
+    gain = np.median(_profit(policy, loans, np.zeros(len(loans))))
+    loss = -np.median(_profit(policy, loans, np.ones(len(loans))))
+    return [
+        f"Most are declined because the assumed margin is thin: a typical loan earns {gain:,.0f} DM if it is repaid, "
+        f"and loses {loss:,.0f} DM if it defaults.",
+        f"Such a loan pays only if its PD is below {gain / (gain + loss):.1%}, "
+        f"and the median PD of these applicants is {np.median(scores):.1%}.",
+    ]
+
+
+def _describe_decisions(
+    accounts: list[dict[str, Any]], decisions: list[Any], scores: Reals, margin: list[str]
+) -> Sheet:
     actions = [decision.action for decision in decisions]
     lines = [
         f"We start a server and send it the other {len(accounts)} loans as new applications. It logs every decision.",
         "The policy approves a loan when the expected interest outweighs the expected loss and the cost of handling.",
-        f"It approves {actions.count('approve')} and declines {actions.count('block')}. Here is one of each:",
+        f"It approves {actions.count('approve')} and declines {actions.count('block')}.",
+        *margin,
+        "Here is one decision of each kind:",
     ]
     for action, verb in (("approve", "Approved"), ("block", "Declined")):
         index = actions.index(action)
@@ -102,12 +120,9 @@ def _describe_decisions(accounts: list[dict[str, Any]], decisions: list[Any], sc
             f"The PD is {scores[index]:.1%}, and lending has an expected value of {value:,.0f} DM."
         )
         if decision.adverse:
-            lines.append(f"  The applicant is given these reasons: {_reasons(decision)}.")
+            lines.append("  The applicant is given these reasons:")
+            lines += [f"    {rank}. {reason.text}" for rank, reason in enumerate(decision.reasons, 1)]
     return Sheet("2. Decide new applications", lines)
-
-
-def _reasons(decision: Any) -> str:
-    return "; ".join(each.text for each in decision.reasons)
 
 
 def _describe_backtest(result: AnalysisResult) -> Sheet:
@@ -120,9 +135,9 @@ def _describe_backtest(result: AnalysisResult) -> Sheet:
             f"The data oversample bad loans, so rates and values are weighted to a bad rate of {POPULATION_RATE:.0%}.",
             f"The model predicted a default rate of {metrics['predicted']:.1%}, and the actual rate was "
             f"{metrics['actual'].value:.1%}. Its AUC on these loans is {metrics['AUC'].value:.2f}.",
-            f"The backtest's overall traffic light is {result.light}.",
-            *(f"  This test is {each.light}: {each.what}." for each in result.attention),
-            f"Its advice is: {model.advice}",
+            "The backtest sums up its tests as a traffic light: green is fine, yellow needs watching, and red needs action.",
+            f"Here the light is {result.light}. The advice is: {model.advice}",
+            "A stability test finds drift when an input's values are distributed differently than in the training loans.",
         ],
     )
 
@@ -158,9 +173,12 @@ def _comparison(policy: Policy, approved: Any, rivals: dict[str, Any], profit: R
     return Sheet(
         "4. Compare the policy with simpler strategies",
         [
-            "The table shows what each strategy would have earned on these loans, with 95% intervals.",
+            "The table shows what each strategy would have earned on these loans, with 95% confidence intervals in brackets.",
             "The policy weighs each loan's amount and term as well as its PD, while a cutoff looks at the PD alone.",
-            "If the interval of a lead includes 0, there are too few loans to tell the two strategies apart.",
+            "The policy's lead is its profit minus the other strategy's. "
+            "If the range in brackets includes 0, the lead could be due to chance.",
+            f"The policy approved {approved.mean():.0%} of these loans. The table shows "
+            f"{np.average(approved, weights=weights):.0%}, because the weighting in step 3 makes good loans count for more.",
             f"The defaults are real, but the prices and costs are assumptions: {assumed}.",
         ],
         ["Strategy", "Approved (weighted)", "Profit per application, DM", "The policy's lead, DM"],

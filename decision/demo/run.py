@@ -1,6 +1,5 @@
 """Tells the demo's story, with one server for the real loans and the four templates."""
 
-import json
 import shlex
 import shutil
 import sys
@@ -21,6 +20,20 @@ from decision.server.lifecycle.child import running_server
 from decision.sheets import Sheet
 
 _SIMULATED_ACCOUNTS = 500
+_CLIENT_SCRIPT = """\
+import json
+import sys
+from pathlib import Path
+
+import decision
+
+account = json.loads((Path(__file__).parent / "origination" / "account.json").read_text())
+with decision.Client(sys.argv[1]) as client:
+    answer = client.decide("origination", account, subject_id="c-1041")
+print(f"Decision {answer.id}: {answer.option}")
+for reason in answer.reasons:
+    print(f"  {reason.text}")
+"""
 
 
 def run(directory: Path | None) -> Iterator[Sheet]:
@@ -41,13 +54,13 @@ def run(directory: Path | None) -> Iterator[Sheet]:
         client = stack.enter_context(Client(server.address, timeout=60))
         yield from loans.decide_and_backtest(client, store, directory / "report.html")
         yield _simulated(client)
+    (directory / "ask.py").write_text(_CLIENT_SCRIPT)
     yield _next_steps(directory, store)
 
 
 def _next_steps(directory: Path, store: Path) -> Sheet:
-    request = {"policy": "origination", "inputs": json.loads((directory / "origination" / "account.json").read_text())}
     serve = [sys.executable, "-m", "decision", "serve", str(directory), "--store", str(store)]
-    call = ["grpcurl", "-plaintext", "-d", json.dumps(request), "127.0.0.1:50051", "decision.v1.DecisionService/Decide"]
+    call = [sys.executable, str(directory / "ask.py"), "127.0.0.1:50051"]
     return Sheet(
         "6. Try it yourself",
         [
@@ -55,7 +68,7 @@ def _next_steps(directory: Path, store: Path) -> Sheet:
             f"Read {directory / 'german-credit' / 'policy.yaml'} to see the policy that decided the loans.",
             "To start the server again, run:",
             f"  {shlex.join(serve)}",
-            "Then ask it for a decision from another terminal:",
+            "Then, in another terminal, run this short Python program to ask it for a decision:",
             f"  {shlex.join(call)}",
         ],
     )

@@ -70,7 +70,11 @@ class Namespace:
     def unprotected(self, expression: Expression, what: str) -> Expression:
         for name in sorted(expression.inputs):
             if self.inputs[name].protected:
-                raise ExpressionError(f"the protected input '{name}' reaches {what}; only rules may use it")
+                raise ExpressionError(
+                    f"the protected input '{name}' reaches {what}, but a protected input must not affect a model, "
+                    "a probability, a term or a utility. Remove it from there, or from the value that passes it on. "
+                    "If it is a model's feature, train the model without it"
+                )
         return expression
 
     def amount(self, cell: object, place: Place, what: str) -> Expression:

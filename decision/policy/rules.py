@@ -128,11 +128,14 @@ def _check_needs(merged: MergedPolicy, names: Namespace) -> None:
             needed_terms = [
                 term for kind, terms in pack.needs_terms.items() if kind in declared.kinds() for term in terms
             ]
-            for term in needed_terms:
-                if term not in declared.attributes:
-                    raise declared.place.key_error(
-                        f"the pack {pack.pack} needs '{declared.family}' to have the term `{term}`"
-                    )
+            if missing := [term for term in dict.fromkeys(needed_terms) if term not in declared.attributes]:
+                example = ", ".join(f"{term}: ..." for term in missing)
+                raise declared.place.key_error(
+                    f"the pack {pack.pack} needs the option '{declared.family}' to state {', '.join(missing)}. "
+                    "A term is a detail of an option, such as its rate. Write each beside the option's action, "
+                    f"as a constant or an expression: {{action: {declared.action}, {example}}}. "
+                    "docs/rules.md defines the terms of the built-in packs"
+                )
         # A pack may be written for any parameter or value of the right type, and a misspelt word would slip past its rules.
         for name, needed in pack.inputs.items():
             for word in set(names.single(name).type.words or ()) - set(needed.values or ()) if needed.values else ():

@@ -9,6 +9,7 @@ from decision.circuit.kernel import Reals
 from decision.errors import DataError, shown, suggest
 from decision.models.features import Feature
 from decision.models.model import Window
+from decision.plurals import counted
 from decision.tables import cells
 from decision.tables.table import Table
 from decision.training.columns import event_column, infer_features
@@ -43,7 +44,7 @@ def prepare(table: Table, settings: TrainingSettings) -> Prepared:
         raise DataError(f"{table.name}, data row {row + 1}: the weight must be 0 or more")
     usable = ~np.isnan(target) & (weights > 0)
     if unknown := int(np.isnan(target).sum()):
-        warnings.append(f"{unknown:,} rows without a usable '{settings.target}' were left out")
+        warnings.append(f"Left out {counted(unknown, 'row')} without a usable '{settings.target}'")
     late, split = _late_rows(table, settings, usable)
     early = usable & ~late
     _require_enough(target[early], outcome, settings, "rows to fit on")
@@ -108,7 +109,8 @@ def _target(table: Table, settings: TrainingSettings, warnings: list[str]) -> tu
     if outside := int(((known < 0) | (known > 1)).sum()):
         change = f"{known.mean():.4f} to {known.clip(0, 1).mean():.4f}"
         warnings.append(
-            f"{outside:,} targets were clipped to the range 0 to 1, which moves the mean target from {change}"
+            f"{counted(outside, 'target was', 'targets were')} clipped to the range 0 to 1, "
+            f"which moves the mean target from {change}"
         )
     return share.clip(0, 1), "fraction"
 

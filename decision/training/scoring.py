@@ -16,6 +16,7 @@ from decision.errors import DataError
 from decision.models.features import Feature
 from decision.models.model import Model, Window, load_model
 from decision.models.scorecard import POINTS_FACTOR, POINTS_OFFSET
+from decision.plurals import counted
 from decision.tables import cells
 from decision.tables.read import as_table
 from decision.tables.table import Table
@@ -54,12 +55,14 @@ def score_columns(model: Model, table: Table, grades: bool = False) -> tuple[pl.
     program = scorer(model)
     columns = {"score": pl.Series(program.run(matrix, threads=None)[:, 0], nan_to_null=True)}
     notes = [
-        f"{count:,} rows have a value of '{feature.name}' that the model did not see in training"
+        f"{counted(count, 'row has', 'rows have')} a value of '{feature.name}' that the model did not see in training"
         for feature, values in zip(model.features, matrix.T, strict=True)
         if feature.type == "category" and (count := int((values == len(feature.levels)).sum()))
     ]
     if unknown := columns["score"].null_count():
-        notes.append(f"{unknown:,} rows have no score: the model cannot take a missing or unseen value in them")
+        notes.append(
+            f"{counted(unknown, 'row has', 'rows have')} no score: the model cannot take a missing or unseen value"
+        )
     if model.arms:
         arms = model.features[-1].levels
         for index, arm in enumerate(arms):

@@ -1,25 +1,52 @@
 policy: german-credit
 description: Approve or decline a consumer loan. The loans are real, and the prices and costs are assumptions.
-currency: DM
+currency: DM   # Deutsche Mark
 
 inputs:
-  credit_amount: {type: number, min: 1, reason: Amount requested}
-  duration_in_month: {type: integer, min: 1, max: 120, reason: Length of the loan}
-  status_of_existing_checking_account: {type: category, reason: Balance of the checking account}
-  credit_history: {type: category, reason: Past credit record}
-  purpose: {type: category, reason: Purpose of the loan}
-  savings_account_and_bonds: {type: category, reason: Level of savings}
-  present_employment_since: {type: category, reason: Length of employment}
-  installment_rate_in_percentage_of_disposable_income: {type: integer, min: 1, max: 4, reason: Payments in relation to income}
-  other_debtors_or_guarantors: {type: category, reason: Guarantor or co-applicant}
-  present_residence_since: {type: integer, min: 1, max: 4, reason: Length of residence}
-  property: {type: category, reason: Assets held}
-  other_installment_plans: {type: category, reason: Other instalment plans}
-  housing: {type: category, reason: Type of housing}
-  number_of_existing_credits_at_this_bank: {type: integer, min: 0, reason: Number of existing loans}
-  job: {type: category, reason: Type of employment}
-  number_of_people_being_liable_to_provide_maintenance_for: {type: integer, min: 0, reason: Maintenance obligations}
-  telephone: {type: category, reason: Telephone registration}
+  credit_amount:
+    type: number
+    min: 1
+    reason_if_high: Amount requested is too high
+    reason_if_low: Amount requested is too low to cover the cost of the loan
+  duration_in_month:
+    type: integer
+    min: 1
+    max: 120
+    reason_if_high: Repayment period is too long
+    reason_if_low: Repayment period is too short to cover the cost of the loan
+  status_of_existing_checking_account: {type: category, reason: Balance of the checking account indicates a higher risk}
+  credit_history: {type: category, reason: Past credit record indicates a higher risk}
+  purpose: {type: category, reason: Purpose of the loan indicates a higher risk}
+  savings_account_and_bonds: {type: category, reason: Level of savings indicates a higher risk}
+  present_employment_since: {type: category, reason: Length of employment indicates a higher risk}
+  installment_rate_in_percentage_of_disposable_income:
+    type: integer
+    min: 1
+    max: 4
+    reason_if_high: Payments are too high in relation to income
+    reason_if_low: Payments are unusually low in relation to income
+  other_debtors_or_guarantors: {type: category, reason: Guarantor or co-applicant status indicates a higher risk}
+  present_residence_since:
+    type: integer
+    min: 1
+    max: 4
+    reason_if_high: Time at the current address is longer than for our safest borrowers
+    reason_if_low: Time at the current address is too short
+  property: {type: category, reason: Type of assets held indicates a higher risk}
+  other_installment_plans: {type: category, reason: Other instalment plans indicate a higher risk}
+  housing: {type: category, reason: Type of housing indicates a higher risk}
+  number_of_existing_credits_at_this_bank:
+    type: integer
+    min: 0
+    reason_if_high: Too many existing loans with us
+    reason_if_low: Too few existing loans with us
+  job: {type: category, reason: Type of employment indicates a higher risk}
+  number_of_people_being_liable_to_provide_maintenance_for:
+    type: integer
+    min: 0
+    reason_if_high: Too many dependants
+    reason_if_low: Fewer dependants than our safest borrowers have
+  telephone: {type: category, reason: Telephone registration indicates a higher risk}
   age_in_years: {type: integer, min: 0, protected: true}
 
 parameters:                # all assumed

@@ -193,7 +193,11 @@ def test_the_page_in_a_real_browser_shows_adverse_impact_and_text_stays_text(pol
     ("fault", "lights", "advice"),
     [
         ("none", "green green green", "Keep the model."),
-        ("input shift", "red green green", "Keep the model. Its inputs"),
+        (
+            "input shift",
+            "red green green",
+            "Keep the model. Monitor it closely, because drift was found by: Stability of ",
+        ),
         ("level shift", "green green red", "Recalibrate"),
         ("lost ranking", "green red red", "Adjust"),
         ("input shift and lost ranking", "red red red", "Re-estimate"),

@@ -1,10 +1,13 @@
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import polars as pl
 import pytest
 
 import decision
+from decision.server.lifecycle.child import running_server
 
 POLICIES = Path(__file__).parents[2] / "policies"
 ACCOUNT = {"p_bad": 0.3, "exposure": 150, "monthly_margin": 20, "months_left": 12, "bankrupt": True}
@@ -28,7 +31,8 @@ def test_decide_explains_itself(cli, conformance):
     lines = [" ".join(line.split()) for line in cli(*arguments, stdin=json.dumps(ACCOUNT)).splitlines()]
     assert "Option Value bad_debt future_margin handling" in lines
     assert "contact removed 124.10 -31.50 159.60 -4.00" in lines
-    assert "bankruptcy-stay contact Collection contact is stayed by a bankruptcy filing 11 USC 362(a)(6)" in lines
+    rule = lines.index("bankruptcy-stay: Collection contact is stayed by a bankruptcy filing")
+    assert lines[rule + 1 : rule + 3] == ["Source: 11 USC 362(a)(6)", "Removed: contact"]
     follow_up = json.dumps({"inputs": ACCOUNT, "observed": {"treatment": "review", "flagged": True}})
     assert json.loads(cli(*arguments, "--json", stdin=follow_up))["option"] == "block"
     assert "appears twice" in cli(*arguments, stdin='{"p_bad": 1, "p_bad": 0}', status=1)
@@ -57,9 +61,21 @@ def test_train_and_score(cli, simulated_loans, tmp_path):
 
 def test_the_demo_runs_the_whole_loop(cli, tmp_path):
     output = cli("demo", "--directory", tmp_path)
-    for words in ("the 250 loans", "Approve all", "Best single cutoff", "assumptions", "grpcurl", "simulated accounts"):
+    for words in (
+        "the 250 loans",
+        "Approve all",
+        "Best single cutoff",
+        "assumptions",
+        "Deutsche Mark",
+        "simulated accounts",
+    ):
         assert words in output
     assert '"level"' not in output
+    assert "approved 31% of these loans. The table shows 38%" in output
+    assert "drift was found by: Stability of credit_amount since training" in output
+    with running_server([tmp_path], tmp_path / "decision.db") as server:
+        answer = subprocess.check_output([sys.executable, tmp_path / "ask.py", server.address], text=True)
+    assert answer.startswith("Decision ")
     assert "activated a policy" in (tmp_path / "server.log").read_text()
     loans = POLICIES / "german-credit" / "loans.csv"
     shipped, trained = (decision.score(root / "german-credit/models/pd.json", loans) for root in (POLICIES, tmp_path))

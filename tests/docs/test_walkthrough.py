@@ -74,3 +74,13 @@ def test_the_figures_are_the_engines(tmp_path):
 def test_the_working_gives_the_figure(label, working, result):
     assert re.fullmatch(r"[\d.+\-*/() ]+", working)
     assert as_shown(eval(working), result) == result
+
+
+def test_the_decline_and_the_rule_are_put_into_words(tmp_path):
+    path = tmp_path / "walkthrough.yaml"
+    path.write_text(re.search(r"```yaml\n(.*?)```", PAGE, re.DOTALL)[1])
+    policy = decision.load(path)
+    declined = policy.decide({"pd": 0.2}, observed={"screen": "review", "flagged": True})
+    assert declined.reasons
+    assert all(reason.text in PAGE for reason in declined.reasons)
+    assert declined.layout.rules["review-new-customers"].reason == "Every first loan is reviewed"

@@ -21,6 +21,7 @@ def conclude(title: str, notes: list[str], sections: list[ReportSection]) -> Ana
 
     attention = []
     for section in sections:
+        failed_tests = {}
         for area in dict.fromkeys(check.area for check in section.checks):
             checks = [check for check in section.checks if check.area == area]
             light = section.lights[area] = (
@@ -29,9 +30,10 @@ def conclude(title: str, notes: list[str], sections: list[ReportSection]) -> Ana
             if light in ("yellow", "red"):
                 names = [check.name for check in checks if corrected_light(check) == light]
                 more = f"; and {len(names) - 4} more" if len(names) > 4 else ""
-                attention.append(Alert(light, section.title, "; ".join(names[:4]) + more))
+                failed_tests[area] = "; ".join(names[:4]) + more
+                attention.append(Alert(light, section.title, failed_tests[area]))
         if "calibration" in section.lights:
-            section.advice = _advice(section.lights)
+            section.advice = _advice(section.lights, failed_tests.get("data", ""))
             if section.lights["calibration"] == "grey":
                 attention.append(Alert("grey", section.title, section.advice))
     attention.sort(key=lambda each: -SEVERITY.index(each.light))
@@ -43,10 +45,10 @@ def conclude(title: str, notes: list[str], sections: list[ReportSection]) -> Ana
     )
 
 
-def _advice(lights: dict[str, Light]) -> str:
+def _advice(lights: dict[str, Light], drift_tests: str) -> str:
     """The action plan of Baesens's *Analytics in a Big Data World*."""
     failing = {area for area, light in lights.items() if light in ("yellow", "red")}
-    moved = " Its inputs or scores have drifted, so monitor it closely." if "data" in failing else ""
+    moved = f" Monitor it closely, because drift was found by: {drift_tests}." if drift_tests else ""
     if lights["calibration"] == "grey":
         return "Wait: there are too few mature outcomes to judge the model." + moved
     if "calibration" not in failing and lights.get("ranking") != "red":

@@ -28,9 +28,9 @@ def subjects(store):
 
 def test_erasure_leaves_nothing_of_the_person_and_a_chain_that_verifies(decide, journal, store, cli):
     old, (recent, other) = decide("Marmalade", days_ago=30), decide("Marmalade", "Other")
-    assert "Would erase 2 decisions and 1 events" in cli("erase", "Marmalade", "--store", store, "--dry-run")
+    assert "Would erase 2 decisions and 1 event\n" in cli("erase", "Marmalade", "--store", store, "--dry-run")
     assert subjects(store) == ["Marmalade", "Other"]
-    assert "Erased 2 decisions and 1 events" in cli("erase", "Marmalade", "--store", store)
+    assert "Erased 2 decisions and 1 event\n" in cli("erase", "Marmalade", "--store", store)
     everything = repr([query(store, f"SELECT * FROM {table}") for table in ("decisions", "events", "outcomes", "acts")])
     assert "Marmalade" not in everything
     assert everything.count("12345.678") == 1
@@ -63,7 +63,7 @@ def test_a_hold_keeps_everything_until_it_is_released(decide, journal, store, cl
     cli("hold", "a", "--why", "case 17", "--store", store)
     assert not set_hold(journal, "a", "tester", "again")
     assert "Kept 2: under a legal hold" in cli("erase", "a", "--store", store, status=1)
-    assert "Erased 1 decisions and 1 events" in cli("prune", "--older-than", 10, "--store", store)
+    assert "Erased 1 decision and 1 event\n" in cli("prune", "--older-than", 10, "--store", store)
     assert (subjects(store), query(store, "SELECT subject_id FROM events")) == (["a"], [("a",)])
     cli("hold", "a", "--release", "--why", "closed", "--store", store)
     assert erase(journal, "a", "tester").decisions == 1
