@@ -18,7 +18,7 @@ ACCOUNT = json.loads((ORIGINATION / "account.json").read_text())
 ASKS_TOO_MUCH = ACCOUNT | {
     "amount": 30000,
     "income": 30000,
-    "monthly_debt": 300,
+    "monthly_debt": 500,
     "utilisation": 0.2,
     "late_payments": 0,
     "inquiries": 0,

@@ -83,4 +83,5 @@ def test_the_decline_and_the_rule_are_put_into_words(tmp_path):
     declined = policy.decide({"pd": 0.2}, observed={"screen": "review", "flagged": True})
     assert declined.reasons
     assert all(reason.text in PAGE for reason in declined.reasons)
-    assert declined.layout.rules["review-new-customers"].reason == "Every first loan is reviewed"
+    new_customer = policy.decide({"pd": 0.05, "first_loan": True})
+    assert new_customer.layout.rules["review-new-customers"].reason == "Every first loan is reviewed"
