@@ -76,7 +76,7 @@ def test_the_demo_runs_the_whole_loop(cli, tmp_path):
     with running_server([tmp_path], tmp_path / "decision.db") as server:
         answer = subprocess.check_output([sys.executable, tmp_path / "ask.py", server.address], text=True)
     assert answer.startswith("Decision ")
-    assert "activated a policy" in (tmp_path / "server.log").read_text()
+    assert "a policy version was activated" in (tmp_path / "server.log").read_text()
     loans = POLICIES / "german-credit" / "loans.csv"
     shipped, trained = (decision.score(root / "german-credit/models/pd.json", loans) for root in (POLICIES, tmp_path))
     assert shipped == pytest.approx(trained, abs=1e-6)
