@@ -27,7 +27,9 @@ def stopping(conformance):
             for each in frozen:
                 with suppress(psutil.NoSuchProcess):
                     each.suspend()
-            assert http(server.also["http"], "/v1/get-decision", {"id": "a"}, {"grpc-timeout": "200m"})[0] == 504
+            # A write hangs on the connection that is already open, and a new connection would time out by itself.
+            events = {"events": [{"kind": "call", "subject_id": "s"}]}
+            assert http(server.also["http"], "/v1/record-events", events, {"grpc-timeout": "200m"})[0] == 504
             server.process.terminate()
             yield server.process
         finally:
