@@ -95,7 +95,7 @@ class GrpcServer:
     ) -> None:
         async def answer(call: ApiCall, body: bytes) -> bytes:
             reply = await handle(call, read(body))
-            return await asyncio.to_thread(write, reply) if operation in _LONG_REPLIES else write(reply)
+            return await pieces.write_long_reply(write, reply) if operation in _LONG_REPLIES else write(reply)
 
         self._add_unary(operation, answer)
 

@@ -105,7 +105,7 @@ class _HttpApp:
         async def answer(call: ApiCall, body: bytes) -> bytes:
             request = await asyncio.to_thread(read, body) if len(body) > _LONG_BODY_BYTES else read(body)
             reply = await handle(call, request)
-            return await asyncio.to_thread(write, reply) if operation in _LONG_REPLIES else write(reply)
+            return await pieces.write_long_reply(write, reply) if operation in _LONG_REPLIES else write(reply)
 
         self._answerers[operation] = answer
 

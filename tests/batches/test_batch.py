@@ -213,7 +213,7 @@ def test_a_killed_run_resumes_without_deciding_or_reserving_twice(dial, store, t
         "2",
     ]
     with subprocess.Popen([sys.executable, "-m", "decision", *command]) as process:
-        while not query(store, "SELECT 1 FROM commits") and process.poll() is None:
+        while not query(store, "SELECT 1 FROM decisions LIMIT 1") and process.poll() is None:
             time.sleep(0.01)
         workers = psutil.Process(process.pid).children()
         process.kill()

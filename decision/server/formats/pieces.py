@@ -5,6 +5,7 @@ A thread would not do, because the libraries keep the GIL for the whole of one m
 
 import asyncio
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 import msgspec
@@ -15,6 +16,7 @@ from decision.server.formats import fast_protobuf, replies
 _PIECE_ITEMS = 100  # a millisecond or two of work
 _PIECE_BYTES = 128 * 2**10
 _Item = TypeVar("_Item")
+_long_replies = ThreadPoolExecutor(1, "reply")
 
 
 async def read_protobuf(field: str, read: Callable[[bytes], list[_Item]], body: bytes) -> list[_Item]:
@@ -45,6 +47,11 @@ async def write_json(describe: Callable[[Sequence[_Item]], replies.Fields], resu
     pieces[0] = b'{"results":[' + pieces[0]
     pieces[-1] += b"]}"
     return b",".join(pieces)
+
+
+async def write_long_reply(write: Callable[[_Item], bytes], reply: _Item) -> bytes:
+    """For a page or an explanation. They share one thread, because each busy thread slows all the others."""
+    return await asyncio.get_running_loop().run_in_executor(_long_replies, write, reply)
 
 
 async def _write_each(write: Callable[[Sequence[_Item]], bytes], results: Sequence[_Item]) -> list[bytes]:
