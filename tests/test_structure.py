@@ -1,5 +1,6 @@
 """The shape of the package, which keeps it easy to find one's way through."""
 
+import tomllib
 from collections import Counter
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
@@ -29,3 +30,10 @@ def test_no_folder_holds_over_a_dozen_modules():
     modules = [file for file in package.rglob("*.py") if file.name != "__init__.py"]
     counts = Counter(str(file.parent.relative_to(package)) for file in modules)
     assert {folder: count for folder, count in counts.items() if count > MOST_MODULES_IN_A_FOLDER} == {}
+
+
+def test_every_package_is_installed():
+    root = Path(__file__).parents[1]
+    listed = tomllib.loads((root / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    found = {".".join(file.parent.relative_to(root).parts) for file in (root / "decision").rglob("__init__.py")}
+    assert found - set(listed) == set()

@@ -24,8 +24,8 @@ from decision.server.admission import MOST_MESSAGE_BYTES, Admission, ApiCall
 from decision.server.api import Api
 from decision.server.formats import json_requests, pieces, replies
 from decision.server.lifecycle.readiness import Readiness
-from decision.server.limits.http_connections import HttpConnection, HttpProtocol
-from decision.server.settings import DRAIN_SECONDS, IDLE_SECONDS, UPLOAD_SECONDS, Address, ServerSettings, slow_upload
+from decision.server.limits.http_connections import HttpConnection, uvicorn_config
+from decision.server.settings import DRAIN_SECONDS, UPLOAD_SECONDS, Address, ServerSettings, slow_upload
 from decision.server.tls import Tls
 
 PATHS = {"/v1/" + re.sub(r"\B(?=[A-Z])", "-", name).lower(): name for name in OPERATIONS if name != "DecideStream"}
@@ -226,17 +226,8 @@ class HttpServer(uvicorn.Server):
         tls: Tls | None,
     ) -> None:
         is_open = not (settings.callers or settings.client_ca or settings.allow_insecure)
-        config = uvicorn.Config(
+        config = uvicorn_config(
             _HttpApp(api, admission, readiness, only_by_local_name=is_open),
-            http=HttpProtocol,
-            ws="none",
-            lifespan="off",
-            log_config=None,
-            log_level="warning",
-            access_log=False,
-            server_header=False,
-            proxy_headers=False,
-            timeout_keep_alive=IDLE_SECONDS,
             timeout_graceful_shutdown=DRAIN_SECONDS,
             ssl_context_factory=(lambda *_: tls.context) if tls else None,
         )

@@ -4,6 +4,7 @@ import asyncio
 from dataclasses import dataclass
 from typing import Any
 
+import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from decision.server.settings import GREETING_SECONDS, IDLE_SECONDS
@@ -79,3 +80,19 @@ class HttpProtocol(HttpToolsProtocol):
             self._timer = self.loop.call_later(IDLE_SECONDS, self._close_if_unused)
         else:
             self.transport.abort()  # `close` would wait for a client that does not read its replies
+
+
+def uvicorn_config(app: Any, **more: Any) -> uvicorn.Config:
+    return uvicorn.Config(
+        app,
+        http=HttpProtocol,
+        ws="none",
+        lifespan="off",
+        log_config=None,
+        log_level="warning",
+        access_log=False,
+        server_header=False,
+        proxy_headers=False,
+        timeout_keep_alive=IDLE_SECONDS,
+        **more,
+    )

@@ -14,8 +14,8 @@ from prometheus_client.core import HistogramMetricFamily
 from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.registry import Collector
 
-from decision.server.limits.http_connections import HttpProtocol
-from decision.server.settings import IDLE_SECONDS, Address
+from decision.server.limits.http_connections import uvicorn_config
+from decision.server.settings import Address
 from decision.server.telemetry.durations import DESCRIPTION, SECONDS, Durations
 
 
@@ -35,17 +35,7 @@ def serve_merged(address: Address, workers: list[Address]) -> None:
 
 def _serve(address: Address, registry: CollectorRegistry) -> None:
     """On a thread of its own. The server that comes with prometheus_client has no time limits, and a thread a client."""
-    config = uvicorn.Config(
-        make_asgi_app(registry),
-        http=HttpProtocol,
-        ws="none",
-        lifespan="off",
-        log_config=None,
-        log_level="warning",
-        access_log=False,
-        server_header=False,
-        timeout_keep_alive=IDLE_SECONDS,
-    )
+    config = uvicorn_config(make_asgi_app(registry))
     serving = uvicorn.Server(config).serve(address.sockets())
     threading.Thread(target=uvloop.run, args=(serving,), name="metrics", daemon=True).start()
 
