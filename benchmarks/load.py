@@ -47,12 +47,14 @@ def _frame(kind: int, flags: int, stream: int, content: bytes) -> bytes:
 
 
 class _Http2Connection:
-    def __init__(self, address: str, path: str, reads_status: bool) -> None:
+    def __init__(self, address: str, path: str, reads_status: bool, token: str = "") -> None:
         host, port = address.split(":")
         self.socket = socket.create_connection((host, int(port)), timeout=60)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         fields = {":method": "POST", ":scheme": "http", ":path": path, ":authority": address}
         fields |= {"content-type": "application/grpc", "te": "trailers"}
+        if token:
+            fields["authorization"] = f"Bearer {token}"
         self._opening = b"".join(
             bytes([0, len(name), *name.encode(), len(value), *value.encode()]) for name, value in fields.items()
         )
@@ -145,6 +147,7 @@ def drive(
     callers: int = 0,
     rate: float = 0,
     meanwhile=lambda: None,
+    token: str = "",
 ) -> LoadResult:
     """Either each caller waits for its answer, or calls come at a fixed rate and are timed from when they were due."""
     count = count or len(bodies)
@@ -152,7 +155,7 @@ def drive(
     waits = []
     ends = Counter()
     with ExitStack() as stack:
-        connections = [_Http2Connection(address, path, bool(rate)) for _ in range(min(callers or 8, 8))]
+        connections = [_Http2Connection(address, path, bool(rate), token) for _ in range(min(callers or 8, 8))]
         for each in connections:
             stack.callback(each.socket.close)
         turns = cycle(connections)
@@ -165,7 +168,8 @@ def drive(
             sent = max(sent, due)
             for each in connections:
                 each.flush()
-            ready = select.select(connections, [], [], 1 / rate if rate else 120)[0]
+            until_next_call = max(0, start + sent / rate - time.perf_counter()) if rate and sent < count else 1
+            ready = select.select(connections, [], [], until_next_call if rate else 120)[0]
             assert ready or rate, "the server does not answer"
             for each in ready:
                 for began, how in each.ended():

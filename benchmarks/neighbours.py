@@ -3,6 +3,8 @@
 Run as `python -m benchmarks.neighbours [sqlite|postgres] [NAME...]`. All the accounts are simulated.
 """
 
+import hashlib
+import json
 import multiprocessing
 import socket
 import sys
@@ -10,6 +12,7 @@ import tempfile
 import time
 import uuid
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,6 +29,7 @@ from decision.journal.journal import Journal
 from decision.pipeline.decider import Decider
 from decision.pipeline.requests import Request
 from decision.server.lifecycle.child import running_server
+from decision.server.work.slices import QUIET_SECONDS
 from decision.times import HOUR, now
 from decision.v1 import decision_pb2 as pb
 from tests.postgres import Cluster
@@ -36,6 +40,7 @@ SECONDS = 4
 GOAL = 5
 OLD_VERSIONS = 17
 BUSY_SUBJECT = "busy"
+TOKENS = {"steady": "s" * 43, "neighbour": "n" * 43}
 ACCOUNTS = [each["inputs"] for each in BOOKS["collections"].requests(1000, 3)]
 
 
@@ -52,18 +57,20 @@ def request(row: int, subject: str = "", inputs: dict | None = None) -> pb.Decid
     return pb.DecideRequest(policy="collections", inputs=inputs, subject_id=subject)
 
 
-def method(target: Target, name: str):
+def method(target: Target, name: str, token: str = TOKENS["neighbour"]):
+    """A function that starts a call, and gives its future."""
     options = [("grpc.max_receive_message_length", -1), ("grpc.enable_http_proxy", 0)]
-    return grpc.insecure_channel(target.address, options).unary_unary(load.DECISION + name)
+    call = grpc.insecure_channel(target.address, options).unary_unary(load.DECISION + name)
+    return partial(call.future, metadata=[("authorization", f"Bearer {token}")])
 
 
-def repeat_calls(target: Target, name: str, message, at_once: int = 1, timeout: float = 60):
+def repeat_calls(target: Target, name: str, message, at_once: int = 1, timeout: float = 60, **identity):
     """A misbehaviour yields once it is prepared, and then each time that it has acted."""
-    call = method(target, name)
+    call = method(target, name, **identity)
     body = message if isinstance(message, bytes) else message.SerializeToString()
     while True:
         yield
-        for future in [call.future(body, timeout=timeout) for _ in range(at_once)]:
+        for future in [call(body, timeout=timeout) for _ in range(at_once)]:
             future.exception()
 
 
@@ -90,6 +97,7 @@ def keep_sending(target: Target, connections: int, head: bytes, chunk: bytes):
 
 
 POST = b"POST /v1/decide HTTP/1.1\r\nhost: localhost\r\ncontent-type: application/json\r\n"
+POST += f"authorization: Bearer {TOKENS['neighbour']}\r\n".encode()
 
 
 def stalled_uploads(target):
@@ -110,6 +118,10 @@ def chunked_bodies(target):
 
 def huge_messages(target):
     return repeat_calls(target, "Decide", pb.DecideRequest(policy="x" * 30_000_000), at_once=30)
+
+
+def huge_messages_without_a_token(target):
+    return repeat_calls(target, "Decide", pb.DecideRequest(policy="x" * 30_000_000), at_once=30, token="none")
 
 
 def silent_connections(target):
@@ -157,7 +169,7 @@ def locked_subject(target):
     with closing(Journal(target.store)) as journal:
         while True:
             with journal.transaction(["locked"]):
-                waiting = call.future(request(0, "locked").SerializeToString())
+                waiting = call(request(0, "locked").SerializeToString())
                 for _ in range(30):
                     yield
                     time.sleep(0.1)
@@ -165,9 +177,9 @@ def locked_subject(target):
 
 
 MISBEHAVIOURS = [
-    *(stalled_uploads, endless_headers, chunked_bodies, huge_messages, silent_connections),
+    *(stalled_uploads, endless_headers, chunked_bodies, huge_messages_without_a_token, silent_connections),
     *(long_history, one_subject_batches, misspelt_batches, slow_remote_model, outcomes_of_old_versions),
-    *(abandoned_explanations, listings, locked_subject),
+    *(abandoned_explanations, listings, locked_subject, huge_messages),
 ]
 
 
@@ -199,9 +211,9 @@ def steady_calls(server) -> tuple[load.LoadResult, float]:
             memory[tenth] = process.memory_info().rss / 1e6
 
     bodies = [request(row).SerializeToString() for row in range(RATE * SECONDS)]
-    return load.drive(server.address, f"{load.DECISION}Decide", bodies, rate=RATE, meanwhile=sample), max(
-        memory.values()
-    )
+    return load.drive(
+        server.address, f"{load.DECISION}Decide", bodies, rate=RATE, meanwhile=sample, token=TOKENS["steady"]
+    ), max(memory.values())
 
 
 def history_costs(target: Target) -> None:
@@ -209,7 +221,7 @@ def history_costs(target: Target) -> None:
         call = calls[name]
         body = message.SerializeToString()
         start = time.perf_counter()
-        call(body)
+        call(body).result()
         return 1000 * (time.perf_counter() - start)
 
     calls = {name: method(target, name) for name in ("Decide", "DecideBatch")}
@@ -217,7 +229,7 @@ def history_costs(target: Target) -> None:
     pairs = [[milliseconds("Decide", request(row, subject)) for subject in ("", BUSY_SUBJECT)] for row in range(300)]
     usual, busy = np.median(pairs, axis=0)
     print(f"Decide: {usual:.2f} ms without events, {busy:.2f} ms with 100,000, and {first:.0f} ms the first time")
-    time.sleep(2)  # so that the batches are not cut into small slices
+    time.sleep(QUIET_SECONDS)  # so that the batches are not cut into small slices
     misspelt = {f"{name}x": value for name, value in ACCOUNTS[0].items()}
     for what, requests in {
         "distinct subjects": [request(row) for row in range(10_000)],
@@ -233,12 +245,22 @@ def run(name: str, store: str, folder: Path, only: list[str]) -> None:
     with slow_model(seconds=0.25) as model, (folder / "log").open("a") as log:
         (folder / "remote.yaml").write_text(model.policy)
         policies = [shipped("collections"), folder / "remote.yaml"]
-        with running_server(policies, store, "--http", "127.0.0.1:0", stderr=log) as server:
+        callers = {
+            name: {
+                "operations": "*",
+                "policies": "*",
+                "tokens": [f"sha256:{hashlib.sha256(token.encode()).hexdigest()}"],
+            }
+            for name, token in TOKENS.items()
+        }
+        (folder / "callers").write_text(json.dumps({"callers": callers}))
+        options = ("--http", "127.0.0.1:0", "--callers", folder / "callers")
+        with running_server(policies, store, *options, stderr=log) as server:
             target = Target(server.address, server.also["http"], store, old_decisions)
             print(name)
             history_costs(target)
             usual = np.quantile(np.concatenate([steady_calls(server)[0].waits for _ in range(2)]), 0.99)
-            print(f"{'beside nobody':<28}p99 {usual:7.1f} ms")
+            print(f"{'beside nobody':<31}p99 {usual:7.1f} ms")
             for way in MISBEHAVIOURS:
                 if (way is not locked_subject or name == "postgres") and (not only or way.__name__ in only):
                     beside(way, server, target, usual)
@@ -258,7 +280,7 @@ def beside(way, server, target: Target, usual: float) -> None:
     median, p99 = np.quantile(result.waits, [0.5, 0.99]) if len(result.waits) else (np.nan, np.nan)
     verdict = "met" if p99 <= GOAL * usual and not result.others else "MISSED"
     print(
-        f"{way.__name__:<28}p99 {p99:7.1f} ms {p99 / usual:6.1f}x   median {median:5.1f} ms   "
+        f"{way.__name__:<31}p99 {p99:7.1f} ms {p99 / usual:6.1f}x   median {median:5.1f} ms   "
         f"failed {result.others.total():3}   {memory:5.0f} MB   {verdict}",
         flush=True,
     )

@@ -19,6 +19,7 @@ from benchmarks.mlserver_process import running_mlserver
 from benchmarks.timing import ROUNDS, in_turn, report
 from decision.inference.v1 import inference_pb2
 from decision.server.lifecycle.child import running_server
+from decision.server.work.slices import QUIET_SECONDS
 from decision.v1 import decision_pb2 as pb
 from tests.postgres import Cluster, query
 from tests.server.calls import collector, metric
@@ -59,6 +60,7 @@ def unary(address: str, callers: int = 64, count: int = CALLS, **kind) -> load.L
 
 
 def batched(address: str, calls: int = BATCHES, accounts=None, with_ids: bool = True) -> float:
+    time.sleep(QUIET_SECONDS)  # just after small calls, the server would cut these into small slices
     requests = [map(pb.DecideRequest.FromString, bodies(BATCH_SIZE, accounts, with_ids)) for _ in range(calls)]
     return (
         BATCH_SIZE
@@ -69,6 +71,7 @@ def batched(address: str, calls: int = BATCHES, accounts=None, with_ids: bool = 
 
 
 def streamed(address: str, count: int = CALLS) -> float:
+    time.sleep(QUIET_SECONDS)
     return load.drive_stream(address, STREAM, bodies(count))
 
 

@@ -16,7 +16,7 @@ from decision.client import status
 from decision.client.replies import Reply
 from decision.client.requests import aware, decide_message, event_message, outcome_message, with_text_ids
 from decision.client.streaming import Prepared, ResumingStream, retry_pauses
-from decision.errors import DecisionError, InputError, ServiceError
+from decision.errors import DecisionError, InputError, ServiceError, shown
 from decision.v1 import decision_pb2 as pb
 from decision.v1.decision_pb2_grpc import DecisionServiceStub
 
@@ -127,8 +127,10 @@ class Client:
             >>> good.action, type(bad).__name__
             ('approve', 'InputError')
         """
-        messages = [decide_message(**each) for each in requests]
-        results = self._in_parts(self._stub.DecideBatch, pb.DecideBatchRequest, "requests", messages)
+        prepared = list(map(_prepared, requests))
+        messages = [each for each in prepared if not isinstance(each, DecisionError)]
+        answers = iter(self._in_parts(self._stub.DecideBatch, pb.DecideBatchRequest, "requests", messages))
+        results = [each if isinstance(each, DecisionError) else next(answers) for each in prepared]
         return [result if isinstance(result, DecisionError) else Reply(result.decision) for result in results]
 
     def decide_stream(self, requests: Iterable[Mapping[str, Any]]) -> Iterator[Reply | DecisionError]:
@@ -430,6 +432,8 @@ def _read_pem(file: File | None) -> bytes | None:
 
 
 def _prepared(request: Mapping[str, Any]) -> Prepared:
+    if not isinstance(request, Mapping) or not all(isinstance(key, str) for key in request):
+        return InputError.on("", f"a request must be a dict of the arguments of `decide`, not {shown(request)}")
     try:
         return decide_message(**request)
     except InputError as error:

@@ -84,7 +84,7 @@ class Decider:
                 policy, row, details = self._read(request, keys[place], time, usual_as_of)
                 groups[policy, row.observed, request.dry_run].append((place, row, details))
             except (InputError, NotFoundError, ForbiddenError, NotReadyError, CallsRemoteError) as error:
-                errors[place] = error
+                errors[place] = error.with_traceback(None)  # which would keep the whole call alive in a cycle
         return [Requests.of(policy, rows, dry_run, run) for (policy, _, dry_run), rows in groups.items()], errors
 
     def _decide(self, requests: Sequence[Request]) -> dict[int, Answer]:

@@ -96,4 +96,4 @@ def test_a_large_call_is_cut_into_slices_that_keep_its_order(dial, tmp_path):
         client.decide("dial", subject_id="somebody else")
         made = client.decide_batch({"policy": "dial", "subject_id": f"s{row % 40}"} for row in range(200))
     assert [each.option for each in made] == ["call"] * 120 + ["wait"] * 80
-    assert query(tmp_path / "j.db", "SELECT max(records) FROM commits") == [(32,)]
+    assert query(tmp_path / "j.db", "SELECT max(records) FROM commits") == [(16,)]

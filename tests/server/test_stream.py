@@ -38,6 +38,29 @@ def test_each_request_gets_its_result_in_order_and_a_bad_one_stops_nothing(clien
     assert list(client.decide_stream([])) == []
 
 
+def test_a_request_that_cannot_be_sent_fails_alone(client, account):
+    good = {"policy": POLICY, "inputs": account, "request_id": 17}
+    faults = [
+        {"as_of": "yesterday"},
+        {"inputs": [1]},
+        {"subjet_id": "a"},
+        {"dry_run": "no"},
+        {"inputs": {"x": 10**400}},
+    ]
+    sent = [good, *(good | each for each in faults), None, good]
+    for decide in (client.decide_stream, client.decide_batch):
+        first, *errors, last = decide(sent)
+        assert first.id == last.id
+        assert [each.violations[0].field for each in errors] == [
+            "as_of",
+            "inputs",
+            "subjet_id",
+            "dry_run",
+            "inputs",
+            "",
+        ]
+
+
 def test_a_result_does_not_wait_for_the_next_request_and_the_sources_error_comes_last(client, account):
     def source():
         yield from iter(queue.get, None)

@@ -13,7 +13,7 @@ import msgspec
 from decision.server.api import check_count
 from decision.server.formats import fast_protobuf, replies
 
-_PIECE_ITEMS = 100  # a millisecond or two of work
+_PIECE_ITEMS = 50  # a millisecond or two of work
 _PIECE_BYTES = 128 * 2**10
 _Item = TypeVar("_Item")
 _long_replies = ThreadPoolExecutor(1, "reply")

@@ -11,8 +11,9 @@ from typing import TypeVar
 from decision.errors import DecisionError
 
 _ITEMS_ALONE = 1000
-_ITEMS_BESIDE_OTHERS = 32  # a few milliseconds of work
-_QUIET_SECONDS = 2  # after the last small call, before slices are large again
+_ITEMS_BESIDE_OTHERS = 16  # a few milliseconds of work
+_SMALL_CALL_ITEMS = 32
+QUIET_SECONDS = 2  # after the last small call, before slices are large again
 _LONGEST_TURN_SECONDS = 0.05
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -26,18 +27,18 @@ class Slicer:
         self._turn = asyncio.Lock()
 
     def note_call(self, items: int = 1) -> None:
-        if items <= _ITEMS_BESIDE_OTHERS:
+        if items <= _SMALL_CALL_ITEMS:
             self._last_small_call = time.monotonic()
 
     async def handle(
         self, items: Sequence[_Item], handle: Callable[[Sequence[_Item]], Awaitable[Sequence[_Result | DecisionError]]]
     ) -> list[_Result | DecisionError]:
-        if len(items) <= _ITEMS_BESIDE_OTHERS:
+        if len(items) <= _SMALL_CALL_ITEMS:
             return list(await handle(items))
         results: list[_Result | DecisionError] = []
         while (done := len(results)) < len(items):
             try:
-                if time.monotonic() - self._last_small_call > _QUIET_SECONDS:
+                if time.monotonic() - self._last_small_call > QUIET_SECONDS:
                     results += await handle(items[done : done + _ITEMS_ALONE])
                 else:
                     results += await self._in_turn(partial(handle, items[done : done + _ITEMS_BESIDE_OTHERS]))
