@@ -37,8 +37,8 @@ def test_every_rule_is_cited_dated_and_tested_on_both_sides():
     [
         ("include: [us-colections]\n" + CALL, "did you mean 'us-collections'"),
         ("include: [us-collections]\ndecisions: {d: {options: [contact]}}", "must name its channel"),
-        ("include: [us-marketing]\n" + CALL, "term `automated`"),
-        ("include: [us-credit]\ndecisions: {d: {options: [approve]}}", "term `apr`"),
+        ("include: [us-marketing]\n" + CALL, "{action: contact, automated: ...}"),
+        ("include: [us-credit]\ndecisions: {d: {options: [approve]}}", "apr: ..., months: ..., fee_share: ..."),
         ("include: [us-credit]\ninputs: {Sex: {type: boolean}}\nutilities: {u: Sex}\n" + LOAN, "protected input 'Sex'"),
         (
             "include: [us-credit]\ninputs: {military_covered: {type: boolean}}\nutilities: {u: military_covered}\n"
