@@ -177,7 +177,11 @@ def test_no_second_answer_and_no_breach(world, seed, cli):
     store, clients = world
     callers = Callers(store, clients, seed)
     with ThreadPoolExecutor(6) as pool:
-        list(pool.map(callers.work, range(6)))
+        # How much gets done depends on how the threads interleave, so they go on until there is enough to check.
+        for first in range(0, 30, 6):
+            list(pool.map(callers.work, range(first, first + 6)))
+            if len(callers.dialled) > 20 and len(callers.successors) > 50:
+                break
     assert list(breaches(callers)) == []
     assert len(callers.dialled) > 20
     assert len(callers.successors) > 50
