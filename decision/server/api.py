@@ -24,11 +24,10 @@ from decision.server.admission import ApiCall
 from decision.server.limits.quota import Quota
 from decision.server.lookups import CaseExplanation, DecisionPage, DecisionRecord
 from decision.server.work.dispatcher import Dispatcher
-from decision.server.work.slices import Slicer
+from decision.server.work.slices import SMALL_CALL_ITEMS, Slicer
 from decision.times import in_range
 
 MOST_ITEMS = 10_000
-_SMALL_CALL_ITEMS = 32
 _ITEMS_PER_CALLER = 20_000
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -170,7 +169,7 @@ class Api:
             results = iter(await handle(passed))
             return [errors[place] if place in errors else next(results) for place in range(len(some))]
 
-        if len(items) <= _SMALL_CALL_ITEMS:
+        if len(items) <= SMALL_CALL_ITEMS:
             return await self._slicer.handle(items, handle_slice)
         self._items.take(call.caller.name, len(items))
         try:

@@ -12,7 +12,7 @@ from decision.errors import DecisionError
 
 _ITEMS_ALONE = 1000
 _ITEMS_BESIDE_OTHERS = 16  # a few milliseconds of work
-_SMALL_CALL_ITEMS = 32
+SMALL_CALL_ITEMS = 32
 QUIET_SECONDS = 2  # after the last small call, before slices are large again
 _LONGEST_TURN_SECONDS = 0.05
 _Item = TypeVar("_Item")
@@ -27,13 +27,13 @@ class Slicer:
         self._turn = asyncio.Lock()
 
     def note_call(self, items: int = 1) -> None:
-        if items <= _SMALL_CALL_ITEMS:
+        if items <= SMALL_CALL_ITEMS:
             self._last_small_call = time.monotonic()
 
     async def handle(
         self, items: Sequence[_Item], handle: Callable[[Sequence[_Item]], Awaitable[Sequence[_Result | DecisionError]]]
     ) -> list[_Result | DecisionError]:
-        if len(items) <= _SMALL_CALL_ITEMS:
+        if len(items) <= SMALL_CALL_ITEMS:
             return list(await handle(items))
         results: list[_Result | DecisionError] = []
         while (done := len(results)) < len(items):
