@@ -214,7 +214,8 @@ class _Elimination:
         total = self._map(
             graph.add, *(factor for summand, factor in utilities if not summand.strict and summand.kind != "limit")
         )
-        self._contenders[choice.name] = unstack(total), usable
+        totals = unstack(total)
+        self._contenders[choice.name] = totals, usable
         states = len(usable)
         best = cache(partial(best_option, graph))
 
@@ -228,7 +229,7 @@ class _Elimination:
             if summand.strict:
                 self._add(summand, self._map(at_any, *possible, *unstack(factor)))
             else:
-                self._add(summand, self._map(at_best, *unstack(total), *usable, *unstack(factor)))
+                self._add(summand, self._map(at_best, *totals, *usable, *unstack(factor)))
 
     def _take_utilities(self, node: str) -> list[tuple[Summand, Factor]]:
         keys = [key for key in self._utilities if node in key[1]]

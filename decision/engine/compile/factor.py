@@ -33,8 +33,10 @@ class Factor:
     def trimmed(cls, nodes: Sequence[str], cells: NDArray[np.int64]) -> "Factor":
         kept = list(nodes)
         for axis in reversed(range(len(nodes))):
-            if (cells == cells.take([0], axis)).all():
-                cells = np.asarray(cells.take(0, axis))
+            first = cells.take([0], axis)
+            # On tables this small, comparing bytes is several times as fast as comparing arrays.
+            if cells.tobytes() == first.repeat(cells.shape[axis], axis).tobytes():
+                cells = first.squeeze(axis)
                 del kept[axis]
         return cls(tuple(kept), cells)
 
@@ -63,9 +65,16 @@ class Algebra:
         nodes = self._join(factors)
         if not nodes:
             return Factor.of(function(*(factor.ref for factor in factors)))
-        columns = [self._spread(factor, nodes).ravel().tolist() for factor in factors]
-        cells = np.array(list(map(function, *columns)))
-        return Factor.trimmed(nodes, cells.reshape([self.sizes[node] for node in nodes]))
+        shape = [self.sizes[node] for node in nodes]
+        size = math.prod(shape)
+        columns = [
+            self._spread(factor, nodes).ravel().tolist() if factor.nodes else [factor.ref] * size for factor in factors
+        ]
+        rows = list(zip(*columns, strict=True))
+        # A graph gives equal operands the same node, so a repeated row need not be worked out again. The others keep their
+        # order, because the order in which nodes are made decides the last bits of a result.
+        refs = {row: function(*row) for row in dict.fromkeys(rows)}
+        return Factor.trimmed(nodes, np.array(list(map(refs.__getitem__, rows))).reshape(shape))
 
     def stack(self, node: str, branches: Sequence[Factor]) -> Factor:
         """The factor that equals `branches[i]` where the node is in state i."""
@@ -87,5 +96,8 @@ class Algebra:
         return nodes
 
     def _spread(self, factor: Factor, nodes: Sequence[str]) -> NDArray[np.int64]:
-        shape = [self.sizes[node] if node in factor.nodes else 1 for node in nodes]
-        return np.broadcast_to(factor.cells.reshape(shape), [self.sizes[node] for node in nodes])
+        if len(factor.nodes) == len(nodes):
+            return factor.cells
+        spread = np.empty([self.sizes[node] for node in nodes], np.int64)
+        spread[...] = factor.cells.reshape([self.sizes[node] if node in factor.nodes else 1 for node in nodes])
+        return spread
