@@ -1,5 +1,7 @@
 """A database or a worker that stops answering, and gives no error."""
 
+import subprocess
+import sys
 from contextlib import suppress
 
 import psutil
@@ -55,6 +57,23 @@ def test_a_frozen_worker_is_replaced(policy_file, tmp_path, account):
         finally:
             if healthy.is_running():
                 healthy.resume()
+
+
+def test_a_worker_that_freezes_before_it_serves_is_replaced(policy_file, tmp_path):
+    def workers():
+        return [each for each in psutil.Process(server.pid).children() if "spawn_main" in " ".join(each.cmdline())]
+
+    options = ["--store", tmp_path / "j.db", "--listen", "127.0.0.1:0", "--workers", "2"]
+    command = [sys.executable, "-m", "decision", "serve", policy_file, *options]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            frozen = eventually(workers)[0]
+            frozen.suspend()
+            eventually(lambda: not frozen.is_running() or frozen.status() == psutil.STATUS_ZOMBIE, "it is killed", 60)
+            assert server.stdout.readline().startswith("Serving")
+            assert len(workers()) == 2
+        finally:
+            server.terminate()
 
 
 def test_sigterm_ends_a_server_whose_database_is_frozen(stopping):

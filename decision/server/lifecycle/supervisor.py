@@ -7,6 +7,7 @@ import multiprocessing
 import os
 import signal
 import sys
+import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -21,11 +22,12 @@ from decision.server.settings import STOP_SECONDS, Address, ServerSettings
 
 _CHECK_SECONDS = 1
 _MOST_MISSED_HEARTBEATS = 10
+_MOST_MISSED_BEFORE_THE_FIRST = 20  # Python must start first, perhaps on a busy machine
 _log = logging.getLogger("decision.service")
 
 
 class _Worker:
-    """A serving process. Once it serves, its event loop counts up a heartbeat in shared memory."""
+    """A serving process. It counts up a heartbeat in shared memory: from a thread while it starts, and then from its loop."""
 
     def __init__(self, settings: ServerSettings) -> None:
         context = multiprocessing.get_context("spawn")
@@ -47,15 +49,15 @@ class _Worker:
             raise ServiceError(report)
         return report
 
-    def has_report(self) -> bool:
-        return not self._reports.closed and self._reports.poll()
+    def has_report(self, wait_seconds: float = 0) -> bool:
+        return not self._reports.closed and self._reports.poll(wait_seconds)
 
     def check_frozen(self) -> bool:
         """Checks are counted, and not seconds, so that a pause of the whole machine does not count against it."""
         heartbeat = self._heartbeat.value
-        self._missed = self._missed + 1 if 0 < heartbeat == self._last_heartbeat else 0
+        self._missed = self._missed + 1 if heartbeat == self._last_heartbeat else 0
         self._last_heartbeat = heartbeat
-        return self._missed >= _MOST_MISSED_HEARTBEATS
+        return self._missed >= (_MOST_MISSED_HEARTBEATS if heartbeat else _MOST_MISSED_BEFORE_THE_FIRST)
 
 
 def supervise(settings: ServerSettings, on_ready: Callable[[list[str]], None]) -> None:
@@ -76,7 +78,12 @@ def supervise(settings: ServerSettings, on_ready: Callable[[list[str]], None]) -
     signal.signal(signal.SIGHUP, pass_on)
     try:
         workers.extend(map(_Worker, own))
-        names, *_ = (worker.await_ready() for worker in workers)
+        for index in range(len(workers)):
+            while not workers[index].has_report(_CHECK_SECONDS):
+                if workers[index].check_frozen():
+                    _kill_frozen(index, workers[index])
+                    workers[index] = _Worker(own[index])
+            names = workers[index].await_ready()
         if settings.metrics:
             from decision.server.telemetry.scraping import serve_merged
 
@@ -108,23 +115,36 @@ def _needs_replacing(index: int, worker: _Worker) -> bool:
         details = {"worker": index, "status": worker.process.exitcode}
         _log.error("a worker process ended, and is being started again", extra=details)
     elif worker.check_frozen():
-        _log.error("a worker process has frozen, and is being killed", extra={"worker": index})
-        worker.process.kill()
+        _kill_frozen(index, worker)
     return not is_alive
 
 
+def _kill_frozen(index: int, worker: _Worker) -> None:
+    _log.error("a worker process has frozen, and is being killed", extra={"worker": index})
+    worker.process.kill()
+
+
 def _work(settings: ServerSettings, pipe: Connection, heartbeat: ctypes.c_uint64) -> None:
+    is_serving = threading.Event()
+
+    def beat_while_starting() -> None:
+        while not is_serving.is_set():
+            heartbeat.value += 1
+            is_serving.wait(_CHECK_SECONDS / 2)
+
     def beat() -> None:
         heartbeat.value += 1
         asyncio.get_running_loop().call_later(_CHECK_SECONDS / 2, beat)
 
     def on_ready(names: list[str]) -> None:
+        is_serving.set()
         beat()
         pipe.send(names)
 
     for number in (signal.SIGINT, signal.SIGHUP):  # until it serves
         signal.signal(number, signal.SIG_IGN)
     end_with_parent()
+    threading.Thread(target=beat_while_starting, daemon=True).start()
     log_as_json()
     try:
         serve(settings, on_ready)
