@@ -12,7 +12,7 @@ import pytest
 from decision import JournalError
 from decision.journal.journal import Journal
 from decision.journal.stores import postgres as postgres_store
-from decision.journal.stores import postgres_watchdog
+from decision.journal.stores import postgres_watchdog, statement_limit
 from tests.postgres import Cluster
 
 # It stops itself when it first has to wait for the socket, which is in the middle of a long message.
@@ -89,6 +89,21 @@ def test_slow_work_on_either_side_is_left_to_finish(postgres, short_times):
     with closing(Journal(url)) as journal, ThreadPoolExecutor(3) as pool:
         list(pool.map(work, steps))
         assert len(journal.acts()) == 3
+
+
+def test_a_server_gives_up_on_a_statement_that_the_database_never_finishes(postgres, short_times):
+    def as_a_server():
+        statement_limit.limit_statements_for_a_server()
+        with closing(Journal(url)) as journal:
+            with pytest.raises(JournalError, match="stopped answering"):
+                journal.store.execute("SELECT pg_sleep(30)")
+            return journal.store.execute("SELECT 1")
+
+    url = postgres.new_database()
+    with ThreadPoolExecutor(1) as pool, closing(Journal(url)) as command:
+        server = pool.submit(as_a_server)
+        command.store.execute("SELECT pg_sleep(4)")  # longer than a server waits
+        assert server.result() == [(1,)]
 
 
 def test_a_client_that_hangs_loses_its_locks_too(postgres, short_times, monkeypatch):

@@ -15,12 +15,13 @@ from typing import Any
 import psycopg
 from psycopg.pq import TransactionStatus
 
+from decision.journal.stores.statement_limit import STATEMENT_SECONDS
+
 # Times are counted in ticks and not read from a clock, so a client that was itself frozen does not blame the database.
 TICK_SECONDS = 1.0
 _TICKS_BETWEEN_CHECKS = 3
 _MOST_SILENT_TICKS = 10
 _MOST_IDLE_TICKS = 60  # a client that runs no statement for this long has hung, and must lose its locks
-_MOST_STATEMENT_TICKS = 600  # a database whose disk has hung still says that it is working
 _IS_WORKING = """
     SELECT 1 FROM pg_stat_activity
     WHERE pid = %s AND (state NOT LIKE 'idle%%' OR state_change > now() - interval '1 second')
@@ -37,6 +38,7 @@ class Watchdog:
         info = connection.info
         address: dict[str, Any] = {"host": info.host, "hostaddr": info.hostaddr, "port": info.port}
         self._same_server = parameters | address
+        self._most_statement_ticks = STATEMENT_SECONDS.get()
         self._is_waiting = False
         self._has_cut_connection = False
         self._ticks = 0  # since the client last began or ceased to wait
@@ -76,7 +78,7 @@ class Watchdog:
     def _has_waited_too_long(self) -> bool:
         if self._ticks - self._last_sign_of_life > _MOST_SILENT_TICKS:
             return True
-        return self._ticks > _MOST_STATEMENT_TICKS and not self.allows_long_work
+        return self._ticks > self._most_statement_ticks and not self.allows_long_work
 
     def _keep_transaction_alive(self) -> None:
         with suppress(psycopg.Error):
