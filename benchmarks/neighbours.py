@@ -57,6 +57,14 @@ def request(row: int, subject: str = "", inputs: dict | None = None) -> pb.Decid
     return pb.DecideRequest(policy="collections", inputs=inputs, subject_id=subject)
 
 
+def large_batch(requests: list[pb.DecideRequest]) -> bytes:
+    """A batch whose reply is over 4 MB needs request ids. Each call gives them anew, so that none is a retry."""
+    prefix = uuid.uuid4().hex
+    for row, each in enumerate(requests):
+        each.request_id = f"{prefix}-{row}"
+    return pb.DecideBatchRequest(requests=requests).SerializeToString()
+
+
 def method(target: Target, name: str, token: str = TOKENS["neighbour"]):
     """A function that starts a call, and gives its future."""
     options = [("grpc.max_receive_message_length", -1), ("grpc.enable_http_proxy", 0)]
@@ -96,7 +104,7 @@ def keep_sending(target: Target, connections: int, head: bytes, chunk: bytes):
                         open_ones.remove(each)
 
 
-POST = b"POST /v1/decide HTTP/1.1\r\nhost: localhost\r\ncontent-type: application/json\r\n"
+POST = b"POST /v1/decide-batch HTTP/1.1\r\nhost: localhost\r\ncontent-type: application/json\r\n"
 POST += f"authorization: Bearer {TOKENS['neighbour']}\r\n".encode()
 
 
@@ -137,7 +145,11 @@ def long_history(target):
 
 def one_subject_batches(target):
     requests = [request(row, "one") for row in range(10_000)]
-    return repeat_calls(target, "DecideBatch", pb.DecideBatchRequest(requests=requests))
+    call = method(target, "DecideBatch")
+    while True:
+        body = large_batch(requests)
+        yield
+        call(body, timeout=60).result()
 
 
 def misspelt_batches(target):
@@ -176,10 +188,36 @@ def locked_subject(target):
             waiting.exception()
 
 
+def frozen_replica(target):
+    """A replica stops in mid-transaction with 1,000 subjects locked, while its callers turn to this server."""
+    call = method(target, "Decide")
+    subjects = [f"frozen-{number}" for number in range(1000)]
+    context = multiprocessing.get_context("spawn")
+    while True:
+        has_locks = context.Event()
+        replica = context.Process(target=hold_locks, args=(target.store, subjects, has_locks))
+        replica.start()
+        assert has_locks.wait(60), "the replica did not lock its subjects"
+        psutil.Process(replica.pid).suspend()
+        waiting = [call(request(0, subject).SerializeToString()) for subject in subjects[:30]]
+        while not all(each.done() for each in waiting):
+            yield
+            time.sleep(0.1)
+        replica.kill()
+
+
+def hold_locks(store: str, subjects: list[str], has_locks) -> None:
+    with closing(Journal(store)) as journal, journal.transaction(subjects):
+        journal.add_audit_event("benchmark", "the frozen replica")
+        has_locks.set()
+        time.sleep(60)
+
+
+POSTGRES_ONLY = [locked_subject, frozen_replica]
 MISBEHAVIOURS = [
     *(stalled_uploads, endless_headers, chunked_bodies, huge_messages_without_a_token, silent_connections),
     *(long_history, one_subject_batches, misspelt_batches, slow_remote_model, outcomes_of_old_versions),
-    *(abandoned_explanations, listings, locked_subject, huge_messages),
+    *(abandoned_explanations, listings, locked_subject, frozen_replica, huge_messages),
 ]
 
 
@@ -202,31 +240,36 @@ def fill(store: str) -> list[str]:
 
 
 def steady_calls(server) -> tuple[load.LoadResult, float]:
-    """They are timed from when they were due. Also gives the most memory that the server used, in MB."""
+    """They are timed from when they were due. Also gives the most memory that the server and its children used, in MB."""
     process = psutil.Process(server.process.pid)
     memory = {}
 
     def sample() -> None:
         if (tenth := int(10 * time.monotonic())) not in memory:
-            memory[tenth] = process.memory_info().rss / 1e6
+            memory[tenth] = process.memory_info().rss
 
     bodies = [request(row).SerializeToString() for row in range(RATE * SECONDS)]
-    return load.drive(
+    result = load.drive(
         server.address, f"{load.DECISION}Decide", bodies, rate=RATE, meanwhile=sample, token=TOKENS["steady"]
-    ), max(memory.values())
+    )
+    # Finding the children takes long enough to delay calls, so they are measured once, at the end.
+    children = sum(each.memory_info().rss for each in process.children(recursive=True))
+    return result, (max(memory.values()) + children) / 1e6
 
 
 def history_costs(target: Target) -> None:
-    def milliseconds(name: str, message) -> float:
+    def milliseconds(name: str, body: bytes) -> float:
         call = calls[name]
-        body = message.SerializeToString()
         start = time.perf_counter()
         call(body).result()
         return 1000 * (time.perf_counter() - start)
 
     calls = {name: method(target, name) for name in ("Decide", "DecideBatch")}
-    first = milliseconds("Decide", request(0, BUSY_SUBJECT))
-    pairs = [[milliseconds("Decide", request(row, subject)) for subject in ("", BUSY_SUBJECT)] for row in range(300)]
+    first = milliseconds("Decide", request(0, BUSY_SUBJECT).SerializeToString())
+    pairs = [
+        [milliseconds("Decide", request(row, subject).SerializeToString()) for subject in ("", BUSY_SUBJECT)]
+        for row in range(300)
+    ]
     usual, busy = np.median(pairs, axis=0)
     print(f"Decide: {usual:.2f} ms without events, {busy:.2f} ms with 100,000, and {first:.0f} ms the first time")
     time.sleep(QUIET_SECONDS)  # so that the batches are not cut into small slices
@@ -234,9 +277,9 @@ def history_costs(target: Target) -> None:
     for what, requests in {
         "distinct subjects": [request(row) for row in range(10_000)],
         "one subject": [request(row, "the same") for row in range(10_000)],
-        "misspelt inputs": [request(0, inputs=misspelt)] * 10_000,
+        "misspelt inputs": [request(0, inputs=misspelt) for _ in range(10_000)],
     }.items():
-        took = milliseconds("DecideBatch", pb.DecideBatchRequest(requests=requests))
+        took = milliseconds("DecideBatch", large_batch(requests))
         print(f"DecideBatch of 10,000, {what}: {took:.0f} ms", flush=True)
 
 
@@ -262,7 +305,7 @@ def run(name: str, store: str, folder: Path, only: list[str]) -> None:
             usual = np.quantile(np.concatenate([steady_calls(server)[0].waits for _ in range(2)]), 0.99)
             print(f"{'beside nobody':<31}p99 {usual:7.1f} ms")
             for way in MISBEHAVIOURS:
-                if (way is not locked_subject or name == "postgres") and (not only or way.__name__ in only):
+                if (way not in POSTGRES_ONLY or name == "postgres") and (not only or way.__name__ in only):
                     beside(way, server, target, usual)
 
 
@@ -276,6 +319,8 @@ def beside(way, server, target: Target, usual: float) -> None:
         result, memory = steady_calls(server)
         assert neighbour.is_alive(), f"{way.__name__} ended early"
     finally:
+        for each in psutil.Process(neighbour.pid).children() if neighbour.is_alive() else ():
+            each.kill()
         neighbour.kill()
     median, p99 = np.quantile(result.waits, [0.5, 0.99]) if len(result.waits) else (np.nan, np.nan)
     verdict = "met" if p99 <= GOAL * usual and not result.others else "MISSED"

@@ -1,6 +1,7 @@
 """The API in our own types. gRPC and HTTP only convert to and from these."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from copy import copy
 from functools import partial
 from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
@@ -23,7 +24,7 @@ from decision.server.access import Caller
 from decision.server.admission import ApiCall
 from decision.server.limits.quota import Quota
 from decision.server.lookups import CaseExplanation, DecisionPage, DecisionRecord
-from decision.server.work.dispatcher import Dispatcher
+from decision.server.work.dispatcher import POSTPONED, Dispatcher
 from decision.server.work.slices import SMALL_CALL_ITEMS, Slicer
 from decision.times import in_range
 
@@ -49,31 +50,32 @@ class Api:
 
     def __init__(self, dispatcher: Dispatcher) -> None:
         self._dispatcher = dispatcher
-        self._slicer = Slicer()
+        self.slicer = Slicer(dispatcher.state)
         self._items = Quota(_ITEMS_PER_CALLER)
 
     async def decide(self, call: ApiCall, request: Request) -> Decision:
         owners = await self._owners(call, [request.previous_decision_id]) if request.previous_decision_id else {}
-        self._slicer.note_call()
-        (answer,) = await self._dispatcher.decide([_checked_request(call.caller, owners, request)], call.deadline)
+        request = _checked_request(call.caller, owners, request)
+        if thread := self._dispatcher.deciding.get(request.policy):
+            (answer,) = await thread.decide_one(request, call.deadline)
+            if isinstance(answer, POSTPONED):
+                (answer,) = await self._dispatcher.retry_postponed(thread, [request], [answer], call.deadline)
+        else:  # a follow-up need not name its policy, and a retry may name one that is no longer served
+            self.slicer.note_call()
+            (answer,) = await self._decide_checked(call, [request])
         if isinstance(answer, DecisionError):
-            raise self._without_others_policies(call.caller, request, answer)
+            # Raising the answer itself would tie it to this frame in a cycle, which would keep the request in memory.
+            raise copy(answer)
         return answer
 
     async def decide_batch(self, call: ApiCall, requests: Sequence[Request]) -> list[Answer]:
-        self._slicer.note_call(len(requests))
+        self.slicer.note_call(len(requests))
         return await self.decide_streamed(call, requests)
 
     async def decide_streamed(self, call: ApiCall, requests: Sequence[Request]) -> list[Answer]:
         check_count("requests", len(requests))
-        decide = partial(self._dispatcher.decide, deadline=call.deadline)
-        answers = await self._handle_each(call, requests, attrgetter("previous_decision_id"), _checked_request, decide)
-        if call.caller.policies is None:
-            return answers
-        return [
-            self._without_others_policies(call.caller, request, answer) if isinstance(answer, DecisionError) else answer
-            for request, answer in zip(requests, answers, strict=True)
-        ]
+        decide = partial(self._decide_checked, call)
+        return await self._handle_each(call, requests, attrgetter("previous_decision_id"), _checked_request, decide)
 
     async def record_outcomes(self, call: ApiCall, reports: Sequence[OutcomeReport]) -> list[OutcomeReceipt]:
         check_count("outcomes", len(reports))
@@ -92,7 +94,7 @@ class Api:
         check_count("events", len(events))
         kinds = {kind for policy in await self.list_policies(call) for kind in policy.horizons}
         check = partial(_checked_event, {*kinds, *SETTLING_KINDS})
-        self._slicer.note_call(len(events))
+        self.slicer.note_call(len(events))
         return await self._handle_each(
             call, events, attrgetter("decision_id"), check, partial(self._write, call, record_events)
         )
@@ -105,35 +107,42 @@ class Api:
     async def check_contact(self, call: ApiCall, query: ContactQuery) -> ContactCheck:
         await self._require_owner(call, query.decision_id)
         _check_time("as_of", query.as_of)
-        self._slicer.note_call()
+        self.slicer.note_call()
         return await self._dispatcher.write(
             lambda decider: check_contact(decider, query.decision_id, query.as_of, call.caller.name), call.deadline
         )
 
     async def get_decision(self, call: ApiCall, decision_id: str) -> DecisionRecord:
-        return await self._dispatcher.read(partial(lookups.read_record, call.caller, decision_id), call.deadline)
+        return await self._dispatcher.read(
+            lambda decider: lookups.read_record(call.caller, decision_id, decider.archive), call.deadline
+        )
 
-    async def explain(self, call: ApiCall, decision_id: str) -> CaseExplanation:
-        return await self._dispatcher.search(partial(lookups.explain, call.caller, decision_id), call.deadline)
+    async def explain(self, call: ApiCall, decision_id: str, write: Callable[[CaseExplanation], bytes]) -> bytes:
+        """This and `list_decisions` run in the background process, and so does `write`, which makes the reply."""
+        find = partial(lookups.explain, call.caller, decision_id)
+        return await self._dispatcher.search(call.caller.name, find, write, call.deadline)
 
-    async def list_decisions(self, call: ApiCall, search: DecisionQuery) -> DecisionPage:
+    async def list_decisions(
+        self, call: ApiCall, search: DecisionQuery, write: Callable[[DecisionPage], bytes]
+    ) -> bytes:
         for policy in search.policies or ():
             call.caller.require_policy(policy)
         _check_time("since", search.since)
         _check_time("until", search.until)
-        return await self._dispatcher.search(
-            partial(lookups.read_page, call.caller, search, call.deadline), call.deadline
-        )
+        find = partial(lookups.read_page, call.caller, search, call.deadline)
+        return await self._dispatcher.search(call.caller.name, find, write, call.deadline)
 
     async def list_policies(self, call: ApiCall, _: None = None) -> list[CompiledPolicy]:
-        return [policy for name, policy in self._dispatcher.active.by_name.items() if call.caller.may_use(name)]
+        return [policy for name, policy in self._dispatcher.state.active.by_name.items() if call.caller.may_use(name)]
 
-    def _without_others_policies(self, caller: Caller, request: Request, error: DecisionError) -> DecisionError:
-        """The error for a policy that is not served suggests the names of those that are."""
-        if caller.policies is None or request.previous_decision_id or not isinstance(error, NotFoundError):
-            return error
-        usable = filter(caller.may_use, self._dispatcher.active.by_name)
-        return NotFoundError(f"no policy {shown(request.policy)}{suggest(request.policy, usable)}")
+    async def _decide_checked(self, call: ApiCall, requests: list[Request]) -> list[Answer]:
+        answers = await self._dispatcher.decide(requests, call.deadline)
+        served = self._dispatcher.state.active.by_name
+        for place, request in enumerate(requests):
+            is_unknown = request.policy not in served and not request.previous_decision_id
+            if is_unknown and isinstance(answers[place], NotFoundError | InputError):
+                answers[place] = _no_such_policy(request.policy, filter(call.caller.may_use, served))
+        return answers
 
     def _write(self, call: ApiCall, work: Callable[[Any, Any], _Result], what: object) -> Awaitable[_Result]:
         return self._dispatcher.write(lambda decider: work(decider, what), call.deadline)
@@ -170,10 +179,10 @@ class Api:
             return [errors[place] if place in errors else next(results) for place in range(len(some))]
 
         if len(items) <= SMALL_CALL_ITEMS:
-            return await self._slicer.handle(items, handle_slice)
+            return await self.slicer.handle(items, handle_slice)
         self._items.take(call.caller.name, len(items))
         try:
-            return await self._slicer.handle(items, handle_slice)
+            return await self.slicer.handle(items, handle_slice)
         finally:
             self._items.give_back(call.caller.name, len(items))
 
@@ -181,6 +190,14 @@ class Api:
 def check_count(field: str, count: int) -> None:
     if count > MOST_ITEMS:
         raise InputError.on(field, f"one call may hold {MOST_ITEMS:,} {field} at most, not {count:,}")
+
+
+def _no_such_policy(name: str, usable: Iterable[str]) -> DecisionError:
+    """Only the API knows which policies it may suggest to this caller."""
+    hint = suggest(name, usable)
+    if not name:
+        return InputError.on("policy", f"policy is required{hint}")
+    return NotFoundError(f"no policy {shown(name)}{hint}")
 
 
 def _too_many_values(field: str) -> InputError:

@@ -10,16 +10,19 @@ import grpc
 from grpc_health.v1 import health, health_pb2_grpc
 
 from decision.errors import InputError, ServiceError
-from decision.server.admission import MOST_MESSAGE_BYTES, Admission, ApiCall
+from decision.pipeline.decide import Answer
+from decision.pipeline.requests import Request
+from decision.server.admission import MOST_ITEM_BYTES, MOST_MESSAGE_BYTES, SMALL_MESSAGE_BYTES, Admission, ApiCall
 from decision.server.api import Api
 from decision.server.formats import fast_protobuf as fast
 from decision.server.formats import pieces, protobuf
 from decision.server.grpc_standard import MOST_REQUEST_BYTES, StandardServices
 from decision.server.lifecycle.readiness import SERVICE
-from decision.server.limits.grpc_uploads import GrpcUploads
+from decision.server.limits.reply_size import require_recoverable
 from decision.server.settings import DRAIN_SECONDS, GREETING_SECONDS, IDLE_SECONDS, Address, ServerSettings
 from decision.server.stream import DecideStreams
 from decision.server.tls import Tls
+from decision.server.work.slices import SMALL_CALL_ITEMS
 
 _LEAST_BACKLOG = 4000
 _CONNECTION_OPTIONS = {
@@ -32,7 +35,6 @@ _CONNECTION_OPTIONS = {
     # Probing would let every call send megabytes before its token is checked. Without it, a call may send 64 KB.
     "grpc.http2.bdp_probe": 0,
 }
-_LONG_REPLIES = ("ListDecisions", "Explain")  # written in a thread, so that other calls go on
 _Request = TypeVar("_Request")
 _Reply = TypeVar("_Reply")
 
@@ -46,11 +48,11 @@ class GrpcServer:
         checks: health.aio.HealthServicer,
         tls: Tls | None,
     ) -> None:
+        self._api = api
         self._admission = admission
         self._is_mutual = bool(tls and tls.is_mutual)
-        self._streams = DecideStreams(api, admission, settings.max_queue)
-        self._uploads = GrpcUploads()
-        self._standard = StandardServices(checks, self._uploads)
+        self._streams = DecideStreams(api, admission, settings.max_streams)
+        self._standard = StandardServices(checks, admission)
         self._server = _server(settings, settings.listen, tls, _options(settings))
         self._handlers: dict[str, Any] = {"DecideStream": grpc.stream_stream_rpc_method_handler(self._decide_stream)}
         add = self._add_operation
@@ -58,11 +60,12 @@ class GrpcServer:
         add("RecordOverride", protobuf.read_record_override, api.record_override, protobuf.write_record_override)
         add("CheckContact", protobuf.read_check_contact, api.check_contact, protobuf.write_check_contact)
         add("GetDecision", protobuf.read_get_decision, api.get_decision, protobuf.write_get_decision)
-        add("Explain", protobuf.read_explain, api.explain, protobuf.write_explain)
-        add("ListDecisions", protobuf.read_list_decisions, api.list_decisions, protobuf.write_list_decisions)
         add("ListPolicies", protobuf.read_list_policies, api.list_policies, protobuf.write_list_policies)
+        add_search = self._add_search_operation
+        add_search("Explain", protobuf.read_explain, api.explain, protobuf.write_explain)
+        add_search("ListDecisions", protobuf.read_list_decisions, api.list_decisions, protobuf.write_list_decisions)
         add_batch = self._add_batch_operation
-        add_batch("DecideBatch", "requests", fast.read_decide_batch, api.decide_batch, fast.write_decide_batch)
+        add_batch("DecideBatch", "requests", fast.read_decide_batch, self._decide_batch, fast.write_decide_batch)
         add_batch(
             "RecordOutcomes",
             "outcomes",
@@ -78,7 +81,7 @@ class GrpcServer:
         fast.load_kernels()
 
     async def start(self) -> None:
-        self._watching = asyncio.create_task(self._uploads.watch())
+        self._watching = asyncio.create_task(self._admission.watch_uploads())
         await self._server.start()
 
     async def stop(self) -> None:
@@ -94,30 +97,49 @@ class GrpcServer:
         write: Callable[[_Reply], bytes],
     ) -> None:
         async def answer(call: ApiCall, body: bytes) -> bytes:
-            reply = await handle(call, read(body))
-            return await pieces.write_long_reply(write, reply) if operation in _LONG_REPLIES else write(reply)
+            return write(await handle(call, read(body)))
 
-        self._add_unary(operation, answer)
+        self._add_unary(operation, answer, MOST_ITEM_BYTES)
+
+    def _add_search_operation(
+        self,
+        operation: str,
+        read: Callable[[bytes], _Request],
+        handle: Callable[[ApiCall, _Request, Callable[[_Reply], bytes]], Awaitable[bytes]],
+        write: Callable[[_Reply], bytes],
+    ) -> None:
+        async def answer(call: ApiCall, body: bytes) -> bytes:
+            reply = await handle(call, read(body), write)
+            if len(reply) > SMALL_MESSAGE_BYTES:  # nothing was logged, so the reply can still be dropped
+                self._admission.require_replies_read(call.caller.name)
+            return reply
+
+        self._add_unary(operation, answer, MOST_ITEM_BYTES)
 
     def _add_batch_operation(
         self,
         operation: str,
         field: str,
         read: Callable[[bytes], list[_Request]],
-        handle: Callable[[ApiCall, list[_Request]], Awaitable[Sequence[_Reply]]],
+        handle: Callable[[ApiCall, list[_Request]], Awaitable[list[_Reply]]],
         write: Callable[[Sequence[_Reply]], bytes],
     ) -> None:
         async def answer(call: ApiCall, body: bytes) -> bytes:
-            results = await handle(call, await pieces.read_protobuf(field, read, body))
-            return await pieces.write_protobuf(write, results)
+            items = await pieces.read_protobuf(self._api.slicer, field, read, body)
+            if len(items) > SMALL_CALL_ITEMS:
+                self._admission.require_replies_read(call.caller.name)
+            return await pieces.write_protobuf(self._api.slicer, write, await handle(call, items), items)
 
-        self._add_unary(operation, answer)
+        self._add_unary(operation, answer, MOST_MESSAGE_BYTES)
 
-    def _add_unary(self, operation: str, answer: Callable[[ApiCall, bytes], Awaitable[bytes]]) -> None:
+    def _add_unary(self, operation: str, answer: Callable[[ApiCall, bytes], Awaitable[bytes]], most_bytes: int) -> None:
         async def serve(_: object, context: Any) -> Any:
             try:
                 with self._admit(operation, context) as call:
-                    return await answer(call, await self._read_message(call, context))
+                    reply = await self._read_and_answer(call, context, answer, most_bytes)
+                    if len(reply) > SMALL_MESSAGE_BYTES:
+                        context.add_done_callback(self._admission.hold_reply(call.caller.name, len(reply)))
+                    return reply
             except Exception as error:
                 status = protobuf.write_status(error)
             return await context.abort_with_status(status)
@@ -125,13 +147,23 @@ class GrpcServer:
         # On the wire, a unary call is a stream of one message. Only a stream's handler runs before that is read.
         self._handlers[operation] = grpc.stream_unary_rpc_method_handler(serve)
 
-    async def _read_message(self, call: ApiCall, context: Any) -> bytes:
-        body = await self._uploads.read(call.caller.name, context)
+    async def _read_and_answer(
+        self, call: ApiCall, context: Any, answer: Callable[[ApiCall, bytes], Awaitable[bytes]], most_bytes: int
+    ) -> bytes:
+        body = await self._admission.read_grpc(call.caller.name, context, most_bytes)
         if body is None:
             raise InputError.on("", "the call ended without a whole message")
-        self._admission.enqueue(call)
-        self._admission.hold_bytes(call, len(body))
-        return body
+        try:
+            self._admission.enqueue(call)
+            self._admission.hold_bytes(call, len(body))
+            return await answer(call, body)
+        except Exception:
+            self._admission.slow_down(call.caller.name, context, len(body))
+            raise
+
+    async def _decide_batch(self, call: ApiCall, requests: list[Request]) -> list[Answer]:
+        await require_recoverable(self._api, call, requests)
+        return await self._api.decide_batch(call, requests)
 
     async def _decide_stream(self, _: object, context: Any) -> None:
         try:
@@ -151,7 +183,11 @@ class GrpcServer:
 
 def probe_server(settings: ServerSettings, address: Address, checks: health.aio.HealthServicer) -> grpc.aio.Server:
     """Health alone, without TLS: a kubelet has no client certificate."""
-    server = _server(settings, address, None, {"grpc.max_receive_message_length": MOST_REQUEST_BYTES})
+    options = {
+        "grpc.max_receive_message_length": MOST_REQUEST_BYTES,
+        "grpc.max_allowed_incoming_connections": settings.max_connections,
+    }
+    server = _server(settings, address, None, options)
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
     return server
 
@@ -163,6 +199,7 @@ def _options(settings: ServerSettings) -> dict[str, int]:
         # Refusing a call in Python costs a third of deciding it, so a flood backs up in gRPC's core, which cancels more.
         "grpc.server.max_pending_requests": backlog,
         "grpc.server.max_pending_requests_hard_limit": backlog + 1,
+        "grpc.max_allowed_incoming_connections": settings.max_connections,
         "grpc.enable_channelz": 0,
     }
     if settings.max_connection_age:  # a client that has to connect again finds new replicas

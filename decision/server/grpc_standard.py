@@ -9,10 +9,10 @@ from google.protobuf.message import Message
 from grpc_health.v1 import health, health_pb2
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
-from decision.errors import DecisionError, OverloadError, ServiceError, TooLargeError
+from decision.errors import DecisionError, OverloadError, ServiceError
+from decision.server.admission import Admission
 from decision.server.formats import protobuf
 from decision.server.lifecycle.readiness import SERVICE
-from decision.server.limits.grpc_uploads import GrpcUploads
 
 MOST_REQUEST_BYTES = 4096
 _MOST_WATCHES = 4000
@@ -23,9 +23,9 @@ _Message = TypeVar("_Message", bound=Message)
 
 
 class StandardServices:
-    def __init__(self, checks: health.aio.HealthServicer, uploads: GrpcUploads) -> None:
+    def __init__(self, checks: health.aio.HealthServicer, admission: Admission) -> None:
         self._checks = checks
-        self._uploads = uploads
+        self._admission = admission
         # The type stubs take its method for a coroutine, but it is an asynchronous generator.
         self._reflection: Any = reflection.aio.ReflectionServicer(
             [SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME]
@@ -78,16 +78,9 @@ class StandardServices:
     async def _read(self, kind: type[_Message], context: Any) -> _Message | None:
         try:
             # Each service has turns of its own, under a name that no caller can have.
-            return _parse_small(kind, await self._uploads.read(f"/{kind.__name__}", context))
+            body = await self._admission.read_grpc(f"/{kind.__name__}", context, MOST_REQUEST_BYTES)
+            return None if body is None else protobuf.parse(kind, body)
         except DecisionError as error:
             status = protobuf.write_status(error)
         await context.abort_with_status(status)
         return None
-
-
-def _parse_small(kind: type[_Message], body: bytes | None) -> _Message | None:
-    if body is None:
-        return None
-    if len(body) > MOST_REQUEST_BYTES:
-        raise TooLargeError(MOST_REQUEST_BYTES)
-    return protobuf.parse(kind, body)

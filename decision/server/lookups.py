@@ -8,7 +8,6 @@ from decision.engine.explain.sensitivity import Explanation
 from decision.errors import InputError, NotFoundError, shown, suggest
 from decision.journal.records import Event, Outcome, override_key
 from decision.pipeline.archive import Archive
-from decision.pipeline.decider import Decider
 from decision.pipeline.decision import Decision
 from decision.server.access import Caller
 
@@ -33,8 +32,7 @@ class CaseExplanation(NamedTuple):
     explanation: Explanation
 
 
-def read_record(caller: Caller, decision_id: str, decider: Decider) -> DecisionRecord:
-    archive = decider.archive
+def read_record(caller: Caller, decision_id: str, archive: Archive) -> DecisionRecord:
     if not decision_id:
         raise InputError.on("id", "id is required")
     logged = archive.get(decision_id)
@@ -42,8 +40,7 @@ def read_record(caller: Caller, decision_id: str, decider: Decider) -> DecisionR
     return _records(archive, [logged])[0]
 
 
-def read_page(caller: Caller, search: DecisionQuery, deadline: float, decider: Decider) -> DecisionPage:
-    archive = decider.archive
+def read_page(caller: Caller, search: DecisionQuery, deadline: float, archive: Archive) -> DecisionPage:
     if search.policies is None:
         search = search._replace(policies=caller.policies)
     else:
@@ -55,13 +52,24 @@ def read_page(caller: Caller, search: DecisionQuery, deadline: float, decider: D
     return DecisionPage(_records(archive, page), next_page_token)
 
 
-def explain(caller: Caller, decision_id: str, decider: Decider) -> CaseExplanation:
-    archive = decider.archive
-    record = read_record(caller, decision_id, decider)
+def explain(caller: Caller, decision_id: str, archive: Archive) -> CaseExplanation:
+    record = read_record(caller, decision_id, archive)
     rebuilt = archive.rebuild_decision(record.decision)
     case = read_case(archive, record.decision, rebuilt.source.policy)
     steps = _records(archive, case.steps)
-    return CaseExplanation(record, steps, case.events, rebuilt.explain())
+    return CaseExplanation(record, steps, _visible_events(caller, case.events, archive), rebuilt.explain())
+
+
+def _visible_events(caller: Caller, events: list[Event], archive: Archive) -> list[Event]:
+    """A caller with a list of policies sees the events that their decisions added, and those that it reported itself."""
+    if caller.policies is None:
+        return events
+    added_by = archive.journal.policies_of([event.id for event in events])
+    return [
+        event
+        for event in events
+        if (caller.may_use(added_by[event.id]) if event.id in added_by else event.caller == caller.name)
+    ]
 
 
 def _records(archive: Archive, decisions: list[Decision]) -> list[DecisionRecord]:

@@ -107,6 +107,12 @@ class ServerSettings:
     max_queue: Annotated[
         int, Option(min=1, max=10**6, help="The number of calls that may wait in one process. More are refused.")
     ] = 1000
+    max_connections: Annotated[
+        int, Option(min=1, max=10**6, help="The number of connections that one process keeps open on each port.")
+    ] = 2000
+    max_streams: Annotated[
+        int, Option(min=1, max=10**6, help="The number of streams that one caller may have open in one process.")
+    ] = 16
     max_connection_age: Annotated[
         float, _seconds("Make gRPC clients connect again after this long. 0 means never.")
     ] = 300

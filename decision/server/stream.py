@@ -7,12 +7,13 @@ from typing import Any
 
 import grpc
 
-from decision.errors import InputError, OverloadError, ServiceError
+from decision.errors import InputError, OverloadError, ServiceError, TooLargeError
 from decision.pipeline.decide import Answer
 from decision.pipeline.requests import Request
-from decision.server.admission import Admission, ApiCall
+from decision.server.admission import MOST_ITEM_BYTES, Admission, ApiCall
 from decision.server.api import Api
 from decision.server.formats import fast_protobuf
+from decision.server.limits.quota import Quota
 
 # A stream reads no further ahead than this. gRPC's flow control then makes its sender wait.
 _MOST_REQUESTS_AHEAD = 500
@@ -28,6 +29,7 @@ class _ReadAhead:
         self._context = context
         self._bodies: list[bytes] = []
         self._bytes = 0
+        self.refused_bytes = 0  # the size of a message that was too large, and so ended the reading
         self._has_news = asyncio.Event()
         self._has_room = asyncio.Event()
         self.reading = asyncio.create_task(self._read())
@@ -46,6 +48,9 @@ class _ReadAhead:
 
     async def _read(self) -> None:
         while (body := await self._context.read()) is not grpc.aio.EOF:
+            if len(body) > MOST_ITEM_BYTES:
+                self.refused_bytes = len(body)
+                return
             self._bodies.append(body)
             self._bytes += len(body)
             self._has_news.set()
@@ -57,19 +62,20 @@ class _ReadAhead:
 class DecideStreams:
     """The open streams of one server. A stream holds a place in the queue only while its requests are being decided."""
 
-    def __init__(self, api: Api, admission: Admission, most_streams: int) -> None:
+    def __init__(self, api: Api, admission: Admission, streams_per_caller: int) -> None:
         self._api = api
         self._admission = admission
-        self._most_streams = most_streams
+        self._streams = Quota(streams_per_caller)  # each open stream may be receiving a message of the largest size
         self._open: set[_ReadAhead] = set()
         self._is_draining = False
 
     async def serve(self, context: Any, admit: Admit) -> None:
-        with admit():  # nothing is read from a caller who may not stream
+        with admit() as call:  # nothing is read from a caller who may not stream
+            caller = call.caller.name
+            await self._admission.wait_if_slowed(caller, context)
             if self._is_draining:
                 raise _shutting_down()
-            if len(self._open) >= self._most_streams:
-                raise OverloadError
+            self._streams.take(caller, 1)
         ahead = _ReadAhead(context)
         self._open.add(ahead)
         try:
@@ -79,9 +85,13 @@ class DecideStreams:
             if ahead.reading.cancelled():
                 raise _shutting_down()
             ahead.reading.result()
+            if ahead.refused_bytes:
+                self._admission.slow_down(caller, context, ahead.refused_bytes)
+                raise TooLargeError(MOST_ITEM_BYTES)
         finally:
             ahead.reading.cancel()
             self._open.remove(ahead)
+            self._streams.give_back(caller, 1)
 
     def drain(self) -> None:
         """Each stream answers what it has read, and then ends with UNAVAILABLE, so that its caller goes elsewhere."""

@@ -104,14 +104,14 @@ def test_a_request_without_end_is_cut_off(guarded, port, start, repeated):
 
 
 @pytest.mark.parametrize(
-    ("method", "code", "most_mb"),
-    [(DECIDE, Code.UNAUTHENTICATED, 50), ("/grpc.health.v1.Health/Check", Code.RESOURCE_EXHAUSTED, 400)],
+    ("method", "count", "code", "most_mb"),
+    [(DECIDE, 30, Code.UNAUTHENTICATED, 50), ("/grpc.health.v1.Health/Check", 12, Code.RESOURCE_EXHAUSTED, 200)],
 )
-def test_a_strangers_large_messages_take_bounded_memory(guarded, method, code, most_mb):
+def test_a_strangers_large_messages_take_bounded_memory(guarded, method, count, code, most_mb):
     process = psutil.Process(guarded.server.process.pid)
     before = process.memory_info().rss
     message = pb.DecideRequest(policy="x" * 20 * MB).SerializeToString()
-    calls = [guarded.channel.unary_unary(method).future(message) for _ in range(30)]
+    calls = [guarded.channel.unary_unary(method).future(message) for _ in range(count)]
     peak = before
     while not all(call.done() for call in calls):
         peak = max(peak, process.memory_info().rss)
@@ -125,7 +125,7 @@ def test_a_stalled_upload_holds_up_only_its_own_callers_large_calls(guarded):
     large = json.dumps(small) + " " * MB
     with connect(guarded.server.also["http"]) as connection:
         head = f"authorization: Bearer {guarded.tokens['admin']}\r\ncontent-length: {20 * MB}\r\n\r\n"
-        connection.sendall(HEAD + head.encode() + b" " * 17 * MB)
+        connection.sendall(HEAD.replace(b"decide", b"decide-batch") + head.encode() + b" " * 17 * MB)
         eventually(lambda: guarded.post("decide", large)[0] == 429)
         assert guarded.post("decide", small)[0] == 200
         assert guarded.post("decide", small, "lender")[0] == 200
@@ -196,6 +196,26 @@ def test_an_error_names_no_policy_of_another_caller(guarded):
     assert guarded.post("decide", request, "lender")[1]["message"] == expected
     (result,) = guarded.post("decide-batch", {"requests": [request]}, "lender")[1]["results"]
     assert result["error"]["message"] == expected
+
+
+def test_a_caller_without_a_list_of_policies_is_told_of_them_all(guarded):
+    assert guarded.post("decide", {"policy": "secrets"})[1]["message"] == "no policy 'secrets' (did you mean 'secret'?)"
+    assert guarded.post("decide", {})[1]["message"] == "policy is required (expected one of: loans, secret)"
+
+
+def test_an_explanation_shows_no_event_of_another_policy_or_caller(guarded):
+    for name, amount in (("admin", 1), ("lender", 2)):
+        guarded.post("record-events", {"events": [{"kind": "transaction", "subject_id": "e", "amount": amount}]}, name)
+    for name, policy, amount in (("admin", "secret", 3), ("admin", "loans", 4), ("lender", "loans", 5)):
+        _, made = guarded.post("decide", {"policy": policy, "subject_id": "e", "inputs": {"amount": amount}}, name)
+
+    def amounts(name):
+        return sorted(
+            each["amount"] for each in guarded.post("explain", {"id": made["decision"]["id"]}, name)[1]["events"]
+        )
+
+    assert amounts("admin") == [1, 2, 3, 4, 5]
+    assert amounts("lender") == [2, 4, 5]
 
 
 def test_nan_is_a_missing_value_in_every_reply(guarded):

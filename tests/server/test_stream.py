@@ -97,7 +97,9 @@ def test_nothing_is_answered_before_its_commit_and_a_full_queue_makes_a_stream_w
             yield requests(1)[0] | {"request_id": f"r{next(taken)}"}
 
     with (
-        running_server([policy_file], store, "--max-queue", 1, "--metrics", "127.0.0.1:0") as server,
+        running_server(
+            [policy_file], store, "--max-queue", 1, "--max-streams", 1, "--metrics", "127.0.0.1:0"
+        ) as server,
         grpc.insecure_channel(server.address) as channel,
         closing(sqlite3.connect(store, isolation_level=None)) as blocker,
     ):

@@ -25,27 +25,31 @@ class NotReadyError(ServiceError):
 
 
 class StoredVersions:
-    """It is safe to share between threads. With a `background`, nobody waits: they get NotReadyError."""
+    """It is safe to share between threads. With executors to work in the background, nobody waits: they get NotReadyError."""
 
-    def __init__(self, background: Executor | None = None) -> None:
-        self._background = background
+    def __init__(self, compiler: Executor | None = None, parser: Executor | None = None) -> None:
+        """The `parser` only turns text into plain data, so it can be another process."""
+        self._compiler = compiler
+        self._parser = parser
         self._lock = threading.Lock()
         self._kept: dict[str, dict[str, Future[Any]]] = {what: {} for what in _MOST_KEPT}  # the latest used is last
 
     def policy(self, journal: Journal, version: str) -> CompiledPolicy:
-        return self._get("policy", journal, version, self._compile)
+        return self._get("policy", journal, version, self._compile, self._compiler)
 
     def outcomes(self, journal: Journal, version: str) -> dict[str, OutcomeSpec]:
         """The outcomes that the version declares, for which it need not be compiled."""
-        return self._get("outcomes", journal, version, lambda bundle: read_policy(bundle).spec.outcomes)
+        return self._get("outcomes", journal, version, _declared_outcomes, self._parser)
 
     def _compile(self, bundle: Bundle) -> CompiledPolicy:
         policy = CompiledPolicy(bundle)
-        if self._background:
+        if self._compiler:
             policy.warm_up()
         return policy
 
-    def _get(self, what: str, journal: Journal, version: str, make: Callable[[Bundle], _Made]) -> _Made:
+    def _get(
+        self, what: str, journal: Journal, version: str, make: Callable[[Bundle], _Made], background: Executor | None
+    ) -> _Made:
         kept = self._kept[what]
         with self._lock:
             future = kept.pop(version, None)
@@ -53,8 +57,8 @@ class StoredVersions:
                 kept[version] = future
         if future is None:
             bundle = journal.bundle(version)
-            if self._background:
-                future = self._background.submit(make, bundle)
+            if background:
+                future = background.submit(make, bundle)
             else:
                 future = Future()
                 future.set_result(make(bundle))
@@ -64,5 +68,12 @@ class StoredVersions:
                     del kept[oldest]
         if not future.done():
             raise NotReadyError(future)
+        if isinstance(future.exception(), ServiceError):  # the other process failed, so it is worth another try
+            with self._lock:
+                kept.pop(version, None)
         made: _Made = future.result()
         return made
+
+
+def _declared_outcomes(bundle: Bundle) -> dict[str, OutcomeSpec]:
+    return read_policy(bundle).spec.outcomes

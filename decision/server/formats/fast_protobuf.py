@@ -24,10 +24,11 @@ from numpy.typing import NDArray
 from decision.client.structs import MOST_LIST_ITEMS
 from decision.engine.compile.layout import CHOICE, DEGRADED, EXPECTED_VALUE, FALLBACK, Layout
 from decision.engine.run.plan import PlanStep
-from decision.errors import DecisionError
+from decision.errors import DecisionError, TooLargeError
 from decision.pipeline.decide import Answer
 from decision.pipeline.decision import Decision
 from decision.pipeline.requests import Request
+from decision.server.admission import MOST_ITEM_BYTES
 from decision.server.api import MOST_ITEMS
 from decision.server.formats import protobuf, replies
 from decision.times import to_datetime
@@ -100,7 +101,9 @@ def piece_ends(body: bytes, most_items: int, most_bytes: int) -> tuple[list[int]
     end = 0
     total = 0
     while end < len(body) and total <= MOST_ITEMS:
-        end, count = _piece_end(wire, end, most_items, most_bytes)
+        end, count, last_bytes = _piece_end(wire, end, most_items, most_bytes)
+        if last_bytes > MOST_ITEM_BYTES:  # so large an item always ends its piece
+            raise TooLargeError(MOST_ITEM_BYTES)
         ends.append(end)
         total += count
     if end < len(body):  # the message will be refused, and its error says how many items it has
@@ -150,16 +153,20 @@ def _delimited(wire: _Bytes, start: int, end: int, tag: int) -> tuple[int, int]:
 
 
 @_checked_jit()
-def _piece_end(wire: _Bytes, start: int, most_items: int, most_bytes: int) -> tuple[int, int]:
-    """Where the piece ends, and its number of items. After anything unusual, the rest of the message is one piece."""
+def _piece_end(wire: _Bytes, start: int, most_items: int, most_bytes: int) -> tuple[int, int, int]:
+    """Where the piece ends, its number of items, and the size of its last item.
+
+    After anything unusual, the rest of the message is one piece.
+    """
+    first = start
     end = start
     count = 0
     while end < len(wire) and count < most_items and end - start < most_bytes:
-        _, end = _delimited(wire, end, len(wire), _FIELD_1)
+        first, end = _delimited(wire, end, len(wire), _FIELD_1)
         if end == _UNUSUAL:
-            return len(wire), count
+            return len(wire), count, 0
         count += 1
-    return end, count
+    return end, count, end - first
 
 
 @_checked_jit()
@@ -359,8 +366,15 @@ def write_decide_result(answer: Answer) -> bytes:
             template = _plan_template(answer.layout, names, step.expected_value is not None, *step.observed.items())
             message += template.fill((step.probability, step.expected_value))
         message += _time_field("expires_at", entry.as_of + answer.lifetime)
-    if occasional := replies.occasional_fields(answer):
-        message += pb.Decision(**occasional).SerializeToString()
+    payload = entry.payload
+    if (
+        payload.reasons
+        or payload.timing.valid_until is not None
+        or payload.trial
+        or payload.amended
+        or payload.override
+    ):
+        message += pb.Decision(**replies.occasional_fields(answer)).SerializeToString()
     return _as_field_1(message)
 
 

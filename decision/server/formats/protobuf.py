@@ -137,13 +137,9 @@ def write_explain(case: CaseExplanation) -> bytes:
 
 
 def write_list_decisions(page: DecisionPage) -> bytes:
-    """Messages that follow one another are read as one. The library would keep the GIL for a whole page."""
-    pieces = [pb.ListDecisionsResponse(next_page_token=page.next_page_token).SerializeToString()]
-    for record in page.records:
-        fields = replies.list_decisions(DecisionPage([record], ""))
-        _wrap_outcomes(fields["decisions"])
-        pieces.append(pb.ListDecisionsResponse(**fields).SerializeToString())
-    return b"".join(pieces)
+    fields = replies.list_decisions(page)
+    _wrap_outcomes(fields["decisions"])
+    return pb.ListDecisionsResponse(**fields).SerializeToString()
 
 
 def write_list_policies(policies: Sequence[CompiledPolicy]) -> bytes:

@@ -5,9 +5,10 @@ message, a time or an optional number is left out when it is unset, and every ot
 """
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import msgspec
 from grpc import StatusCode
 
 from decision.cases.contacts import ContactCheck
@@ -40,6 +41,10 @@ _EMPTY_DECISION: Fields = {
     "run": "",
 }
 _log = logging.getLogger("decision.service")
+
+
+def as_json(describe: Callable[[Any], Fields], reply: Any) -> bytes:
+    return msgspec.json.encode(describe(reply))
 
 
 def decide(decision: Decision) -> Fields:

@@ -29,6 +29,7 @@ class Readiness:
         self.checks = health.aio.HealthServicer()
         self.is_ready = False
         self._dispatcher = dispatcher
+        self._state = dispatcher.state
         self._who = who
 
     async def begin(self) -> None:
@@ -42,40 +43,37 @@ class Readiness:
             await self.checks.set(service, _Status.SERVING if is_ready else _Status.NOT_SERVING)
 
     async def watch(self) -> None:
-        dispatcher = self._dispatcher
         while True:
             with suppress(TimeoutError):
-                await asyncio.wait_for(dispatcher.failed.wait(), HEARTBEAT_SECONDS)
-            if not dispatcher.failed.is_set():
+                await asyncio.wait_for(self._state.failed.wait(), HEARTBEAT_SECONDS)
+            if not self._state.failed.is_set():
                 await self._write_heartbeat()
                 continue
             await self.set(False)
             since = now()
             causes: set[str] = set()
-            while dispatcher.failed.is_set():
-                if dispatcher.failure not in causes:
-                    causes.add(dispatcher.failure)
-                    _log.error("the journal cannot commit", extra={"cause": dispatcher.failure})
+            while self._state.failed.is_set():
+                if self._state.failure not in causes:
+                    causes.add(self._state.failure)
+                    _log.error("the journal cannot commit", extra={"cause": self._state.failure})
                 await asyncio.sleep(_RETRY_SECONDS)
                 with suppress(JournalError):  # a real commit, which also puts the outage on record
-                    await dispatcher.write(partial(_log_recovery, self._who, since))
-                    dispatcher.failed.clear()
+                    await self._dispatcher.write(partial(_log_recovery, self._who, since))
+                    self._state.failed.clear()
             _log.info("the journal can commit again")
             await self.set(True)
 
     async def _write_heartbeat(self) -> None:
-        dispatcher = self._dispatcher
-        heartbeat = asyncio.ensure_future(dispatcher.write(_write_heartbeat))
+        heartbeat = asyncio.ensure_future(self._dispatcher.write(_write_heartbeat))
         await asyncio.wait([heartbeat], timeout=WAIT_SECONDS)
         if not heartbeat.done():  # a database or a disk that hangs raises no error
-            dispatcher.failure = f"the journal has not answered for {WAIT_SECONDS} seconds"
-            dispatcher.is_hung = True
-            dispatcher.failed.set()
-            _log.error("the journal cannot commit", extra={"cause": dispatcher.failure})
+            self._state.fail(f"the journal has not answered for {WAIT_SECONDS} seconds")
+            self._state.is_hung = True
+            _log.error("the journal cannot commit", extra={"cause": self._state.failure})
             await self.set(False)
         with suppress(JournalError):
             await heartbeat
-        dispatcher.is_hung = False
+        self._state.is_hung = False
 
 
 def _write_heartbeat(decider: Decider) -> None:

@@ -33,6 +33,9 @@ if TYPE_CHECKING:
 
 # A call changes threads a dozen times, and each time it waits this long for a thread that is busy with slow work.
 _SWITCH_SECONDS = 0.0002
+# A block's objects die with it, so collecting in mid-block only wastes time. A large batch's objects live longer. They are
+# moved to the oldest generation a few at a time, because each collection stops all threads, and that one is rarely collected.
+_COLLECTION_THRESHOLDS = (20_000, 0, 200)
 _log = logging.getLogger("decision.service")
 
 
@@ -65,7 +68,7 @@ async def _serve(settings: ServerSettings, on_ready: Callable[[list[str]], None]
         api = Api(dispatcher)
         watched = [policies, *_watched_credentials(settings, admission, tls)]
         if telemetry:
-            telemetry.observe(dispatcher, lambda: admission.calls, readiness, watched)
+            telemetry.observe(dispatcher.state, lambda: admission.calls, readiness, watched)
             stack.callback(telemetry.close)
         servers: list[GrpcServer | HttpServer] = [GrpcServer(settings, api, admission, readiness.checks, tls)]
         if settings.http:
@@ -79,12 +82,12 @@ async def _serve(settings: ServerSettings, on_ready: Callable[[list[str]], None]
             stack.push_async_callback(probes.stop, 0)
         stop = _handle_signals(watched)
         gc.freeze()  # or each full collection would walk all of Numba and the policies again
-        gc.set_threshold(20_000)  # a block's objects die with it, so collecting in mid-block only wastes time
+        gc.set_threshold(*_COLLECTION_THRESHOLDS)
         sys.setswitchinterval(_SWITCH_SECONDS)
         await asyncio.gather(*(server.start() for server in servers))
         watchers = [asyncio.create_task(each.watch(settings.reload_every)) for each in watched]
         watchers.append(asyncio.create_task(readiness.watch()))
-        on_ready(list(dispatcher.active.by_name))
+        on_ready(list(dispatcher.state.active.by_name))
         await stop.wait()
         _log.info("the server is finishing the calls under way, and will then stop")
         asyncio.get_running_loop().call_later(STOP_SECONDS, _exit_at_once)

@@ -2,7 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
@@ -22,11 +22,20 @@ class HttpConnection:
     is_lost: bool = False
 
 
+class _Config(uvicorn.Config):
+    """Uvicorn's own `limit_concurrency` refuses requests, but leaves their connections open."""
+
+    def __init__(self, app: Any, most_connections: int, **more: Any) -> None:
+        super().__init__(app, **more)
+        self.most_connections = most_connections
+
+
 class HttpProtocol(HttpToolsProtocol):
     """Also tells a call what ASGI does not, or not cheaply: who the certificate names, and when the client goes."""
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
+        self._last_reply = self.loop.time()
         certificate = transport.get_extra_info("peercert") or {}
         common = [value for part in certificate.get("subject", ()) for key, value in part if key == "commonName"]
         others = [name for _, name in certificate.get("subjectAltName", ()) if isinstance(name, str)]
@@ -36,6 +45,8 @@ class HttpProtocol(HttpToolsProtocol):
         self._header_bytes = 0  # since the last byte of a body, so that trailers count too
         self._has_replied = False
         self._timer = self.loop.call_later(GREETING_SECONDS, self._close_if_unused)
+        if len(self.connections) > cast(_Config, self.config).most_connections:
+            self._close_least_used()
 
     def data_received(self, data: bytes) -> None:
         """The parser gathers a header without limit, so it is fed in parts and checked after each."""
@@ -64,6 +75,7 @@ class HttpProtocol(HttpToolsProtocol):
 
     def on_response_complete(self) -> None:
         self._has_replied = True
+        self._last_reply = self.loop.time()
         super().on_response_complete()
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -72,6 +84,13 @@ class HttpProtocol(HttpToolsProtocol):
         self._connection.is_lost = True
         if self._connection.waiting:
             self._connection.waiting.cancel()
+
+    def _close_least_used(self) -> None:
+        """Refusing the new connection would let a stranger's idle ones lock everybody out."""
+        idle = (each for each in cast(set[HttpProtocol], self.connections) if not each._connection.waiting)
+        least_used = min(idle, key=lambda each: each._last_reply)  # the new one is idle, so there is at least one
+        self.connections.discard(least_used)
+        least_used.transport.abort()
 
     def _close_if_unused(self) -> None:
         """Uvicorn's own timer starts only after a reply, and any byte stops it."""
@@ -82,9 +101,10 @@ class HttpProtocol(HttpToolsProtocol):
             self.transport.abort()  # `close` would wait for a client that does not read its replies
 
 
-def uvicorn_config(app: Any, **more: Any) -> uvicorn.Config:
-    return uvicorn.Config(
+def uvicorn_config(app: Any, most_connections: int, **more: Any) -> uvicorn.Config:
+    return _Config(
         app,
+        most_connections,
         http=HttpProtocol,
         ws="none",
         lifespan="off",

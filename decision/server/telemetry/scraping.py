@@ -35,7 +35,7 @@ def serve_merged(address: Address, workers: list[Address]) -> None:
 
 def _serve(address: Address, registry: CollectorRegistry) -> None:
     """On a thread of its own. The server that comes with prometheus_client has no time limits, and a thread a client."""
-    config = uvicorn_config(make_asgi_app(registry))
+    config = uvicorn_config(make_asgi_app(registry), most_connections=100)
     serving = uvicorn.Server(config).serve(address.sockets())
     threading.Thread(target=uvloop.run, args=(serving,), name="metrics", daemon=True).start()
 

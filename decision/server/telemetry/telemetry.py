@@ -24,7 +24,7 @@ from decision.server.telemetry.tracing import Tracing
 if TYPE_CHECKING:
     from decision.server.lifecycle.readiness import Readiness
     from decision.server.lifecycle.reloading import WatchedFiles
-    from decision.server.work.dispatcher import Dispatcher
+    from decision.server.work.journal_thread import SharedState
 
 _OUR_FAULT = (StatusCode.UNKNOWN, StatusCode.DEADLINE_EXCEEDED, StatusCode.INTERNAL, StatusCode.UNAVAILABLE)
 _PROTOCOLS = {"grpc": "grpc", "http/protobuf": "http"}
@@ -56,15 +56,13 @@ class Telemetry:
 
     def observe(
         self,
-        dispatcher: "Dispatcher",
+        state: "SharedState",
         calls_under_way: Callable[[], int],
         readiness: "Readiness",
         watched: Sequence["WatchedFiles[Any]"],
     ) -> None:
         def versions() -> dict[Labels, float]:
-            return {
-                (("policy", name), ("version", each.version)): 1 for name, each in dispatcher.active.by_name.items()
-            }
+            return {(("policy", name), ("version", each.version)): 1 for name, each in state.active.by_name.items()}
 
         gauges: dict[str, tuple[str, Callable[[], Mapping[Labels, float]]]] = {
             "decision.calls.active": ("Calls that are waiting or being answered", lambda: {(): calls_under_way()}),
@@ -86,7 +84,7 @@ class Telemetry:
             create(
                 name, [partial(_observations, partial(self._decision_metrics.totals, name))], description=description
             )
-        dispatcher.on_commit = self._committed
+        state.on_commit = self._committed
 
     def record_call(
         self, span: trace.Span | None, operation: str, caller: str, code: StatusCode, seconds: float

@@ -5,10 +5,12 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
 from decision import times
 from decision.errors import DeadlineError, JournalError
+from decision.journal.stores.statement_limit import limit_statements_for_a_server
 from decision.pipeline.decide import Answer
 from decision.pipeline.decider import Decider
 from decision.pipeline.decision import Decision
@@ -24,6 +26,22 @@ OnCommit = Callable[[list[Decision], float], None]
 _CallResult = list[Answer] | Exception
 
 
+@dataclass
+class SharedState:
+    """What all the threads of a server go by, and what they report."""
+
+    active: ActivePolicies = field(default_factory=lambda: ActivePolicies.of(()))
+    on_commit: OnCommit | None = None  # it is told the new decisions, and the seconds that the first waited
+    last_small_call: float = -math.inf  # on the monotonic clock
+    failed: asyncio.Event = field(default_factory=asyncio.Event)  # set when the journal could not commit
+    failure: str = ""  # why it could not
+    is_hung: bool = False  # the journal has not answered at all
+
+    def fail(self, cause: str) -> None:
+        self.failure = cause
+        self.failed.set()
+
+
 class _WaitingCall(NamedTuple):
     requests: Sequence[Request]
     future: "asyncio.Future[list[Answer]]"
@@ -37,12 +55,11 @@ class JournalThread:
     gRPC hands over one call at a time, so without gathering a busy server would pay for many small commits.
     """
 
-    def __init__(self, name: str, connect: Callable[[], Decider], active: Callable[[], ActivePolicies]) -> None:
+    def __init__(self, name: str, connect: Callable[[], Decider], state: SharedState) -> None:
         """It connects when it is first used."""
-        self._executor = ThreadPoolExecutor(1, name)
+        self._executor = ThreadPoolExecutor(1, name, limit_statements_for_a_server)
         self._connect = connect
-        self._active = active
-        self.on_commit: OnCommit | None = None  # it is told the new decisions, and the seconds that the first waited
+        self._state = state
         self._decider: Decider | None = None
         self._loop = asyncio.get_running_loop()
         self._waiting: list[_WaitingCall] = []
@@ -51,8 +68,14 @@ class JournalThread:
         self._is_busy = False
         self._timer: asyncio.TimerHandle | None = None
 
+    def decide_one(self, request: Request, deadline: float) -> "asyncio.Future[list[Answer]]":
+        self._state.last_small_call = time.monotonic()
+        return self.decide([request], deadline)
+
     def decide(self, requests: Sequence[Request], deadline: float = math.inf) -> "asyncio.Future[list[Answer]]":
         """A caller who gives up does not stop a commit that has begun."""
+        if self._state.is_hung:
+            raise JournalError(self._state.failure)
         future = self._loop.create_future()
         self._waiting.append(_WaitingCall(requests, future, time.monotonic(), deadline))
         self._waiting_requests += len(requests)
@@ -84,7 +107,7 @@ class JournalThread:
         """Only the thread itself may call this."""
         if self._decider is None:
             self._decider = self._connect()
-        if self._decider.active is not (active := self._active()):
+        if self._decider.active is not (active := self._state.active):
             self._decider.use(active)
         return self._decider
 
@@ -134,8 +157,8 @@ class JournalThread:
         remaining = iter(decided)
         results = [next(remaining) if call.deadline > start else DeadlineError() for call in block]
         self._loop.call_soon_threadsafe(self._reply, block, results)
-        if self.on_commit and (fresh := _logged_since(started_at, decided)):
-            self.on_commit(fresh, time.monotonic() - block[0].arrived)
+        if self._state.on_commit and (fresh := _logged_since(started_at, decided)):
+            self._state.on_commit(fresh, time.monotonic() - block[0].arrived)
 
     def _decide_calls(self, calls: list[Sequence[Request]]) -> list[_CallResult]:
         try:
@@ -154,6 +177,8 @@ class JournalThread:
 
     def _reply(self, block: list[_WaitingCall], results: list[_CallResult]) -> None:
         for call, result in zip(block, results, strict=True):
+            if isinstance(result, JournalError):
+                self._state.fail(str(result))
             if call.future.cancelled():
                 continue
             if isinstance(result, Exception):
