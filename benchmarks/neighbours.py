@@ -194,10 +194,10 @@ def frozen_replica(target):
     subjects = [f"frozen-{number}" for number in range(1000)]
     context = multiprocessing.get_context("spawn")
     while True:
-        has_locks = context.Event()
-        replica = context.Process(target=hold_locks, args=(target.store, subjects, has_locks))
+        has_locks, theirs = context.Pipe()
+        replica = context.Process(target=hold_locks, args=(target.store, subjects, theirs))
         replica.start()
-        assert has_locks.wait(60), "the replica did not lock its subjects"
+        assert has_locks.poll(60), "the replica did not lock its subjects"
         psutil.Process(replica.pid).suspend()
         waiting = [call(request(0, subject).SerializeToString()) for subject in subjects[:30]]
         while not all(each.done() for each in waiting):
@@ -209,7 +209,7 @@ def frozen_replica(target):
 def hold_locks(store: str, subjects: list[str], has_locks) -> None:
     with closing(Journal(store)) as journal, journal.transaction(subjects):
         journal.add_audit_event("benchmark", "the frozen replica")
-        has_locks.set()
+        has_locks.send(True)
         time.sleep(60)
 
 

@@ -61,7 +61,8 @@ def test_a_frozen_worker_is_replaced(policy_file, tmp_path, account):
 
 def test_a_worker_that_freezes_before_it_serves_is_replaced(policy_file, tmp_path):
     def workers():
-        return [each for each in psutil.Process(server.pid).children() if "spawn_main" in " ".join(each.cmdline())]
+        living = [each for each in psutil.Process(server.pid).children() if each.status() != psutil.STATUS_ZOMBIE]
+        return [each for each in living if "spawn_main" in " ".join(each.cmdline())]
 
     options = ["--store", tmp_path / "j.db", "--listen", "127.0.0.1:0", "--workers", "2"]
     command = [sys.executable, "-m", "decision", "serve", policy_file, *options]

@@ -122,7 +122,7 @@ def test_protobufs_other_spellings_make_the_same_request(call, client, account):
 
 def test_a_slow_upload_holds_up_nobody(server, client, account):
     host, port = server.also["http"].split(":")
-    head = "POST /v1/decide HTTP/1.1\r\nhost: localhost\r\ncontent-type: application/json\r\nexpect: 100-continue"
+    head = "POST /v1/decide-batch HTTP/1.1\r\nhost: localhost\r\ncontent-type: application/json\r\nexpect: 100-continue"
     with socket.create_connection((host, int(port))) as connection:
         connection.sendall(f"{head}\r\ncontent-length: {17 * 2**20}\r\n\r\n".encode())
         assert b"100 Continue" in connection.recv(100)  # the server has begun to read the body
