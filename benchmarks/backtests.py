@@ -21,7 +21,7 @@ from decision.analysis.backtest.run import backtest
 from decision.analysis.portfolio import load_portfolio
 from decision.analysis.results import AnalysisResult
 from decision.authoring.templates import shipped
-from decision.cases.outcomes import OutcomeReport, record_outcomes
+from decision.cases.reports.outcomes import OutcomeReport, record_outcomes
 from decision.demo.books import BOOKS
 from decision.demo.starter_models import true_values
 from decision.journal.journal import Journal

@@ -23,7 +23,7 @@ import psutil
 import decision
 from benchmarks import load
 from decision.authoring.templates import shipped
-from decision.cases.events import EventReport, record_events
+from decision.cases.reports.events import EventReport, record_events
 from decision.demo.books import BOOKS
 from decision.journal.journal import Journal
 from decision.pipeline.decider import Decider

@@ -19,6 +19,7 @@ from decision.errors import (
 )
 
 if TYPE_CHECKING:
+    from decision.batches.features import features
     from decision.batches.files import batch
     from decision.client.client import Client
     from decision.models.model import load_model
@@ -36,6 +37,7 @@ _HOMES = {
     "Decision": "pipeline.decision",
     "Policy": "pipeline.policy",
     "batch": "batches.files",
+    "features": "batches.features",
     "load": "pipeline.policy",
     "load_model": "models.model",
     "score": "training.scoring",
@@ -63,6 +65,7 @@ __all__ = [
     "ServiceError",
     "batch",
     "compare",
+    "features",
     "import_model",
     "load",
     "load_model",

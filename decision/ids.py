@@ -1,8 +1,11 @@
-"""The ids of subjects and accounts. One that is a whole number is the same id however it is spelt."""
+"""The ids of subjects, accounts, cards and the like. One that is a whole number is the same id however it is spelt."""
 
 import re
 from contextlib import suppress
 from decimal import Decimal
+from functools import lru_cache
+from hashlib import sha256
+from numbers import Real
 
 from decision.errors import InputError, shown
 
@@ -66,6 +69,33 @@ def checked_id(name: str, text: str) -> str:
         return canonical_id(text)
     except ValueError as error:
         raise InputError.on(name, f"{name} {error}") from None
+
+
+def id_of(value: object, name: str) -> str:
+    """An input of type `id` in its one spelling, or empty if it is missing. Raises ValueError."""
+    if isinstance(value, str):
+        try:
+            return checked_id(name, value) if needs_checking(value) else value
+        except InputError as error:
+            raise ValueError(str(error)) from None
+    if value is None or value != value:
+        return ""
+    if isinstance(value, Real) and not isinstance(value, bool) and value % 1 == 0:
+        if abs(value) >= _LARGEST_EXACT_FLOAT:  # type: ignore[operator]
+            raise ValueError(f"{name} is a number too large to be sent exactly: send it as text")
+        return str(int(float(value)))
+    raise ValueError(f"{name} must be text or a whole number, not {shown(value)}")
+
+
+def pseudonym(name: str) -> str:
+    """The text that replaces an erased id. It starts with a space, which no real id does."""
+    return name if name.startswith(" ") else " " + sha256(name.encode()).hexdigest()[:32]
+
+
+@lru_cache(2**15)
+def id_code(name: str) -> int:
+    """The 64 bits by which history knows an id. Its pseudonym has the same code, and no id has the code 0."""
+    return int.from_bytes(bytes.fromhex(pseudonym(name)[1:17]), signed=True) if name else 0
 
 
 def check_id(name: str, text: str) -> None:

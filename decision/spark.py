@@ -22,9 +22,10 @@ from decision.errors import ConflictError, DataError, JournalError, shown
 from decision.extras import need
 from decision.journal.journal import Journal, is_url
 from decision.pipeline.policy import Policy
+from decision.pipeline.table.inputs import AS_OF
 from decision.tables import cells
 from decision.tables.table import Table
-from decision.times import as_of_or_now
+from decision.times import as_of_or_now, to_datetime
 
 _ROW = " row"
 _SOURCE = "spark"
@@ -73,7 +74,7 @@ def decide(
         raise JournalError("executors cannot share a SQLite file: give the URL of a PostgreSQL database")
     job = Job(policy, as_of_or_now(as_of), run_name(run), store, dry_run or not store, subject, account)
     head = Table(pl.DataFrame(types.to_arrow_schema(frame.schema, timezone="UTC").empty_table()), "the DataFrame")
-    job = job.fitted_to(head)
+    job = replace(job.fitted_to(head), is_for_the_present=as_of is None)
     planner = ChunkDecider(replace(job, dry_run=True))
     carried = planner.carried(head, with_inputs)
     subjects = job.subjects(head)
@@ -81,11 +82,13 @@ def decide(
         require_met(policy)
         _begin(job, store, head, frame)
     limits = policy.definition.limits
-    takes_turns = bool(policy.horizons and (limits or not job.dry_run))
+    takes_turns = bool(job.needs.features) and subjects is not None
     if limits or takes_turns:  # the numbers must be the same in each pass, and in a task that is run again
         frame = frame.selectExpr("*", f"monotonically_increasing_id() AS `{_ROW}`").localCheckpoint()
-    if takes_turns and subjects is not None:  # so that a subject's earlier row has first call on a contact
-        frame = frame.repartition(frame[f"`{subjects.name}`"]).sortWithinPartitions(_ROW)
+    if takes_turns and subjects is not None:  # so that each row sees what the earlier ones add
+        times = [] if (column := head.find(AS_OF)) is None else [_time_of(frame, column.name, job.as_of)]
+        frame = frame.repartition(1 if job.needs.crosses_subjects else frame[f"`{subjects.name}`"])
+        frame = frame.sortWithinPartitions(*times, _ROW)
         carried[_ROW] = _ROW
     # Batches arrive in the session's time zone, which may have a name that only Java knows, so they are cast to UTC.
     given = types.to_arrow_schema(frame.schema, timezone="UTC")
@@ -117,6 +120,11 @@ def decide(
     if not job.dry_run:
         results.persist().count()
     return results.orderBy(_ROW).drop(_ROW) if takes_turns else results
+
+
+def _time_of(frame: Any, name: str, usual_as_of: int) -> Any:
+    functions = need("pyspark.sql.functions", "spark")
+    return functions.coalesce(functions.try_to_timestamp(frame[f"`{name}`"]), functions.lit(to_datetime(usual_as_of)))
 
 
 def _begin(job: Job, store: str, head: Table, frame: Any) -> None:
@@ -171,9 +179,11 @@ def _work(
 ) -> Batches:
     """Each batch gets the columns that are `kept`, then the task's."""
     with open_chunk_decider(job) as decider:
+        done = 0
         for batch in batches:
-            numbers = assigned[0].searchsorted(batch[_ROW].to_numpy()) if assigned else np.arange(len(batch))
-            results = task(decider, _table(job, batch), numbers, *([assigned[1][numbers]] if assigned else []))
+            allocation = [assigned[1][assigned[0].searchsorted(batch[_ROW].to_numpy())]] if assigned else []
+            results = task(decider, _table(job, batch), done + np.arange(len(batch)), *allocation)
+            done += len(batch)
             added = results[schema.names[len(kept) :]].rechunk()
             columns = [
                 *map(batch.column, kept),

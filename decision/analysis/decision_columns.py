@@ -108,7 +108,10 @@ class DecisionColumns:
         given = zip(layout.inputs, zip(*(each.inputs for each in payloads), strict=True), strict=True)
         history = zip(layout.history, zip(*(each.history for each in payloads), strict=True), strict=True)
         ids = [each.id for each in records]
-        columns = {f"input:{name}": self._typed(name, values) for name, values in (*given, *history)}
+        columns = {
+            f"id:{name}" if name in layout.ids else f"input:{name}": self._typed(name, values)
+            for name, values in (*given, *history)
+        }
         return pl.DataFrame({"id": list(map(hash, ids)), "decision_id": ids, **columns})
 
     def _typed(self, name: str, values: Sequence[Any]) -> pl.Series:

@@ -7,7 +7,7 @@ from decision.errors import DataError, suggest
 
 
 def export(portfolio: Portfolio, outcome: str | None = None) -> pl.DataFrame:
-    """Returns a row for each case. With `outcome`, it is a training table, without other outcomes or protected inputs."""
+    """Returns a row for each case. With `outcome`, it is a training table, without other outcomes, ids or protected inputs."""
     if outcome is not None and outcome not in portfolio.outcomes:
         raise DataError(f"the policy declares no outcome '{outcome}'{suggest(outcome, portfolio.outcomes)}")
     if portfolio.cases.is_empty():
@@ -42,8 +42,9 @@ def export(portfolio: Portfolio, outcome: str | None = None) -> pl.DataFrame:
             "override",
             pl.col("first_expected").alias("expected_value"),
         ]
+        ids = {column[3:]: pl.col(column) for column in cases.columns if column.startswith("id:")}
         return cases.select(*facts).with_columns(
-            cases.select(**inputs | scores | {name: result(name) for name in portfolio.outcomes})
+            cases.select(**ids | inputs | scores | {name: result(name) for name in portfolio.outcomes})
         )
     usable = cases.filter(~pl.any_horizontal(portfolio.exclusions(outcome).values()))
     inputs = {

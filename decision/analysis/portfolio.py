@@ -51,7 +51,7 @@ class Portfolio:
         return next((name for name, outcome in self.outcomes.items() if outcome.reward), None)
 
     def mature(self, outcome: str) -> pl.Expr:
-        return pl.col("as_of") + round(self.outcomes[outcome].after_days * DAY) <= self.now
+        return _is_mature(self.outcomes[outcome], self.now)
 
     def exclusions(self, outcome: str) -> dict[str, pl.Expr]:
         """The causes for leaving a case out when this outcome's score is tested. The first that applies is counted."""
@@ -103,6 +103,9 @@ def load_portfolio(
             *(spec.models if all_inputs else ()),
             *(spec.approval_terms() if protected else ()),
         }
+    for name in segments:
+        if inputs[name].type == "id":
+            raise DataError(f"'{name}' is an id, so it cannot be a segment")
     archive = Archive(journal)
     stride = 1 if all_inputs else 1 + journal.size() // _SAMPLE_ROWS
     logged = DecisionColumns(archive, policy, sorted(names), {name: each.type for name, each in inputs.items()}, stride)
@@ -117,6 +120,8 @@ def load_portfolio(
     reports = pl.concat(reported_outcomes(archive, outcomes), rechunk=False)
     for name, outcome in outcomes.items():
         cases = _with_outcome(cases, members, reports.filter(pl.col("name") == name).drop("name"), name, outcome)
+        if outcome.if_unreported is not None:
+            cases = _with_silence_read(cases, name, outcome, now)
     weight = next(
         (pl.col(f"outcome:{name}").fill_null(1) for name, each in outcomes.items() if each.weight), pl.lit(1.0)
     )
@@ -166,6 +171,19 @@ def _with_outcome(
     found = cases.select("id").join(reports, on="id", how="left", maintain_order="left")
     observed = [found["observed_at"].alias(f"observed:{name}")] if spec.type == "boolean" else []
     return cases.with_columns(found["value"].alias(f"outcome:{name}"), *observed)
+
+
+def _is_mature(spec: OutcomeSpec, now: int) -> pl.Expr:
+    return pl.col("as_of") + round(spec.after_days * DAY) <= now
+
+
+def _with_silence_read(cases: pl.DataFrame, name: str, spec: OutcomeSpec, now: int) -> pl.DataFrame:
+    """A mature case without a report gets `if_unreported`. A blocked one does not, as nothing could have been reported."""
+    value = pl.col(f"outcome:{name}")
+    is_silent = value.is_null() & _is_mature(spec, now) & (pl.col("action") != "block")
+    return cases.with_columns(
+        pl.when(is_silent).then(float(spec.if_unreported or 0)).otherwise(value).alias(f"outcome:{name}")
+    )
 
 
 def _last_of(rows: pl.DataFrame, keys: list[str], *order: str) -> pl.DataFrame:

@@ -1,7 +1,6 @@
 """Decides the parts of a run. A batch's workers and Spark's tasks each have one."""
 
 import time
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -21,15 +20,16 @@ from decision.engine.run.allocation import BY_PRICE, Allocation
 from decision.engine.run.inputs import objects
 from decision.errors import ConflictError
 from decision.journal.journal import Journal
-from decision.journal.records import Event
-from decision.pipeline.commit import Commit
 from decision.pipeline.compiled import CompiledPolicy
-from decision.pipeline.decide import Answer, Decisions, Results, decide
+from decision.pipeline.decide import Answer, Decisions, Results, decide_dated
 from decision.pipeline.decider import Decider
+from decision.pipeline.history.dry_run import DryRunReader
 from decision.pipeline.history.histories import Histories
 from decision.pipeline.requests import Requests
 from decision.pipeline.selection.active import ActivePolicies
+from decision.pipeline.selection.experiment import needs_of
 from decision.pipeline.table.decide import TIMESTAMP, in_order, result_columns
+from decision.pipeline.turns import Turns
 from decision.tables import cells
 from decision.tables.table import Table
 from decision.times import now
@@ -57,8 +57,8 @@ class ChunkDecider:
                 self._active.store_versions(self._decider.journal)
         self._policies = list(dict.fromkeys([job.policy, *self._active.by_version.values()]))
         self._scores = list({name: None for each in self._policies for name in each.definition.scores})
-        self._simulated: dict[str, list[Event]] = defaultdict(list)  # by subject
-        self._last_simulated = -1
+        self._dry_run_reader = DryRunReader(self._events)
+        self._last_number = -1
 
     @cached_property
     def schema(self) -> pl.Schema:
@@ -116,8 +116,8 @@ class ChunkDecider:
         for block in chunk.blocks:
             done = self._logged_before(block)
             results.add_rows(done)
-            results.extend(self._dry_run(_without(block, done)))
-            if block.policy.horizons:
+            results.extend(self._dry_run(_without(block, done), before_allocation=True))
+            if block.policy.definition.history:
                 for place, subject in zip(block.places.tolist(), block.details.subject_ids, strict=True):
                     subjects[place] = subject
             if self._asks_remote(block):
@@ -135,23 +135,15 @@ class ChunkDecider:
 
     def simulate_contacts(self, table: Table, numbers: Ints, allocation: Allocation) -> pl.DataFrame:
         """For each row that was given an option: whether it would be `refused` after its subject's earlier rows."""
-        if len(numbers):
-            if numbers[0] <= self._last_simulated:  # a new pass over the file has begun
-                self._simulated.clear()
-            self._last_simulated = numbers[-1]
         refused = np.zeros(len(numbers), bool)
         for block in self._read(table, numbers, allocation).blocks:
-            block = _without(
-                block[np.flatnonzero(allocation.options[block.places] != BY_PRICE)], self._logged_before(block)
-            )
-            commit = Commit(now(), Histories.read(self._events, [block]))
-            commit.histories.add(event for each in set(block.details.subject_ids) for event in self._simulated[each])
-            commit.decide([replace(block, dry_run=False)], self._active.experiments)
-            for event in commit.events:
-                self._simulated[event.subject_id].append(event)
-            for part in commit.results.parts:
-                slots = np.array([option.allowed for option in part.layout.options])[allocation.options[part.places]]
-                refused[part.places] = part.numbers[np.arange(len(slots)), slots] == 0
+            if not self.job.needs.crosses_subjects:  # then no other row bears on those that were given an option
+                block = block[np.flatnonzero(allocation.options[block.places] != BY_PRICE)]
+            for part in self._dry_run(_without(block, self._logged_before(block))).parts:
+                given = allocation.options[part.places]
+                (rows,) = (given != BY_PRICE).nonzero()
+                slots = np.array([option.allowed for option in part.layout.options])[given[rows]]
+                refused[part.places[rows]] = part.numbers[rows, slots] == 0
         return pl.DataFrame({"refused": refused})
 
     def decide(self, table: Table, numbers: Ints, allocation: Allocation | None = None) -> pl.DataFrame:
@@ -174,6 +166,10 @@ class ChunkDecider:
         return _conformed(in_order(frames, chunk.errors | results.errors), {**self.schema, **working})
 
     def _read(self, table: Table, numbers: Ints, allocation: Allocation | None = None) -> Chunk:
+        if len(numbers) and self.job.needs_details:
+            if numbers[0] <= self._last_number:  # a new pass over the file has begun
+                self._dry_run_reader = DryRunReader(self._events)
+            self._last_number = numbers[-1]
         chunk = read_chunk(self.job, self._decider, table, numbers)
         blocks = []
         for block in chunk.blocks:
@@ -199,10 +195,25 @@ class ChunkDecider:
         keys = zip(block.places.tolist(), block.details.keys, strict=True)
         return {place: earlier[key] or ConflictError("it was erased") for place, key in keys if key in earlier}
 
-    def _dry_run(self, block: Requests) -> Results:
+    def _dry_run(self, block: Requests, before_allocation: bool = False) -> Results:
+        """Each row sees what the rows before it would have added, as it would if they were logged."""
         if not len(block):
             return Results()
-        results = decide(block, Histories.read(self._events, [block]), self._active.experiments.get(block.policy))
+        experiments = self._active.experiments
+        needs = needs_of(block.policy, experiments)
+        if not needs.features:
+            results = decide_dated(block, experiments.get(block.policy))
+        else:
+            self._dry_run_reader.begin(block)
+            histories = Histories(self._dry_run_reader, [block], experiments)
+            histories.attach()
+            turns = Turns(histories, experiments, simulated=True)
+            results = Results()
+            for some, _ in (
+                turns.decide_before_allocation([block]) if before_allocation else turns.decide([block], True)
+            ):
+                results.extend(some)
+            self._dry_run_reader.add(needs.columns, histories.added(needs.columns))
         return replace(results, parts=[each for each in results.parts if len(each.places)])
 
     def _log(self, decider: Decider, block: Requests) -> Results:
@@ -234,7 +245,7 @@ class ChunkDecider:
 
 @contextmanager
 def open_chunk_decider(job: Job) -> Iterator[ChunkDecider]:
-    if job.store is None or (job.dry_run and not job.policy.horizons and not job.follows_up):
+    if job.store is None or (job.dry_run and not job.needs.features and not job.follows_up):
         yield ChunkDecider(job)
         return
     with closing(Journal(job.store, create=not job.dry_run)) as journal:

@@ -18,11 +18,13 @@ from decision.batches.allocation import survey, usage
 from decision.batches.chunks import ChunkDecider, open_chunk_decider
 from decision.batches.job import Job, run_name
 from decision.batches.summary import Summary
+from decision.batches.time_order import in_file_order, order_by_time, reordered
 from decision.batches.workers import WorkerPool
 from decision.errors import ConflictError, DataError, shown
 from decision.files import remove_drafts
 from decision.journal.journal import Address, Journal, is_url
 from decision.pipeline.policy import Policy, load
+from decision.pipeline.table.inputs import AS_OF
 from decision.tables.header import without_empty_unnamed
 from decision.tables.read import read_parts
 from decision.tables.table import Table
@@ -55,7 +57,8 @@ def batch(
         policy: A loaded policy, or the path of one.
         data: A CSV, Parquet or Excel file with a column for each of the policy's inputs.
         output: The file to write. Its ending chooses the format.
-        store: The journal: a SQLite file or a PostgreSQL URL. Without one, this is a dry run and nobody has a history.
+        store: The journal: a SQLite file or a PostgreSQL URL. Without one, this is a dry run, and the only history
+            is that of the file's own rows.
         dry_run: Read histories from the store, but log nothing.
         run: A name for the run. A run that is started again under its name logs no row twice.
         as_of: The time to decide for, where a row has no `as_of` of its own. By default, now.
@@ -95,12 +98,16 @@ def batch(
     stamp = _stamp(data)
     with closing(read_parts(data, _ROWS_AS_REQUESTS)) as reader:  # type: ignore[type-var]
         first = next(reader)
-    job = job.fitted_to(first)
+    job = replace(job.fitted_to(first), is_for_the_present=as_of is None)
     size = _ROWS_AS_REQUESTS if job.needs_details else _ROWS_IN_COLUMNS
     passes = 2 if limits else 1
 
+    has_times = job.needs.features and AS_OF not in policy.definition.inputs and first.find(AS_OF) is not None
+    order = order_by_time(read_parts(data, size), job.as_of) if has_times else None
+
     def parts(done: int) -> Iterator[Table]:
-        for part in read_parts(data, size):
+        as_in_the_file = read_parts(data, size)
+        for part in as_in_the_file if order is None else reordered(as_in_the_file, order, size):
             if _stamp(data) != stamp:
                 raise DataError(f"{data} changed while it was being read")
             yield part
@@ -118,11 +125,14 @@ def batch(
                 job = replace(job, run=_begin_or_resume(journal, job, run is not None, _source(job, data, as_of)))
             summary = Summary(policy.name, policy.version, "" if job.dry_run else job.run)
             decider = working.enter_context(open_chunk_decider(job))
-            pool = working.enter_context(closing(WorkerPool(decider, 1 if is_small else workers or _cores(job))))
+            # History by an id joins the rows of different subjects, so one worker must see them all.
+            workers = 1 if is_small or job.needs.crosses_subjects else workers or _cores(job)
+            pool = working.enter_context(closing(WorkerPool(decider, workers)))
             allocated = _allocate(pool, limits, lambda: parts(0)) if limits else None
             totals: dict[str, list[pl.DataFrame]] = {name: [] for name in limits}
             allocation = allocated.allocation if allocated else None
-            for part, results in pool.map(ChunkDecider.decide, parts(passes - 1), allocation):
+            decided = pool.map(ChunkDecider.decide, parts(passes - 1), allocation)
+            for part, results in decided if order is None else in_file_order(decided):
                 append(pl.DataFrame([*(part.frame[old].alias(new) for old, new in carried.items()), *results[columns]]))
                 summary.add(results)
                 for name in limits:

@@ -45,7 +45,7 @@ def read_chunk(job: Job, decider: Decider | None, table: Table, numbers: Ints) -
     if decider is None:
         chunk.errors |= dict.fromkeys(requests, "a follow-up needs the store that holds the previous decision")
     else:
-        _add_follow_ups(chunk, job, decider, requests, job.keys(numbers))
+        _add_follow_ups(chunk, job, decider, requests, job.keys(table, numbers))
     return chunk
 
 
@@ -129,7 +129,7 @@ def _add_follow_ups(
     blocks, errors = decider.to_blocks(fresh, keys, now(), job.as_of, job.run)
     for block in blocks:
         try:
-            chunk.blocks.append(replace(block, policy=under_limits_of(block.policy, job.policy)))
+            chunk.blocks.append(replace(block, policy=under_limits_of(block.policy, job.policy), present=job.present))
         except LimitError as error:
             errors |= dict.fromkeys(block.places.tolist(), error)
     for place, answer in (answers | errors).items():

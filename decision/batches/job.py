@@ -2,16 +2,20 @@
 
 import secrets
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import compress
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from decision.circuit.kernel import Ints
+from decision.engine.history.needs import Needs
 from decision.errors import DataError, InputError
 from decision.ids import LONGEST_ID, check_id
 from decision.pipeline.compiled import CompiledPolicy
 from decision.pipeline.requests import NO_DETAILS, Request, RequestDetails, Requests, run_prefix
+from decision.pipeline.selection.experiment import experiment_of
 from decision.pipeline.table.inputs import AS_OF, TableInputs
 from decision.tables import cells
 from decision.tables.table import Table
@@ -19,6 +23,7 @@ from decision.times import latest_plausible, now, require_plausible, to_datetime
 
 REQUEST_ID = "request_id"
 PREVIOUS_ID = "previous_decision_id"
+FILE_ROW = " file row"  # a working column, where the rows are not decided in the order of the file
 
 
 def run_name(given: str | None) -> str:
@@ -37,6 +42,7 @@ class Job:
     subject: str | None = None  # the columns, if they are not subject_id and account_id
     account: str | None = None
     follows_up: bool = False  # the table has a column of previous decisions
+    is_for_the_present: bool = False  # `as_of` was not stated, and is when the run began
 
     def __post_init__(self) -> None:
         if not self.dry_run:
@@ -49,6 +55,15 @@ class Job:
     def needs_details(self) -> bool:
         """Otherwise all the work is on columns."""
         return not self.dry_run or self.follows_up or bool(self.policy.needs_subject)
+
+    @cached_property
+    def needs(self) -> Needs:
+        """What the policy and its experiment's arms read of the history."""
+        return (experiment_of(self.policy) or self.policy).needs
+
+    @property
+    def present(self) -> int | None:
+        return self.as_of if self.is_for_the_present else None
 
     def subjects(self, table: Table) -> pl.Series | None:
         column = table.column(self.subject) if self.subject else table.find("subject_id")
@@ -81,7 +96,7 @@ class Job:
         """
         read = self.inputs(table)
         requests = read.requests(self._details(table, read, numbers) if self.needs_details else NO_DETAILS)
-        return replace(requests, dry_run=self.dry_run, run=self.run), read.errors
+        return replace(requests, dry_run=self.dry_run, run=self.run, present=self.present), read.errors
 
     def ids(self, table: Table, errors: dict[int, str]) -> tuple[list[str], list[str], list[str]]:
         """Each row's subject, account and request. Adds to `errors` the rows whose id the service would refuse."""
@@ -91,8 +106,10 @@ class Job:
             _ids(REQUEST_ID, table.find(REQUEST_ID), table, errors),
         )
 
-    def keys(self, numbers: Ints) -> list[bytes]:
+    def keys(self, table: Table, numbers: Ints) -> list[bytes]:
         """What makes each row of the run be logged once only."""
+        if FILE_ROW in table.frame.columns:
+            numbers = table.frame[FILE_ROW].to_numpy()
         prefix = run_prefix(self.run)
         return [prefix + number.to_bytes(5) for number in numbers.tolist()]
 
@@ -103,15 +120,18 @@ class Job:
             nameless = [place for place, subject in enumerate(subjects) if not subject]
             read.errors = dict.fromkeys(nameless, self.policy.needs_subject) | read.errors
 
-        def rows(names: list[str]) -> list[tuple[object, ...]]:
+        def rows(names: list[str]) -> list[tuple[Any, ...]]:
             values = [read.values[name].to_list() if name in read.values else [None] * count for name in names]
             return list(zip(*values, strict=True)) or [()] * count
 
+        id_names = self.policy.definition.ids
+        for name in id_names:
+            _ids(name, read.values.get(name), table, read.errors)
         names = list(self.policy.definition.spec.inputs)
         nodes = list(read.inputs.observed)
         inputs = rows(names)
         observed = [dict(zip(nodes, row, strict=True)) for row in rows(nodes)] if nodes else [{}] * count
-        keys: list[bytes | None] = [None] * count if self.dry_run else list(self.keys(numbers))
+        keys: list[bytes | None] = [None] * count if self.dry_run else list(self.keys(table, numbers))
         fingerprints = [b""] * count
         for place in compress(range(count), () if self.dry_run else request_ids):
             # Such a row is the request that the service would get.
@@ -124,6 +144,9 @@ class Job:
         return RequestDetails(
             subject_ids=subjects,
             account_ids=accounts,
+            ids=[{name: text for name, text in zip(id_names, row, strict=True) if text} for row in rows(id_names)]
+            if id_names
+            else [{}] * count,
             inputs=inputs,
             observed=observed,
             keys=keys,

@@ -73,7 +73,7 @@ class WorkerPool:
 
     def _shares(self, part: Table) -> Iterator[tuple[Executor, Ints, Table]]:
         """One worker sees all of a subject's rows, so the earlier row always has first call on a contact."""
-        subjects = self._job.subjects(part) if len(self._executors) > 1 and self._job.policy.horizons else None
+        subjects = self._job.subjects(part) if len(self._executors) > 1 and self._job.needs.features else None
         if subjects is None or subjects.is_empty():
             yield next(self._turns), np.arange(len(part.frame)), part
             return

@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 import msgspec
 
 from decision.cases.explanation import in_words, named_values
-from decision.cases.outcomes import current_values
+from decision.cases.reports.outcomes import current_values
 from decision.journal.records import Event, Outcome
 from decision.pipeline.archive import Archive
 from decision.pipeline.compiled import CompiledPolicy
 from decision.pipeline.decision import Decision
+from decision.policy.history.kinds import ACCOUNT
 from decision.sheets import Sheet
 from decision.times import to_datetime
 
@@ -30,7 +31,7 @@ def read_case(archive: Archive, logged: Decision, policy: CompiledPolicy) -> Cas
     others = [
         event
         for event in archive.journal.events_of_subject(logged.subject_id)
-        if event.kind in policy.horizons and event.id not in ids
+        if event.kind in policy.needs.kinds and event.id not in ids
         if event.account_id == logged.account_id or _counts_across_accounts(event, logged, policy)
     ]
     others.sort(key=lambda event: event.time)
@@ -41,9 +42,7 @@ def read_case(archive: Archive, logged: Decision, policy: CompiledPolicy) -> Cas
 def _counts_across_accounts(event: Event, logged: Decision, policy: CompiledPolicy) -> bool:
     if not event.account_id or not logged.account_id:
         return True
-    return any(
-        event.kind in (*each.kinds, *each.reset_by) for each in policy.definition.history if not each.per_account
-    )
+    return any(event.kind in each.kinds for each in policy.definition.history if each.per != ACCOUNT)
 
 
 def as_data(record: CaseRecord) -> dict[str, Any]:
@@ -51,6 +50,7 @@ def as_data(record: CaseRecord) -> dict[str, Any]:
     events = [
         {
             **{name: getattr(event, name) for name in ("kind", "account_id", "amount", "result", "state", "caller")},
+            "ids": event.unpacked_details().ids,
             "time": to_datetime(event.time),
             "recorded_at": to_datetime(event.recorded_at) if event.recorded_at else None,
             "decision_id": event.id if event.id in step_ids else "",

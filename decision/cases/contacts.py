@@ -2,15 +2,16 @@
 
 from typing import NamedTuple
 
-from decision.cases.events import reservation
 from decision.cases.later_facts import broken_by_later_facts, broken_under_served_version
+from decision.cases.reports.events import reservation
 from decision.engine.compile.layout import CHOICE
 from decision.engine.explain.reasons import Reason
+from decision.engine.history.columns import IS_CLEARED, IS_RESERVED
 from decision.engine.run.timing import HORIZON
 from decision.errors import InputError
-from decision.journal.records import CLEARED, CONFIRMED, RELEASED, RESERVED
+from decision.journal.records import CLEARED, CONFIRMED, RELEASED
 from decision.pipeline.decider import Decider
-from decision.pipeline.history.histories import Histories
+from decision.pipeline.history.histories import history_of_case
 from decision.times import now
 
 
@@ -38,8 +39,7 @@ def check_contact(decider: Decider, decision_id: str, as_of: int | None = None, 
     with archive.locked(decision_id) as logged:
         clock = now()
         times = [clock] if as_of is None else [clock, as_of]
-        histories = Histories(archive.events, [(policy, [logged.subject_id], min(times))])
-        history = histories.of(policy, logged.subject_id, logged.account_id, logged.id, replaced=(RESERVED, CLEARED))
+        history = history_of_case(archive.events, policy, logged, min(times), replaced=IS_RESERVED | IS_CLEARED)
         accounts = [policy.encoder.dated(row, time, history, clock) for time in times]
         by_a_person = logged.payload.override is not None  # a person has already set the house rules aside
         by_time = [

@@ -5,13 +5,13 @@ from contextlib import suppress
 from typing import Any
 
 from decision.engine.compile.layout import OptionLayout
+from decision.engine.history.columns import IS_CLEARED, IS_RESERVED
 from decision.engine.run.inputs import InputRow, InputRows
 from decision.errors import InputError
-from decision.journal.records import CLEARED, RESERVED
 from decision.pipeline.archive import Archive
 from decision.pipeline.decider import Decider
 from decision.pipeline.decision import Decision
-from decision.pipeline.history.histories import Histories
+from decision.pipeline.history.histories import history_of_case
 from decision.policy.definition import Rule
 
 
@@ -32,8 +32,7 @@ def broken_under_served_version(
         with suppress(InputError):
             policy.encoder.encode({name: logged.inputs[name]}, None)
             known[name] = logged.inputs[name]
-    histories = Histories(decider.archive.events, [(policy, [logged.subject_id], as_of)])
-    history = histories.of(policy, logged.subject_id, logged.account_id, logged.id, replaced=(RESERVED, CLEARED))
+    history = history_of_case(decider.archive.events, policy, logged, as_of, replaced=IS_RESERVED | IS_CLEARED)
     row = policy.encoder.dated(policy.encoder.encode(known, None), as_of, history, clock)
     row = row._replace(row=row.row + [float("nan")] * len(stage.observed), observed=tuple(stage.observed))
     (numbers,) = policy.engine.outputs(stage.program, InputRows.of([row]))

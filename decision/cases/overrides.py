@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from decision.cases.events import reservation
 from decision.cases.later_facts import broken_by_later_facts, broken_under_served_version
+from decision.cases.reports.events import reservation
 from decision.engine.compile.layout import DEGRADED, FALLBACK
 from decision.engine.explain.reasons import Reason
+from decision.engine.history.columns import IS_RESERVED
 from decision.engine.run.inputs import InputRows
 from decision.errors import ForbiddenError, InputError, shown, suggest
 from decision.ids import check_text
@@ -20,7 +21,7 @@ from decision.pipeline.decide import Decisions, Results
 from decision.pipeline.decider import Decider
 from decision.pipeline.decision import Decision, Source
 from decision.pipeline.follow_up import inherited_trial, require_unexpired
-from decision.pipeline.history.histories import Histories
+from decision.pipeline.history.histories import history_of_case
 from decision.pipeline.requests import RequestDetails, Requests
 from decision.policy.definition import Rule
 from decision.times import now, require_plausible
@@ -79,8 +80,7 @@ def _lawful_choice(decider: Decider, original: Decision, name: str, as_of: int, 
         raise InputError.on("option", f"'{original.stage}' has no option {shown(name)}{suggest(name, options)}")
     if name == original.option:
         raise InputError.on("option", f"'{name}' is the option that was taken, so there is nothing to override")
-    histories = Histories(archive.events, [(policy, [original.subject_id], as_of)])
-    history = histories.of(policy, original.subject_id, original.account_id, original.id, replaced=(RESERVED,))
+    history = history_of_case(archive.events, policy, original, as_of, replaced=IS_RESERVED)
     row = policy.encoder.dated(row, as_of, history, clock)
     numbers = policy.engine.outputs(stage.program, InputRows.of([row]))[0].tolist()
     numbers[FALLBACK] = 0.0
@@ -134,6 +134,7 @@ def _as_commit(original: Decision, decision: Decision, note: Override, caller: s
     details = RequestDetails(
         subject_ids=[original.subject_id],
         account_ids=[original.account_id],
+        ids=[original.ids],
         inputs=[original.payload.inputs],
         observed=[original.payload.observed],
         keys=[override_key(original.id)],
@@ -145,6 +146,6 @@ def _as_commit(original: Decision, decision: Decision, note: Override, caller: s
         trials=[inherited_trial(original)],
         overrides=[note],
     )
-    commit = Commit(time, Histories())
+    commit = Commit(time)
     commit.add(Results([block]), Requests(policy, inputs, np.arange(1), details, dry_run=False))
     return commit

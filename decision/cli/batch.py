@@ -63,8 +63,8 @@ def batch(
             workers=workers,
             on_progress=on_progress,
         )
-    if is_unused and loaded.horizons:
-        print(f"There is no {store} yet, so every account was decided with an empty history.", file=sys.stderr)
+    if is_unused and loaded.definition.history:
+        print(f"There is no {store} yet, so the only history was that of the file's own rows.", file=sys.stderr)
     if as_json:
         show_json(summary)
     else:

@@ -50,7 +50,7 @@ def _present(result: "AnalysisResult", output: Path | None, as_json: bool) -> No
 
 def outcomes(
     file: Annotated[
-        Path, Argument(help="A table with a column per outcome, and either decision_id or subject_id and date.")
+        Path, Argument(help="A table with a column per outcome, and decision_id, request_id, or subject_id and date.")
     ],
     policy: Annotated[
         str | None, Option(help="The policy whose decisions to match, if the file has no decision_id.")
@@ -58,7 +58,7 @@ def outcomes(
     store: Store = DEFAULT_STORE,
 ) -> None:
     """Load the outcomes of logged decisions from a file. Exits with 1 if some rows could not be stored."""
-    from decision.cases.outcome_file import load_outcomes
+    from decision.cases.reports.outcome_file import load_outcomes
     from decision.pipeline.decider import Decider
     from decision.tables.read import read_table
 

@@ -1,16 +1,13 @@
 """Commands that read and look after the journal."""
 
-import getpass
-import os
 import sys
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
-from decision.cli.options import DEFAULT_STORE, AsJson, Store, listed, opened
+from decision.cli.options import DEFAULT_STORE, AsJson, Store, opened, operator
 from decision.plurals import counted
 
 if TYPE_CHECKING:
@@ -18,30 +15,6 @@ if TYPE_CHECKING:
 
 Subject = Annotated[str, Argument(help="The customer's subject_id.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Only say what would be erased.")]
-
-
-def events(
-    file: Annotated[
-        Path,
-        Argument(
-            help="A table with subject_id, kind and time, and optionally account_id, amount, result and event_id."
-        ),
-    ],
-    store: Store = DEFAULT_STORE,
-    kinds: Annotated[
-        str, Option(metavar="A,B", help="Your own kinds of event in the file, besides the built-in ones.")
-    ] = "",
-) -> None:
-    """Load past events, such as calls, into the journal. Loading a file again adds nothing."""
-    from decision.cases.event_file import load_events
-    from decision.pipeline.decider import Decider
-    from decision.tables.read import read_table
-
-    table = read_table(file)
-    with opened(store, create=True) as journal:
-        added = load_events(Decider([], journal), table, listed(kinds), _operator())
-    known = len(table.frame) - added
-    print(f"Added {counted(added, 'event')} to {journal.name}; {counted(known, 'was', 'were')} there already")
 
 
 def explain(
@@ -137,18 +110,28 @@ def hold(
     from decision.cases.audit.retention import set_hold
 
     with opened(store) as journal:
-        changed = set_hold(journal, subject, _operator(), why, release)
+        changed = set_hold(journal, subject, operator(), why, release)
     if release and not changed:
         sys.exit("error: that subject is not under a legal hold")
     print("The hold is released" if release else "The hold is placed" if changed else "There is a hold already")
 
 
-def erase(subject: Subject, store: Store = DEFAULT_STORE, dry_run: DryRun = False, as_json: AsJson = False) -> None:
+def erase(
+    subject: Annotated[str, Argument(help="The customer's subject_id, or with --id, the id itself.")],
+    store: Store = DEFAULT_STORE,
+    id_name: Annotated[
+        str | None, Option("--id", metavar="NAME", help="Erase the list entries of an id of this name, such as card.")
+    ] = None,
+    dry_run: DryRun = False,
+    as_json: AsJson = False,
+) -> None:
     """Erase a customer's personal data. Exits with 1 if a retention period or a legal hold prevents part of it."""
-    from decision.cases.audit.erasure import erase
+    from decision.cases.audit.erasure import erase, erase_id
 
     with opened(store) as journal:
-        _report(result := erase(journal, subject, _operator(), dry_run), dry_run, as_json)
+        who = operator()
+        result = erase_id(journal, id_name, subject, who, dry_run) if id_name else erase(journal, subject, who, dry_run)
+    _report(result, dry_run, as_json)
     raise typer.Exit(1 if result.kept else 0)
 
 
@@ -164,7 +147,7 @@ def prune(
     from decision.cases.audit.erasure import prune
 
     with opened(store) as journal:
-        _report(prune(journal, older_than, _operator(), dry_run), dry_run, as_json)
+        _report(prune(journal, older_than, operator(), dry_run), dry_run, as_json)
 
 
 def _report(result: "Erasure", dry_run: bool, as_json: bool) -> None:
@@ -175,13 +158,7 @@ def _report(result: "Erasure", dry_run: bool, as_json: bool) -> None:
     verb = "Would erase" if dry_run else "Erased"
     print(f"{verb} {counted(result.decisions, 'decision')} and {counted(result.events, 'event')}")
     if result.pseudonymised:
-        print(f"Kept {counted(result.pseudonymised, 'event')} under a pseudonym, for contact limits or opt-outs")
+        print(f"Kept {counted(result.pseudonymised, 'event')} under a pseudonym, for limits, opt-outs or lists")
     for why, count in result.kept.items():
         print(f"Kept {count:,}: {why}")
     return None
-
-
-def _operator() -> str:
-    with suppress(KeyError, OSError):  # a container's user may have no name
-        return getpass.getuser()
-    return f"uid {os.getuid()}"

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from decision.cli import batch, feedback, journal, models, policies, server
+from decision.cli import batch, feedback, history, journal, models, policies, server
 from decision.cli.escapes import EscapingStream
 from decision.errors import DecisionError
 
@@ -22,6 +22,7 @@ for command in (
     policies.decide,
     policies.diagram,
     policies.schema,
+    history.features,
     models.train,
     models.compare,
     models.import_,
@@ -30,7 +31,8 @@ for command in (
     batch.batch,
     server.serve,
     server.token,
-    journal.events,
+    history.events,
+    history.list_,
     journal.explain,
     feedback.outcomes,
     feedback.backtest,

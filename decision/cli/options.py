@@ -1,6 +1,8 @@
 """Arguments that several commands take."""
 
+import getpass
 import json
+import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -49,3 +51,10 @@ def parameters(settings: list[str] | None) -> dict[str, object]:
         with suppress(ValueError):
             found[name] = json.loads(str(found[name]))
     return found
+
+
+def operator() -> str:
+    """Who is running the command, as the journal records it."""
+    with suppress(KeyError, OSError):  # a container's user may have no name
+        return getpass.getuser()
+    return f"uid {os.getuid()}"

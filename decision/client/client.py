@@ -166,13 +166,23 @@ class Client:
                 else:
                     yield status.from_message(result.error) if result.HasField("error") else Reply(result.decision)
 
-    def record_outcome(self, decision_id: str, values: Mapping[str, Any], observed_at: datetime | None = None) -> int:
+    def record_outcome(
+        self,
+        decision_id: str = "",
+        values: Mapping[str, Any] | None = None,
+        observed_at: datetime | None = None,
+        *,
+        request_id: str = "",
+        policy: str = "",
+    ) -> int:
         """Reports what happened after a decision.
 
         Args:
             decision_id: The id of the decision.
             values: Outcomes that the policy declares, by name. None withdraws an earlier value.
             observed_at: When these values held. By default, now.
+            request_id: In place of `decision_id`, the id of the request, whichever caller sent it.
+            policy: With `request_id`, the policy, if two were sent the same id.
 
         Returns:
             How many of the values were new.
@@ -184,7 +194,8 @@ class Client:
             >>> client.record_outcome(made.id, {"was_fraud": False})
             1
         """
-        return _only(self.record_outcomes([{"decision_id": decision_id, "values": values, "observed_at": observed_at}]))
+        about = {"decision_id": decision_id, "request_id": request_id, "policy": policy}
+        return _only(self.record_outcomes([{**about, "values": values, "observed_at": observed_at}]))
 
     def record_outcomes(self, outcomes: Iterable[Mapping[str, Any]]) -> list[int | DecisionError]:
         """Reports the outcomes of many decisions.
@@ -213,7 +224,7 @@ class Client:
             kind: What happened, such as "call" or "cease". With `decision_id`, "confirm" says that the recommended
                 contact was made, and "release" that it will not be.
             **fields: Any of `subject_id`, `account_id`, `decision_id`, `time` (by default, now), `amount`,
-                `result` (how a call ended) and `event_id` (by default a new one).
+                `ids` and `values` (each a dict by name), `result` (how a call ended) and `event_id` (by default a new one).
 
         Returns:
             True if the event was new, and False if it had been reported before.

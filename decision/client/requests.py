@@ -13,8 +13,16 @@ from decision.errors import InputError, shown, suggest
 from decision.v1 import decision_pb2 as pb
 
 
-def event_message(time: datetime | None = None, **fields: Any) -> pb.Event:
-    return pb.Event(time=aware(time, "time"), **{"event_id": uuid.uuid4().hex, **with_text_ids(fields)})
+def event_message(
+    time: datetime | None = None,
+    ids: Mapping[str, Any] | None = None,
+    values: Mapping[str, Any] | None = None,
+    **fields: Any,
+) -> pb.Event:
+    event = pb.Event(time=aware(time, "time"), **{"event_id": uuid.uuid4().hex, **with_text_ids(fields)})
+    _fill(event.ids, ids or {}, "ids")
+    _fill(event.values, values or {}, "values")
+    return event
 
 
 def decide_message(
@@ -60,9 +68,20 @@ def with_text_ids(fields: Mapping[str, Any]) -> dict[str, Any]:
     return {**fields, **texts}
 
 
-def outcome_message(decision_id: str, values: Mapping[str, Any], observed_at: datetime | None = None) -> pb.Outcome:
-    outcome = pb.Outcome(decision_id=decision_id, observed_at=aware(observed_at, "observed_at"))
-    _fill(outcome.values, values, "values")
+def outcome_message(
+    decision_id: str = "",
+    values: Mapping[str, Any] | None = None,
+    observed_at: datetime | None = None,
+    request_id: str = "",
+    policy: str = "",
+) -> pb.Outcome:
+    outcome = pb.Outcome(
+        decision_id=decision_id,
+        observed_at=aware(observed_at, "observed_at"),
+        request_id=str(request_id),
+        policy=policy,
+    )
+    _fill(outcome.values, values or {}, "values")
     return outcome
 
 

@@ -20,11 +20,11 @@ class UnerasedDecision(NamedTuple):
 
 
 def candidates_by_id(journal: Journal, ids: Sequence[str]) -> list[UnerasedDecision]:
-    return list(map(UnerasedDecision._make, journal.select(f"{_SELECT_CANDIDATES} AND id", ids)))
+    return list(map(UnerasedDecision._make, journal.store.select(f"{_SELECT_CANDIDATES} AND id", ids)))
 
 
 def candidates_of_subjects(journal: Journal, subjects: Sequence[str]) -> list[UnerasedDecision]:
-    return list(map(UnerasedDecision._make, journal.select(f"{_SELECT_CANDIDATES} AND subject_id", subjects)))
+    return list(map(UnerasedDecision._make, journal.store.select(f"{_SELECT_CANDIDATES} AND subject_id", subjects)))
 
 
 def candidates_logged_before(journal: Journal, time: int, after_id: str, count: int) -> list[UnerasedDecision]:
@@ -39,9 +39,9 @@ def blank_decisions(journal: Journal, ids: Sequence[str], audit_event_id: str) -
     # override's key, which is longer, is removed.
     key = f"CASE WHEN length(request_key) < {OVERRIDE_KEY_BYTES} THEN request_key END"
     blank = f"payload = NULL, subject_id = NULL, account_id = NULL, request_key = {key}"
-    journal.select(f"UPDATE decisions SET {blank}, erased_by = ? WHERE id", ids, audit_event_id)
+    journal.store.select(f"UPDATE decisions SET {blank}, erased_by = ? WHERE id", ids, audit_event_id)
     blank = "name = '', kind = '', value = NULL, observed_at = 0, time = 0, caller = '', salt = NULL"
-    journal.select(f"UPDATE outcomes SET {blank} WHERE decision_id", ids)
+    journal.store.select(f"UPDATE outcomes SET {blank} WHERE decision_id", ids)
 
 
 def scrub(journal: Journal) -> None:

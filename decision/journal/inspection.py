@@ -3,12 +3,17 @@
 The rows may have been tampered with, so a column may hold a value of any type.
 """
 
+import struct
 from collections.abc import Iterator
+from hashlib import sha256
 from heapq import merge
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from decision.journal.events import EVENT_COLUMNS
+import msgspec
+
+from decision.journal.history import event_keys
+from decision.journal.history.events import EVENT_COLUMNS
 from decision.journal.journal import Journal
 from decision.journal.records import ENVELOPE, AuditEvent, Event, Outcome, salted_digest
 from decision.journal.seals import Seal
@@ -94,6 +99,30 @@ def unreplaced_former_events(journal: Journal) -> Iterator[bytes]:
         "EXCEPT SELECT replaces FROM events EXCEPT SELECT replaces FROM former_events"
     )
     return (digest for (digest,) in journal.store.stream(query))
+
+
+def is_event_index_whole(journal: Journal) -> bool:
+    """Whether `event_keys` holds exactly what the events give. One query reads both, so writers cannot come between."""
+    blanks = "'', 0.0, '', '', '', 0, ''"
+    query = (
+        f"SELECT CAST(NULL AS BIGINT), replaces, {EVENT_COLUMNS} FROM events UNION ALL "
+        f"SELECT entity, record, '', kind, time, id, {blanks} FROM event_keys"
+    )
+    balance = 0
+    try:
+        for entity, blob, *columns in journal.store.stream(query):
+            event = Event._make(columns)
+            if entity is None:
+                balance += sum(map(_checksum, event_keys.rows_of(event, is_a_change=bool(blob))))
+            else:
+                balance -= _checksum((entity, event.kind, event.time, event.id, blob))
+    except (AttributeError, KeyError, TypeError, ValueError, struct.error):
+        return False
+    return balance == 0
+
+
+def _checksum(row: event_keys.KeyRow) -> int:
+    return int.from_bytes(sha256(msgspec.msgpack.encode(row)).digest())
 
 
 def mismatched_successors(journal: Journal) -> Iterator[str]:

@@ -7,18 +7,19 @@ and events is in the modules of those names.
 import json
 import re
 import secrets
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import lru_cache, partial
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from decision.engine.compile.layout import Layout
 from decision.errors import JournalError
 from decision.extras import need
-from decision.journal import busy_subjects, events, outcomes, seals, versions
-from decision.journal.busy_subjects import Revision
+from decision.journal import outcomes, seals, versions
+from decision.journal.history import events, outcome_events
+from decision.journal.history.outcome_events import CaseStart
 from decision.journal.records import (
     ENVELOPE,
     AuditEvent,
@@ -29,13 +30,15 @@ from decision.journal.records import (
     new_ids,
     next_link,
 )
-from decision.journal.store import Store, insert_if_new, migrate, select_by_keys
+from decision.journal.store import DuplicateError, Store, insert_if_new, migrate
 from decision.journal.stores.sqlite import SQLite
 from decision.journal.upgrades import finish_migration
+from decision.policy.history.kinds import SUBJECT, id_column, list_kinds
 from decision.policy.text.bundle import Bundle
 from decision.times import now
 
 _LAYOUTS_KEPT = 1024
+_CALLER = ENVELOPE.index("caller")
 _ALL = f"SELECT {', '.join(StoredDecision._fields)} FROM decisions"
 _RECORDS = f"{_ALL} WHERE payload IS NOT NULL"
 _OF_POLICY = "version IN (SELECT version FROM versions WHERE policy = ?)"
@@ -44,6 +47,7 @@ _NOT_A_PATH = re.compile(
     r"^$|^postgres(ql)?[:+]|^[^/:]+:[^\\].*@|(^|\s)(host|hostaddr|dbname|user|service)\s*=|password\s*=", re.IGNORECASE
 )
 HEARTBEAT_SECONDS = 5
+_Result = TypeVar("_Result")
 Address = str | PathLike[str]
 
 
@@ -80,6 +84,7 @@ class Journal:
         self.close = self.store.close
         self.layout = lru_cache(_LAYOUTS_KEPT)(partial(versions.read_layout, self.store))
         self._layout_keys: dict[Layout, str] = {}
+        self._listed_callers: set[str] = set()
         self._start_chain()
         try:
             migrate(self.store, create, partial(finish_migration, self.store, self._link))
@@ -99,9 +104,17 @@ class Journal:
                 yield
         except BaseException:
             self._layout_keys.clear()  # a layout that was stored within it is gone again
+            self._listed_callers.clear()
             if (self._writer, self._commits) != before:
                 self._start_chain()  # a commit that reports failure may still have reached the disk
             raise
+
+    def retry_on_duplicate(self, work: Callable[[], _Result], items: int) -> _Result:
+        """Runs `work` again whenever another writer stored one of its items first. It then finds that item as a repeat."""
+        for _ in range(items + 1):
+            with suppress(DuplicateError):
+                return work()
+        return work()
 
     def lock(self, names: Collection[str]) -> None:
         """Locks more subjects or decisions for the transaction that is under way."""
@@ -130,10 +143,10 @@ class Journal:
         """The number of decisions, of all policies."""
         return int(self.store.execute("SELECT coalesce(sum(records), 0) FROM commits")[0][0])
 
-    def subjects_of(self, policy: str) -> Iterator[tuple[str | None, str | None, int, str]]:
+    def subjects_of(self, policy: str) -> Iterator[tuple[str | None, str | None, int, str, str | None]]:
+        columns = "subject_id, account_id, as_of, id, previous_id"
         return self.store.stream(
-            f"SELECT subject_id, account_id, as_of, id FROM decisions WHERE payload IS NOT NULL AND {_OF_POLICY}",
-            [policy],
+            f"SELECT {columns} FROM decisions WHERE payload IS NOT NULL AND {_OF_POLICY}", [policy]
         )
 
     def outcome_values(self) -> Iterator[tuple[str, int, str, float | None, int]]:
@@ -172,39 +185,47 @@ class Journal:
         rows = [(*each[:width], *link, *each[width:], None) for each in decisions]
         self.store.insert("decisions", rows)
         self.store.insert("successors", [(each[-1], each[0]) for each in decisions if each[-1]])
-        self.add_events(events)
+        for caller in sorted({each[_CALLER] for each in decisions} - self._listed_callers):
+            insert_if_new(self.store, "callers", caller)
+            self._listed_callers.add(caller)
+        if events:
+            self.add_events(events)
+
+    def callers(self) -> list[str]:
+        """All who have had a decision logged. The empty name is that of batches, and of a server without tokens."""
+        return [caller for (caller,) in self.store.execute("SELECT caller FROM callers")]
 
     def by_id(self, ids: Sequence[str]) -> dict[str, StoredDecision]:
-        return {record.id: record for record in map(StoredDecision._make, self.select(f"{_RECORDS} AND id", ids))}
+        return {record.id: record for record in map(StoredDecision._make, self.store.select(f"{_RECORDS} AND id", ids))}
 
     def by_request(self, keys: Sequence[bytes | None]) -> dict[bytes | None, StoredDecision]:
         """An erased record too, whose payload is None."""
         keys = list(filter(None, keys))
         return {
             record.request_key: record
-            for record in map(StoredDecision._make, self.select(f"{_ALL} WHERE request_key", keys))
+            for record in map(StoredDecision._make, self.store.select(f"{_ALL} WHERE request_key", keys))
         }
 
     def decisions_of(self, policy: str) -> Iterator[StoredDecision]:
         return map(StoredDecision._make, self.store.stream(f"{_RECORDS} AND {_OF_POLICY}", [policy]))
 
     def versions_of(self, ids: Sequence[str]) -> dict[str, str]:
-        return dict(self.select("SELECT id, version FROM decisions WHERE payload IS NOT NULL AND id", ids))
+        return dict(self.store.select("SELECT id, version FROM decisions WHERE payload IS NOT NULL AND id", ids))
 
     def successors(self, ids: Sequence[str]) -> dict[str, str]:
         """The id of the follow-up or override of each of these decisions that has one."""
-        return dict(self.select("SELECT previous_id, id FROM successors WHERE previous_id", ids))
+        return dict(self.store.select("SELECT previous_id, id FROM successors WHERE previous_id", ids))
 
     def following(self, ids: Sequence[str]) -> list[StoredDecision]:
         """The follow-ups and overrides of these decisions. A journal from schema 2 may hold several of one."""
-        return list(map(StoredDecision._make, self.select(f"{_RECORDS} AND previous_id", ids)))
+        return list(map(StoredDecision._make, self.store.select(f"{_RECORDS} AND previous_id", ids)))
 
     def of_subject(self, subject: str, since: int) -> list[StoredDecision]:
         rows = self.store.execute(f"{_RECORDS} AND subject_id = ? AND time >= ?", [subject, since])
         return list(map(StoredDecision._make, rows))
 
     def policies_of(self, ids: Sequence[str]) -> dict[str, str]:
-        return dict(self.select("SELECT id, policy FROM decisions JOIN versions USING (version) WHERE id", ids))
+        return dict(self.store.select("SELECT id, policy FROM decisions JOIN versions USING (version) WHERE id", ids))
 
     def search(
         self, ids: tuple[str, str], subject: str, options: Iterable[tuple[str, str]] | None, last_only: bool, count: int
@@ -233,9 +254,16 @@ class Journal:
             found = sorted(found)[:count]
         return found
 
-    def add_outcomes(self, reported: Sequence[Outcome]) -> None:
-        """Adds outcomes. It must run within the transaction that read the decisions' earlier outcomes."""
+    def case_starts(self, decision_ids: Collection[str]) -> list[CaseStart]:
+        return outcome_events.case_starts(self.store, self.layout, decision_ids)
+
+    def add_outcomes(self, reported: Sequence[Outcome], cases: Collection[CaseStart]) -> None:
+        """Adds outcomes, and brings the events of these cases' outcomes up to date.
+
+        It must run within the transaction that read the decisions' earlier outcomes, with the cases locked.
+        """
         outcomes.add(self.store, self._link, reported)
+        outcome_events.refresh(self.store, self._link, cases)
 
     def add_audit_event(self, kind: str, who: str, **detail: object) -> str:
         """Logs something that was done to the journal or a server, such as an erasure, and returns its id."""
@@ -248,7 +276,7 @@ class Journal:
     def acts(self, *kinds: str) -> list[AuditEvent]:
         """The audit events of these kinds, or of all kinds if none is given, oldest first."""
         query = f"SELECT {', '.join(AuditEvent._fields)} FROM acts"
-        rows = self.select(f"{query} WHERE kind", kinds) if kinds else self.store.execute(query)
+        rows = self.store.select(f"{query} WHERE kind", kinds) if kinds else self.store.execute(query)
         return sorted(map(AuditEvent._make, rows))
 
     def outcomes(self, decision_ids: Sequence[str]) -> dict[str, list[Outcome]]:
@@ -260,36 +288,25 @@ class Journal:
         events.add(self.store, self._link, new_events)
 
     def replace_events(self, changes: Mapping[Event, Event | None]) -> None:
-        """Replaces each event, or erases it if its value is None. The transaction must have locked their subjects."""
+        """Replaces each event, or erases it if its value is None. The transaction must hold their locks."""
         events.replace(self.store, self._link, changes)
 
     def events_by_id(self, ids: Sequence[str]) -> list[Event]:
         return events.by_id(self.store, ids)
 
     def events_of_subject(self, subject: str) -> list[Event]:
-        return events.of_subject(self.store, subject)
+        return [each for each in events.of_entity(self.store, SUBJECT, subject) if each.subject_id == subject]
+
+    def events_of_id(self, name: str, text: str, most: int | None = None) -> list[Event]:
+        """The events that carry this id or its pseudonym, or the first few of them."""
+        return events.of_entity(self.store, id_column(name), text, most)
+
+    def events_of_list(self, name: str) -> Iterator[Event]:
+        return events.of_kinds(self.store, list_kinds(name))
 
     def events_in_pages(self, size: int) -> Iterator[list[Event]]:
         """Yields all events. Each page is a query of its own, so the caller may write between pages."""
         return events.in_pages(self.store, size)
-
-    def events(self, subjects: Sequence[str], since: Mapping[str, int]) -> dict[str, list[Event]]:
-        """The events of each subject that were not released, for each kind in `since` from the time given for it."""
-        return events.unreleased(self.store, subjects, since)
-
-    def stored_pseudonyms(self, subjects: Sequence[str]) -> dict[str, str]:
-        """Maps each stored pseudonym of these subjects to its subject. An erased subject's opt-outs are kept under one."""
-        return events.stored_pseudonyms(self.store, subjects)
-
-    def revisions(self, subjects: Sequence[str]) -> dict[str, Revision]:
-        """Of those among these subjects that have many events."""
-        return busy_subjects.revisions(self.store, subjects)
-
-    def changed_events(self, subject: str, old: Revision, new: Revision) -> list[Event] | None:
-        """The events that were added or changed since the old revision, or None if all must be read again."""
-        if not busy_subjects.leads_to(self.store, old, new):
-            return None
-        return events.changed_after(self.store, subject, old.number)
 
     def start_run(self, run: str, policy: str, source: str) -> tuple[str, str]:
         """Records a run if it is new. Returns the policy and the source with which it was first started."""
@@ -331,7 +348,3 @@ class Journal:
         self._writer = secrets.token_hex(8)
         self._commits = 0
         self._chain = b""
-
-    def select(self, query: str, keys: Sequence[Any], *parameters: Any) -> list[Any]:
-        """For use within this package. `query` ends with the column whose value must be among the keys."""
-        return select_by_keys(self.store, query, keys, *parameters)

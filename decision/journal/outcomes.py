@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from decision.journal.records import AddCommit, Outcome, new_salts, salted_digest
-from decision.journal.store import Store, select_by_keys
+from decision.journal.store import Store
 
 SELECT_OUTCOMES = f"SELECT {', '.join(Outcome._fields)} FROM outcomes"
 
@@ -20,7 +20,7 @@ def add(store: Store, add_commit: AddCommit, outcomes: Sequence[Outcome]) -> Non
 
 def of_decisions(store: Store, decision_ids: Sequence[str]) -> dict[str, list[Outcome]]:
     found = defaultdict(list)
-    rows = select_by_keys(store, f"{SELECT_OUTCOMES} WHERE salt IS NOT NULL AND decision_id", decision_ids)
+    rows = store.select(f"{SELECT_OUTCOMES} WHERE salt IS NOT NULL AND decision_id", decision_ids)
     for outcome in map(Outcome._make, sorted(rows)):
         found[outcome.decision_id].append(outcome)
     return found

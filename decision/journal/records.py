@@ -1,11 +1,13 @@
 """The rows of the journal."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from hashlib import sha256
 from typing import Any, NamedTuple
 
 import msgspec
+
+from decision.ids import pseudonym
 
 # The states of an event. A released event does not count in a history, and the others do.
 RESERVED = "reserved"
@@ -67,6 +69,23 @@ class AuditEvent(NamedTuple):
     detail: str
 
 
+class EventDetails(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    ids: dict[str, str] = {}
+    values: dict[str, float | str] = {}  # true is 1, and a date or a timestamp is in microseconds
+    # The rest is for the event of an outcome.
+    decided_at: int | None = None  # when its case began
+    until: int | None = None  # when a correction undid it
+
+    def packed(self) -> str:
+        text = _pack_details(self).decode()
+        return "" if text == "{}" else text
+
+
+_NO_DETAILS = EventDetails()
+_pack_details = msgspec.json.Encoder(order="sorted").encode
+_unpack_details = msgspec.json.Decoder(EventDetails).decode
+
+
 class Event(NamedTuple):
     subject_id: str
     kind: str
@@ -78,11 +97,35 @@ class Event(NamedTuple):
     result: str  # of a call
     caller: str  # who sent it, or last changed it
     recorded_at: int
+    details: str = ""  # its `EventDetails`
+
+    @property
+    def origin(self) -> str:
+        """The id of the decision that it comes from, if any. An outcome's event has a time after that id."""
+        return self.id.partition(" ")[0]
+
+    def unpacked_details(self) -> EventDetails:
+        return _unpack_details(self.details) if self.details else _NO_DETAILS
+
+    def locks(self) -> list[str]:
+        return lock_names(self.subject_id, self.unpacked_details().ids)
+
+    def without_ids(self) -> "Event":
+        return self._replace(details=msgspec.structs.replace(self.unpacked_details(), ids={}).packed())
 
     def pseudonymised(self) -> "Event":
-        return self._replace(
-            subject_id=pseudonym(self.subject_id), account_id=self.account_id and pseudonym(self.account_id)
-        )
+        """It still counts for its subject, or if it has none, for its ids."""
+        if not self.subject_id:
+            ids = {name: pseudonym(text) for name, text in self.unpacked_details().ids.items()}
+            return self._replace(details=EventDetails(ids).packed())
+        account = self.account_id and pseudonym(self.account_id)
+        return self._replace(subject_id=pseudonym(self.subject_id), account_id=account, details="")
+
+
+def lock_names(subject: str, ids: Mapping[str, str]) -> list[str]:
+    """What a writer must lock to add an event, or to rely on there being no other."""
+    names = [f"{name} {text}" for name, text in ids.items()]
+    return [subject, *names] if subject else names
 
 
 def next_link(chain: bytes, entries: Iterable[Sequence[Any]]) -> bytes:
@@ -102,11 +145,6 @@ def salted_digest(row: Sequence[Any], salt: bytes) -> bytes:
 def override_key(decision_id: str) -> bytes:
     """An override's request key. It is longer than the hash of a request, so the two cannot clash."""
     return b"override " + decision_id.encode()
-
-
-def pseudonym(name: str) -> str:
-    """The text that replaces an erased id. It starts with a space, which no real id does."""
-    return " " + sha256(name.encode()).hexdigest()[:32]
 
 
 def pseudonyms(name: str) -> set[str]:

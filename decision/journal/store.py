@@ -2,16 +2,17 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from importlib.resources import files
+from itertools import chain
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from decision.errors import JournalError
 
 WAIT_SECONDS = 10  # for a lock or a connection
+_ROWS_PER_QUERY = 256
 Row = Sequence[Any]
-_Result = TypeVar("_Result")
 
 
 class DuplicateError(JournalError):
@@ -30,13 +31,14 @@ class Store(Protocol):
     """A database connection for one thread at a time. Queries are written as for SQLite, with `?` for a parameter."""
 
     name: str  # safe to show, as it holds no password
+    joined_records: str  # an aggregate that joins the column `record` end to end, as hexadecimal text
 
     def execute(self, sql: str, parameters: Row = ()) -> list[Any]: ...
 
     def stream(self, sql: str, parameters: Row = ()) -> Iterator[Any]: ...
 
-    def select(self, query: str, keys: Sequence[Any], *parameters: Any) -> list[Any]:
-        """`query` ends with the column that must be among the keys, which are distinct."""
+    def select(self, query: str, keys: Iterable[Any], *parameters: Any) -> list[Any]:
+        """Runs a query that ends with the column whose value must be among the keys. A key may be repeated."""
 
     def insert(self, table: str, rows: Sequence[Row]) -> None: ...
 
@@ -66,9 +68,22 @@ class Store(Protocol):
     def apply(self, version: int, statements: list[str]) -> None: ...
 
 
-def select_by_keys(store: Store, query: str, keys: Iterable[Any], *parameters: Any) -> list[Any]:
-    """Runs a query that ends with the column whose value must be among the keys. A key may be repeated."""
-    return store.select(query, list(dict.fromkeys(keys)), *parameters)
+def select_by_rows(
+    store: Store, columns: str, query: str, rows: Collection[Row], blank: Row, *parameters: Any
+) -> list[Any]:
+    """Runs a query that reads a table `wanted` of these rows.
+
+    The table is padded with a row that matches nothing, so that the database has only a few statements to prepare.
+    """
+    listed = list(rows)
+    found = []
+    for first in range(0, len(listed), _ROWS_PER_QUERY):
+        some = listed[first : first + _ROWS_PER_QUERY]
+        some += [blank] * ((1 << (len(some) - 1).bit_length()) - len(some))
+        row = ", ".join("CAST(? AS BIGINT)" if isinstance(each, int) else "?" for each in blank)
+        values = ", ".join([f"({row})"] * len(some))
+        found += store.execute(f"WITH wanted ({columns}) AS (VALUES {values}) {query}", [*chain(*some), *parameters])
+    return found
 
 
 def insert_if_new(store: Store, table: str, *row: Any) -> None:
@@ -101,11 +116,3 @@ def migrate(store: Store, create: bool, then: Callable[[int], None]) -> None:
             for done in range(first, len(steps)):
                 store.apply(done + 1, steps[done])
             then(first)
-
-
-def retry_on_duplicate(work: Callable[[], _Result], items: int) -> _Result:
-    """Runs `work` again whenever another writer stored one of its items first. It then finds that item as a repeat."""
-    for _ in range(items + 1):
-        with suppress(DuplicateError):
-            return work()
-    return work()

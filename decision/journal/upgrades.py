@@ -1,15 +1,17 @@
 """The parts of the migrations that SQL cannot do. They run in the migration's own transaction."""
 
 from collections import defaultdict
+from functools import cache, partial
 from itertools import groupby
 
 import msgspec
 
-from decision.ids import stored_id
-from decision.journal import events, outcomes, seals
+from decision.ids import id_code, stored_id
+from decision.journal import outcomes, seals, versions
+from decision.journal.history import events, outcome_events
 from decision.journal.records import RELEASED, AddCommit, Event, Outcome, lasting_links, next_link
 from decision.journal.store import Store
-from decision.policy.history import LIFTING_KINDS
+from decision.policy.history.kinds import LIFTING_KINDS
 from decision.times import CLOCK_SKEW, latest_plausible, now
 
 _PAGE = 10_000
@@ -22,7 +24,9 @@ def finish_migration(store: Store, add_commit: AddCommit, old_version: int) -> N
         _link_follow_ups(store)
     if old_version in (1, 2):
         _normalise_subject_ids(store)
+        _list_pseudonyms(store)
         _chain_events(store, add_commit)
+        _add_outcome_events(store, add_commit)
         seals.add(store, add_commit, [*seals.of_current_rows(store), *_seals_of_keys(store)])
 
 
@@ -57,6 +61,21 @@ def _normalise_subject_ids(store: Store) -> None:
     for (subject,) in store.execute(f"SELECT DISTINCT subject_id FROM decisions WHERE {may_be_a_number}"):
         if stored_id(subject) != subject:
             store.execute("UPDATE decisions SET subject_id = ? WHERE subject_id = ?", [stored_id(subject), subject])
+
+
+def _list_pseudonyms(store: Store) -> None:
+    rows = store.execute(
+        "SELECT DISTINCT subject_id, account_id FROM events WHERE subject_id >= ' ' AND subject_id < '!'"
+    )
+    store.insert("old_pseudonyms", [(code,) for code in {id_code(name) for row in rows for name in row if name}])
+
+
+def _add_outcome_events(store: Store, add_commit: AddCommit) -> None:
+    rows = store.execute("SELECT DISTINCT decision_id FROM outcomes WHERE kind = 'boolean' AND value = 1")
+    layout_of = cache(partial(versions.read_layout, store))
+    for first in range(0, len(rows), _PAGE):
+        starts = outcome_events.case_starts(store, layout_of, [key for (key,) in rows[first : first + _PAGE]])
+        outcome_events.refresh(store, add_commit, starts)
 
 
 def _chain_events(store: Store, add_commit: AddCommit) -> None:

@@ -8,7 +8,7 @@ import msgspec
 from decision.engine.compile.layout import Layout
 from decision.journal import seals
 from decision.journal.records import AddCommit
-from decision.journal.store import Store, insert_if_new, select_by_keys
+from decision.journal.store import Store, insert_if_new
 from decision.policy.text.bundle import Bundle
 from decision.times import now
 
@@ -39,7 +39,7 @@ def add_version(store: Store, add_commit: AddCommit, version: str, policy: str, 
 def read_bundle(store: Store, version: str) -> Bundle:
     [(policy, text)] = store.execute("SELECT policy, manifest FROM versions WHERE version = ?", [version])
     manifest = json.loads(text)
-    contents = dict(select_by_keys(store, "SELECT digest, content FROM files WHERE digest", manifest["files"].values()))
+    contents = dict(store.select("SELECT digest, content FROM files WHERE digest", manifest["files"].values()))
     files = {name: contents[digest] for name, digest in manifest["files"].items()}
     return Bundle(f"{policy}@{version}", files, parameters=manifest["parameters"])
 

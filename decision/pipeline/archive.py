@@ -7,7 +7,7 @@ from decision.engine.run.inputs import InputRows
 from decision.errors import ForbiddenError, NotFoundError, shown
 from decision.journal.journal import Journal
 from decision.journal.payload import unpack_payload
-from decision.journal.records import StoredDecision, override_key
+from decision.journal.records import StoredDecision, lock_names, override_key
 from decision.pipeline.compiled import CompiledPolicy
 from decision.pipeline.decision import Decision, LogEntry, Source
 from decision.pipeline.history.reader import EventReader
@@ -45,7 +45,8 @@ class Archive:
     @contextmanager
     def locked(self, decision_id: str) -> Iterator[Decision]:
         """A transaction in which this decision can be neither erased nor given a successor by anyone else."""
-        with self.journal.transaction([self.get(decision_id).subject_id or decision_id]):
+        logged = self.get(decision_id)
+        with self.journal.transaction(lock_names(logged.subject_id or decision_id, logged.ids)):
             yield self.get(decision_id)  # it may have been erased while the lock was awaited
 
     def by_request(self, keys: Sequence[bytes | None]) -> EarlierDecisions:

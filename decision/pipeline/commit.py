@@ -13,17 +13,17 @@ from decision.engine.compile.layout import CHOICE, FIRST_NEW_WORD
 from decision.errors import ConflictError, DecisionError, shown
 from decision.journal.journal import Journal
 from decision.journal.payload import Payload, pack_payload
-from decision.journal.records import Event, new_ids, new_salts
+from decision.journal.records import Event, lock_names, new_ids, new_salts
 from decision.pipeline.archive import Archive, EarlierDecisions, has_successor, no_such_decision
 from decision.pipeline.compiled import CompiledPolicy
-from decision.pipeline.decide import Answer, Decisions, Results, decide
+from decision.pipeline.decide import Answer, Decisions, Results, decide_dated
 from decision.pipeline.decision import Decision, LogEntry
 from decision.pipeline.history.histories import Histories
-from decision.pipeline.history.new_events import new_events
+from decision.pipeline.history.new_events import NewEvents
 from decision.pipeline.requests import RequestDetails, Requests
-from decision.pipeline.turns import Experiments, Turns
+from decision.pipeline.selection.experiment import Experiments
+from decision.pipeline.turns import Turns
 
-_NO_HISTORIES = Histories()
 _TRIES_WITHOUT_LOCKS = 3
 
 
@@ -32,7 +32,7 @@ class Commit:
     """What some blocks come to on the history that was read, before it is written."""
 
     time: int
-    histories: Histories
+    histories: Histories | None = None  # None if no policy reads any
     earlier: EarlierDecisions = field(default_factory=dict)
     closed: dict[str, DecisionError] = field(default_factory=dict)  # the decisions that cannot be followed up
     results: Results = field(default_factory=Results)
@@ -41,15 +41,24 @@ class Commit:
 
     def state(self) -> object:
         """Before any deciding, it is equal for two commits only if they read the same from the journal."""
-        return self.histories.state, set(self.earlier), set(self.closed)
+        return self.histories and self.histories.state, set(self.earlier), set(self.closed)
 
     def decide(self, blocks: Sequence[Requests], experiments: Experiments) -> None:
         """Each request sees what those before it reserve."""
+        if self.histories:
+            self.histories.attach()
         rounds = list(_rounds(blocks))
         for some in rounds:
+            more_follow = some is not rounds[-1]
             fresh = [requests for requests in map(self._without_repeats, some) if len(requests)]
-            for results, requests in self._decide_round(fresh, experiments):
-                self.add(results, requests, more_follow=some is not rounds[-1])
+            if self.histories and fresh:
+                if some is not rounds[0]:
+                    self.histories.put_last(fresh)
+                decided = Turns(self.histories, experiments).decide(fresh, more_follow)
+            else:
+                decided = [(decide_dated(block, experiments.get(block.policy)), block) for block in fresh]
+            for results, requests in decided:
+                self.add(results, requests, more_follow)
 
     def add(self, results: Results, requests: Requests, more_follow: bool = False) -> None:
         """Gives fresh decisions their log entries and their events."""
@@ -67,10 +76,8 @@ class Commit:
                 continue
             self.to_log.append((part, details.keys))
             if part.source[0].adds_events:
-                for row, chosen in enumerate(part.chosen()):
-                    events = new_events(own, row, chosen, self.time, part.entries[row].id)
-                    self.events += events
-                    self.histories.add(events)
+                ids = [entry.id for entry in part.entries]
+                self.events += NewEvents(own).for_the_journal(part.events_added(details.previous_ids), ids, self.time)
             if more_follow:
                 for key, previous_id, decision in zip(details.keys, details.previous_ids, part.rows(), strict=True):
                     if key:
@@ -108,14 +115,6 @@ class Commit:
                 stored.append((*envelope, key, *ids, packed, payload.previous_decision_id or None))
         return stored
 
-    def _decide_round(self, blocks: Sequence[Requests], experiments: Experiments) -> Iterator[tuple[Results, Requests]]:
-        watched = {subject for block in blocks if block.policy.horizons for subject in block.details.subject_ids}
-        if watched:
-            subjects = [each for block in blocks for each in filter(watched.__contains__, block.details.subject_ids)]
-            if len(subjects) > len(watched):
-                return Turns(blocks, watched, experiments, self.time).decide(self.histories)
-        return ((decide(block, self.histories, experiments.get(block.policy)), block) for block in blocks)
-
     def _without_repeats(self, requests: Requests) -> Requests:
         """Answers the retries, and the follow-ups of cases that have gone on."""
         if requests.dry_run or not (self.earlier or self.closed):
@@ -147,17 +146,16 @@ def decide_and_log(
             continue
         details = block.details
         block.inputs.clock[:] = time
-        if block.policy.horizons or block.policy.adds_events or any(details.previous_ids):
-            locks.update(filter(None, lock_names(block)))
+        if any(details.previous_ids) or _uses_events(block.policy, experiments):
+            locks.update(*locks_by_row(block, experiments))
             for previous_id, key in zip(details.previous_ids, details.keys, strict=True):
                 if previous_id:
                     follow_ups[previous_id].append(key)
 
-    def read_histories() -> Histories:
-        return Histories.read(archive.events, blocks) if any(each.policy.horizons for each in blocks) else _NO_HISTORIES
+    reads_history = any(experiments.get(each.policy, each.policy).needs.features for each in blocks)
 
     def read() -> Commit:
-        commit = Commit(time, read_histories(), dict(earlier))
+        commit = Commit(time, Histories(archive.events, blocks, experiments) if reads_history else None, dict(earlier))
         if follow_ups:  # another writer may have logged a retry or a successor while the lock was awaited
             commit.earlier |= archive.by_request([key for keys in follow_ups.values() for key in keys])
             commit.closed = closed_cases(journal, list(follow_ups))
@@ -188,20 +186,22 @@ def decide_and_log(
     return commit.results
 
 
-def lock_names(block: Requests) -> list[str]:
-    """For each request, what must be locked while it is decided. It is empty where nothing need be."""
+def locks_by_row(block: Requests, experiments: Experiments) -> list[list[str]]:
+    """For each request, what must be locked while it is decided."""
     details = block.details
-    uses_history = block.policy.horizons or block.policy.adds_events
+    uses_events = _uses_events(block.policy, experiments)
     return [
-        (subject or previous_id) if (uses_history or previous_id) and not block.dry_run else ""
-        for subject, previous_id in zip(details.subject_ids, details.previous_ids, strict=True)
+        lock_names(subject or previous_id, ids) if (uses_events or previous_id) and not block.dry_run else []
+        for subject, ids, previous_id in zip(details.subject_ids, details.ids, details.previous_ids, strict=True)
     ]
 
 
+def _uses_events(policy: CompiledPolicy, experiments: Experiments) -> bool:
+    return experiments.get(policy, policy).uses_events
+
+
 def calls_remote(policy: CompiledPolicy, experiments: Experiments) -> bool:
-    if policy.definition.is_remote:
-        return True
-    return policy in experiments and any(each.definition.is_remote for each in experiments[policy].variants.values())
+    return experiments.get(policy, policy.definition).is_remote
 
 
 def closed_cases(journal: Journal, ids: Sequence[str]) -> dict[str, DecisionError]:

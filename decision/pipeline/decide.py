@@ -19,8 +19,7 @@ from decision.errors import DecisionError, InputError
 from decision.journal.payload import Trial
 from decision.pipeline.compiled import CompiledPolicy
 from decision.pipeline.decision import Decision, LogEntry, Source
-from decision.pipeline.history.histories import Histories
-from decision.pipeline.history.new_events import Chosen
+from decision.pipeline.history.new_events import Added
 from decision.pipeline.requests import Requests
 from decision.pipeline.selection.experiment import CHAMPION, HOLDOUT, Experiment
 
@@ -72,11 +71,14 @@ class Decisions:
         source = (policy, stage, inputs[rows])
         return Decisions(self.layout, self.places[rows], self.numbers[rows], self.new_words[rows], trials, source)
 
-    def chosen(self) -> list[Chosen]:
-        """The option of each fresh decision."""
+    def events_added(self, previous_ids: Sequence[str]) -> list[Added]:
+        """What each fresh decision adds to the history."""
         assert self.source is not None
-        options = [Chosen(self.source[0].definition, self.layout.decision, each) for each in self.layout.options]
-        return [options[int(index)] for index in self.numbers[:, CHOICE].tolist()]
+        events_added = self.source[0].events_added
+        stage = self.layout.decision
+        options = (self.layout.options[int(index)] for index in self.numbers[:, CHOICE].tolist())
+        pairs = zip(options, previous_ids, strict=True)
+        return [events_added(stage, option.name, option.channel, bool(previous_id)) for option, previous_id in pairs]
 
     def rows(self) -> list[Decision]:
         layout = self.layout
@@ -115,8 +117,7 @@ class Decisions:
         if self.source is None:
             return [each.payload.timing for each in self.entries]
         policy, stage, inputs = self.source
-        has_contact = any(self.layout.options[index].is_contact for index in self._options_taken)
-        if not has_contact and not policy.definition.has_context:
+        if stage.contacts.isdisjoint(self._options_taken) and not policy.definition.has_context:
             return [UNTIMED] * len(self.places)
         return policy.timer(stage).timings(inputs, self.numbers)
 
@@ -156,21 +157,9 @@ class Results:
         return answers
 
 
-def decide(
-    requests: Requests,
-    histories: Histories | None = None,
-    experiment: Experiment | None = None,
-    threads: int | None = 1,
-) -> Results:
-    """Without `histories`, the inputs already hold their history values and times. Nothing is logged."""
+def decide(requests: Requests, experiment: Experiment | None = None, threads: int | None = 1) -> Results:
+    """The inputs must hold their history values and times already. Nothing is logged."""
     policy = requests.policy
-    if histories is not None:
-        if policy.horizons:
-            details = requests.details
-            rows = zip(details.subject_ids, details.account_ids, details.previous_ids, strict=True)
-            requests.inputs.histories[:] = objects(histories.of(policy, *row) for row in rows)
-        if policy.definition.has_context:
-            policy.encoder.date_all(requests.inputs)
     if experiment is not None:
         return _decide_by_arm(requests, experiment)
     parts, errors = policy.engine.decide(requests.inputs, threads)
@@ -182,6 +171,13 @@ def decide(
         source = (policy, stage, inputs)
         results.parts.append(Decisions(stage.layout, places, numbers, inputs.new_words, [None] * len(places), source))
     return results
+
+
+def decide_dated(requests: Requests, experiment: Experiment | None) -> Results:
+    """First works out each request's history values, and writes them and its times into its inputs."""
+    if requests.policy.definition.has_context:
+        requests.policy.encoder.date_all(requests.inputs)
+    return decide(requests, experiment)
 
 
 def decide_rows(policy: CompiledPolicy, rows: Sequence[InputRow | DecisionError]) -> list[Answer]:
@@ -234,12 +230,13 @@ def _decide_as(policy: CompiledPolicy, requests: Requests, in_its_arm: list[bool
             try:
                 sent = dict(zip(names, requests.details.inputs[row], strict=True))
                 own = policy.encoder.encode(sent, requests.details.observed[row])
-                encoded[row] = policy.encoder.dated(own, given.now, given.history, given.clock)
+                encoded[row] = policy.encoder.dated(own, given.now, None, given.clock)._replace(history=given.history)
             except InputError as error:
                 answers[int(requests.places[row])] = error
         if not (rows := list(encoded)):
             return answers
         inputs = InputRows.of(list(encoded.values()))
+        policy.encoder.date_all(inputs)
     if (
         requests.run and policy.definition.is_remote
     ):  # a run keeps the remote scores of a row's own arm for later passes

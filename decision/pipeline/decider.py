@@ -8,12 +8,12 @@ import msgspec
 import numpy as np
 
 from decision.engine.run.inputs import InputRow
-from decision.errors import DecisionError, ForbiddenError, InputError, NotFoundError, ServiceError, shown, suggest
+from decision.errors import DecisionError, ForbiddenError, InputError, NotFoundError, ServiceError, shown
 from decision.ids import check_id, checked_id, needs_checking
 from decision.journal.journal import Journal
-from decision.journal.store import LockedError, retry_on_duplicate
+from decision.journal.store import LockedError
 from decision.pipeline.archive import Archive
-from decision.pipeline.commit import answer_to_retry, calls_remote, decide_and_log, lock_names
+from decision.pipeline.commit import answer_to_retry, calls_remote, decide_and_log, locks_by_row
 from decision.pipeline.compiled import CompiledPolicy
 from decision.pipeline.decide import Answer, Results
 from decision.pipeline.follow_up import inherit
@@ -23,6 +23,7 @@ from decision.pipeline.selection.stored_versions import NotReadyError, StoredVer
 from decision.times import now, require_plausible
 
 _NOTHING_AMENDED: dict[str, Any] = {}
+_NO_IDS: dict[str, str] = {}
 
 
 class CallsRemoteError(ServiceError):
@@ -61,7 +62,7 @@ class Decider:
 
     def decide(self, requests: Sequence[Request]) -> list[Answer]:
         """One answer for each request, all on disk. If the journal fails, so do they all."""
-        answers = retry_on_duplicate(lambda: self._decide(requests), len(requests))
+        answers = self.journal.retry_on_duplicate(lambda: self._decide(requests), len(requests))
         return [answers[place] for place in range(len(requests))]
 
     def log(self, block: Requests) -> Results:
@@ -71,7 +72,7 @@ class Decider:
             earlier = self.archive.by_request(block.details.keys)
             return decide_and_log(self.archive, [block], self.active.experiments, earlier, now())
 
-        return retry_on_duplicate(attempt, len(block))
+        return self.journal.retry_on_duplicate(attempt, len(block))
 
     def to_blocks(
         self, requests: Mapping[int, Request], keys: Sequence[bytes | None], time: int, usual_as_of: int, run: str = ""
@@ -85,7 +86,9 @@ class Decider:
                 groups[policy, row.observed, request.dry_run].append((place, row, details))
             except (InputError, NotFoundError, ForbiddenError, NotReadyError, CallsRemoteError) as error:
                 errors[place] = error.with_traceback(None)  # which would keep the whole call alive in a cycle
-        return [Requests.of(policy, rows, dry_run, run) for (policy, _, dry_run), rows in groups.items()], errors
+        return [
+            Requests.of(policy, rows, dry_run, run, usual_as_of) for (policy, _, dry_run), rows in groups.items()
+        ], errors
 
     def _decide(self, requests: Sequence[Request]) -> dict[int, Answer]:
         time = now()
@@ -101,13 +104,16 @@ class Decider:
                     del fresh[place]
         blocks, errors = self.to_blocks(fresh, keys, time, time)
         answers |= errors
+        experiments = self.active.experiments
         while True:
             try:
-                return answers | decide_and_log(self.archive, blocks, self.active.experiments, {}, time).rows()
+                return answers | decide_and_log(self.archive, blocks, experiments, {}, time).rows()
             except LockedError as error:
                 free = []
                 for block in blocks:
-                    is_locked = np.array([name in error.names for name in lock_names(block)])
+                    is_locked = np.array(
+                        [not error.names.isdisjoint(each) for each in locks_by_row(block, experiments)]
+                    )
                     answers |= dict.fromkeys(block.places[is_locked].tolist(), error)
                     free.append(block[np.flatnonzero(~is_locked)])
                 if sum(map(len, free)) == sum(map(len, blocks)):
@@ -149,6 +155,7 @@ class Decider:
         details = (
             request.subject_id,
             request.account_id,
+            policy.ids_in(request.inputs) if policy.definition.ids else _NO_IDS,
             list(map(request.inputs.get, policy.definition.spec.inputs)),
             request.observed,
             key,
@@ -163,7 +170,6 @@ class Decider:
         return policy, row, details
 
     def _no_such_policy(self, name: str) -> CompiledPolicy:
-        hint = suggest(name, self.active.by_name)
         if not name:
-            raise InputError.on("policy", f"policy is required{hint}")
-        raise NotFoundError(f"no policy {shown(name)}{hint}")
+            raise InputError.on("policy", "policy is required")
+        raise NotFoundError(f"no policy {shown(name)}")

@@ -310,6 +310,10 @@ class Decision:
         return stored_id(self.payload.account_id)
 
     @property
+    def ids(self) -> dict[str, str]:
+        return self.layout.ids_in(self.payload.inputs)
+
+    @property
     def inputs(self) -> dict[str, Any]:
         pairs = zip(self.layout.inputs, self.payload.inputs, strict=True)
         return {name: value for name, value in pairs if value is not None}

@@ -10,11 +10,12 @@ import numpy as np
 from pydantic import ValidationError
 
 from decision.engine.compile.layout import CHOICE
-from decision.errors import DecisionError, InputError, suggest
+from decision.engine.history.source import History
+from decision.engine.history.stated import stated_history
+from decision.errors import DecisionError, InputError
 from decision.pipeline.compiled import CompiledPolicy
 from decision.pipeline.decide import decide_rows
 from decision.pipeline.decision import Decision, Source
-from decision.policy.history import BUILT_IN_KINDS, History, stated_events, stated_history
 from decision.policy.text.bundle import Bundle
 from decision.policy.text.schema import EventSpec
 from decision.times import as_of_or_now
@@ -65,8 +66,8 @@ class Policy(CompiledPolicy):
             'approve'
         """
         time = as_of_or_now(as_of)
-        history = None if events is None else self._history(events, time)
-        row = self.encoder.dated(self.encoder.encode(inputs or {}, observed, time), time, history)
+        row = self.encoder.encode(inputs or {}, observed, time)
+        row = self.encoder.dated(row, time, None if events is None else self._history(events, inputs or {}, time))
         stage = self.engine.usual_stages[0]
         # Building columns would take several times as long as deciding, so the usual call runs the circuit directly.
         if row.observed == stage.observed and not stage.program.calls:
@@ -107,19 +108,17 @@ class Policy(CompiledPolicy):
 
         return decide_table(self, frame, observed, threads, as_of_or_now(as_of))
 
-    def _history(self, events: Iterable[Mapping[str, Any] | EventSpec], time: int) -> History:
+    def _history(
+        self, events: Iterable[Mapping[str, Any] | EventSpec], inputs: Mapping[str, Any], time: int
+    ) -> History:
         try:
-            stated = stated_events(map(EventSpec.model_validate, events), time)
+            stated = list(map(EventSpec.model_validate, events))
+            return stated_history(self.definition.spec, self.needs, stated, inputs, time)
         except ValidationError as error:
             first = error.errors()[0]
             raise InputError.on("events", f"in an event, {'.'.join(map(str, first['loc']))} {first['msg']}") from None
         except ValueError as error:
             raise InputError.on("events", str(error)) from None
-        for kind in {each.kind for each in stated}:
-            if kind not in self.horizons and kind not in BUILT_IN_KINDS:
-                hint = suggest(kind, [*self.horizons, *BUILT_IN_KINDS])
-                raise InputError.on("events", f"no kind of event '{kind}'{hint}")
-        return stated_history(self.selections, stated)
 
 
 def load(path: str | PathLike[str], parameters: Mapping[str, object] | None = None) -> Policy:

@@ -47,6 +47,7 @@ class RequestDetails(NamedTuple):
 
     subject_ids: Sequence[str]
     account_ids: Sequence[str]
+    ids: Sequence[dict[str, str]]  # the inputs that are ids, without those that are missing
     inputs: Sequence[Sequence[Any]]  # as sent, in the policy's order
     observed: Sequence[dict[str, Any]]
     keys: Sequence[bytes | None]
@@ -73,15 +74,21 @@ class Requests:
     dry_run: bool = True
     run: str = ""
     allocation: Allocation | None = None
+    present: int | None = None  # the `as_of` of the requests that stated none, and are thus for the present
 
     @classmethod
     def of(
-        cls, policy: CompiledPolicy, rows: Sequence[tuple[int, InputRow, tuple[Any, ...]]], dry_run: bool, run: str = ""
+        cls,
+        policy: CompiledPolicy,
+        rows: Sequence[tuple[int, InputRow, tuple[Any, ...]]],
+        dry_run: bool,
+        run: str = "",
+        present: int | None = None,
     ) -> "Requests":
         """From each request's place, inputs and details."""
         places, inputs, details = zip(*rows, strict=True)
         columns = RequestDetails(*zip(*details, strict=True))
-        return cls(policy, InputRows.of(inputs), np.array(places), columns, dry_run, run)
+        return cls(policy, InputRows.of(inputs), np.array(places), columns, dry_run, run, present=present)
 
     def __len__(self) -> int:
         return len(self.places)

@@ -1,5 +1,6 @@
 """Checks a policy as a whole and puts its diagram together."""
 
+from dataclasses import replace
 from functools import partial
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
@@ -8,7 +9,7 @@ from typing import Any
 from decision.circuit.graph import Graph
 from decision.errors import suggest
 from decision.policy.declarations import BUILT_IN_ATTRIBUTES
-from decision.policy.definition import CLOCKS, Chance, Choice, Definition, GeneratedEvent, Option, Rule
+from decision.policy.definition import CLOCKS, Chance, Choice, Definition, Option, Rule
 from decision.policy.expressions.expression import (
     NUMBER,
     Expression,
@@ -18,7 +19,8 @@ from decision.policy.expressions.expression import (
     common_type,
     condition,
 )
-from decision.policy.history import BUILT_IN_KINDS, NOTICE_KINDS
+from decision.policy.history.feature import HistoryFeature
+from decision.policy.history.kinds import BUILT_IN_KINDS, NOTICE_KINDS, GeneratedEvent
 from decision.policy.limits import bind_limit
 from decision.policy.names import Namespace
 from decision.policy.rules import bind_rules
@@ -43,12 +45,12 @@ def check_policy(bundle: Bundle) -> Definition:
         if name in _RESULT_COLUMNS or name.startswith(("ev_", "term_")):
             raise (root / "models" / name).key_error(f"'{name}' would clash with a column of the results")
     names = Namespace(spec, root, bundle)
+    names.define_all()
     chance = {name: _chance(name, spec, root / "chance" / name, names) for name in spec.chance}
     rules = bind_rules(merged, names)
     choices = tuple(_choice(name, spec, root / "decisions" / name, names, rules[name]) for name in spec.decisions)
     limits = {name: bind_limit(name, spec, root / "limits" / name, names) for name in spec.limits}
     _check_outcomes(spec, root)
-    _check_history(spec, root, names)
     return Definition(
         spec=spec,
         packs=dict(zip(merged.included_as, merged.packs, strict=True)),
@@ -56,8 +58,8 @@ def check_policy(bundle: Bundle) -> Definition:
         version=bundle.version(),
         place=root,
         inputs=names.inputs,
-        history=names.history,
-        generated_events=tuple(_generated_event(kind, spec, root / "events" / kind, names) for kind in spec.events),
+        history=_with_contact_limits(names.history, choices),
+        generated_events=generated_events(names),
         readings={name: names.clock(name) if name in CLOCKS else names.single(name) for name in names.inputs},
         nodes=names.nodes,
         scores={name: names.scores[name] for name in spec.models},
@@ -149,6 +151,10 @@ def _choice(name: str, policy: PolicySpec, place: Place, names: Namespace, rules
     )
 
 
+def generated_events(names: Namespace) -> tuple[GeneratedEvent, ...]:
+    return tuple(_generated_event(kind, names.spec, names.root / "events" / kind, names) for kind in names.spec.events)
+
+
 def _generated_event(kind: str, policy: PolicySpec, place: Place, names: Namespace) -> GeneratedEvent:
     spec = policy.events[kind]
     for name in set(spec.decision) - names.options.keys():
@@ -161,25 +167,25 @@ def _generated_event(kind: str, policy: PolicySpec, place: Place, names: Namespa
     known = {word for _, declared in declared_options for word in declared.selectors()}
     for word in set(spec.options) - known:
         raise (place / "options").error(f"'{word}' matches no option, action or channel{suggest(word, known)}")
-    numbers = [name for name, each in policy.inputs.items() if each.type in ("number", "integer")]
-    if spec.amount is not None and spec.amount not in numbers:
-        raise (place / "amount").error(f"'{spec.amount}' is not a number input{suggest(spec.amount, numbers)}")
     words = set(spec.options or (known if spec.decision else ()))
     options = frozenset(
         (decision, declared.name) for decision, declared in declared_options if declared.selectors() & words
     )
-    return GeneratedEvent(kind, options, spec.amount)
+    amount = None if spec.amount is None else names.inputs[spec.amount]
+    return GeneratedEvent(kind, options, amount, tuple(names.inputs[name] for name in spec.values))
 
 
-def _check_history(policy: PolicySpec, root: Place, names: Namespace) -> None:
-    """A misspelt kind would count nothing, and so never stop a contact."""
-    known = [*BUILT_IN_KINDS, *policy.events, *policy.reported_events]
-    for history_feature in names.history:
-        for kind in {*history_feature.kinds, *history_feature.reset_by} - set(known):
-            cause = (
-                f"no kind of event '{kind}'{suggest(kind, known)}; list your own under `events` or `reported_events`"
-            )
-            raise (root / "history" / history_feature.name).key_error(cause)
+def _with_contact_limits(
+    history: tuple[HistoryFeature, ...], choices: tuple[Choice, ...]
+) -> tuple[HistoryFeature, ...]:
+    """Where a rule reads contacts, opt-outs or legal notices, those dated after the decision count too."""
+    in_rules = {name for choice in choices for rule in choice.rules for name in rule.removes.direct_inputs}
+    return tuple(
+        replace(each, counts_later=True)
+        if each.name in in_rules and not each.delay and set(each.counted.kinds) & set(BUILT_IN_KINDS)
+        else each
+        for each in history
+    )
 
 
 def _causal_order(chance: dict[str, Chance], choices: tuple[Choice, ...]) -> list[str]:
@@ -218,6 +224,11 @@ def _check_outcomes(policy: PolicySpec, root: Place) -> None:
         place = root / "outcomes" / name
         if spec.adds_up and spec.type != "number":
             raise (place / "adds_up").key_error("only an outcome of type number can have `adds_up`")
+        if spec.if_unreported is not None and isinstance(spec.if_unreported, bool) != (spec.type == "boolean"):
+            wanted = "true or false" if spec.type == "boolean" else "a number"
+            raise (place / "if_unreported").error(f"`if_unreported` must be {wanted}, as the outcome is")
+        if spec.if_unreported is not None and not spec.after_days:
+            raise (place / "if_unreported").key_error("`if_unreported` needs `after_days`, which says how long to wait")
         if spec.tests is not None and spec.tests not in predictions:
             cause = f"'{spec.tests}' is not a model or a number input{suggest(spec.tests, predictions)}"
             raise (place / "tests").error(cause)

@@ -24,6 +24,8 @@ def input_field(name: str, spec: InputSpec, place: Place) -> Field:
         raise place.key_error("only a number or an integer has `min` and `max`")
     if spec.min is not None and spec.max is not None and spec.min > spec.max:
         raise (place / "min").error("`min` is above `max`")
+    if spec.type == "id" and (spec.default is not None or spec.typical is not None or spec.changeable):
+        raise place.key_error("an id cannot have `default`, `typical` or `changeable`")
     required = not spec.optional and spec.default is None
     values = None if spec.values is None else tuple(spec.values)
     if spec.changeable and (spec.protected or spec.type in ("date", "timestamp", "time_zones")):

@@ -7,7 +7,8 @@ from decision.models.attribution import Attribution, attribution
 from decision.models.model import Model
 from decision.policy.expressions.expression import Expression
 from decision.policy.fields import Field
-from decision.policy.history import HistoryFeature
+from decision.policy.history.feature import HistoryFeature
+from decision.policy.history.kinds import GeneratedEvent
 from decision.policy.text.bundle import Bundle
 from decision.policy.text.document import Place
 from decision.policy.text.schema import PackSpec, PolicySpec
@@ -87,15 +88,6 @@ class Score:
 
 
 @dataclass(frozen=True)
-class GeneratedEvent:
-    """An event that a decision adds to its subject's history."""
-
-    kind: str
-    options: frozenset[tuple[str, str]]  # of a decision and its option. Empty for every first decision
-    amount: str | None
-
-
-@dataclass(frozen=True)
 class Limit:
     """A bound on a total or a mean over a run."""
 
@@ -145,6 +137,11 @@ class Definition:
     def is_remote(self) -> bool:
         """Whether any of its models is on another server."""
         return any(score.model is None for score in self.scores.values())
+
+    @cached_property
+    def ids(self) -> list[str]:
+        """The names of the inputs that are ids."""
+        return self.spec.ids
 
     @cached_property
     def has_context(self) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 from decision.circuit.graph import Graph, Ref
 from decision.circuit.kernel import Op
 from decision.errors import shown, suggest
+from decision.ids import id_of
 from decision.policy.expressions import zones
 from decision.policy.expressions.expression import Kind, Type, Value, constant
 from decision.policy.wording import NO_WORDING, Wording
@@ -51,6 +52,8 @@ class Field:
             value = value.item()
         if value is None or (isinstance(value, float) and value != value):
             return None
+        if self.kind == "id":  # a circuit learns only that there is one
+            return True if id_of(value, self.name) else None
         if self.kind in _READERS:
             return None if value == "" else _READERS[self.kind](value, self.name)
         if isinstance(value, bool):

@@ -24,10 +24,12 @@ from decision.policy.expressions.expression import (
 )
 from decision.policy.expressions.parser import Lookup, Meaning, parse
 from decision.policy.fields import Field
-from decision.policy.history import HistoryFeature
+from decision.policy.history.binding import bind_history
 from decision.policy.text.bundle import Bundle
 from decision.policy.text.document import Place
+from decision.policy.text.includes import read_policy
 from decision.policy.text.schema import ACTIONS, CHANNELS, PolicySpec, as_text
+from decision.policy.wording import wording_of
 
 _SECTIONS = ("inputs", "history", "parameters", "models", "values", "chance", "decisions", "utilities")
 _RESERVED = ("option", NOW, "true", "false")
@@ -35,20 +37,21 @@ Check = Callable[[Expression], object]
 
 
 class Namespace:
+    """Making one checks the inputs and the history. No model is loaded until a name needs it."""
+
     def __init__(self, spec: PolicySpec, root: Place, bundle: Bundle) -> None:
-        self._spec = spec
-        self._root = root
+        self.spec = spec
+        self.root = root
         self._bundle = bundle
         self._section = self._index_names()
         self._meanings: dict[str, Meaning] = {}
         self._unfinished: list[str] = []
         self.options = {name: expand_options(spec, name, root) for name in spec.decisions}
         self.inputs = {name: input_field(name, each, root / "inputs" / name) for name, each in spec.inputs.items()}
-        self.history = tuple(
-            HistoryFeature.of(name, each, root / "history" / name) for name, each in spec.history.items()
-        )
+        self.history = bind_history(spec, root, partial(self.lookup, attribute=None))
         for each in self.history:
-            self.inputs[each.name] = each.field(spec.history[each.name], root / "history" / each.name)
+            wording = wording_of(spec.history[each.name], each.kind, root / "history" / each.name)
+            self.inputs[each.name] = Field(each.name, each.kind, required=False, wording=wording)
         self.nodes = {name: chance_field(name, each, root / "chance" / name) for name, each in spec.chance.items()}
         for name, declared_options in self.options.items():
             skippable = [] if spec.decisions[name].when is None else [SKIPPED]
@@ -56,6 +59,14 @@ class Namespace:
         self.scores: dict[str, Score] = {}
         for name in bundle.parameters.keys() - spec.parameters.keys():
             raise (root / "parameters").key_error(f"no parameter '{name}'{suggest(name, spec.parameters)}")
+
+    @classmethod
+    def of(cls, bundle: Bundle) -> "Namespace":
+        merged = read_policy(bundle)
+        return cls(merged.spec, merged.root, bundle)
+
+    def define_all(self) -> None:
+        """Finds the faults of names that nothing uses, too."""
         for name in self._section:
             self.lookup(name, None)
         if self.history:
@@ -148,8 +159,8 @@ class Namespace:
         def check(expression: Expression) -> None:
             if attribute == "adverse":
                 condition(expression)
-            if expression.type.kind == "time_zones":
-                raise ExpressionError("a term cannot be time zones")
+            if expression.type.kind in ("time_zones", "id"):
+                raise ExpressionError(f"a term cannot be {expression.type}")
             self.unprotected(expression, f"the term '{attribute}'")
 
         text = declared.attributes[attribute]
@@ -163,8 +174,8 @@ class Namespace:
     def _index_names(self) -> dict[str, str]:
         sections: dict[str, str] = {}
         for section in _SECTIONS:
-            for name in getattr(self._spec, section):
-                place = self._root / section / name
+            for name in getattr(self.spec, section):
+                place = self.root / section / name
                 if name in sections:
                     raise place.key_error(f"'{name}' is already a name in `{sections[name]}`")
                 if name in _RESERVED:
@@ -183,23 +194,23 @@ class Namespace:
         return self._meanings[key]
 
     def _define(self, name: str) -> Meaning:
-        place = self._root / self._section[name] / name
+        place = self.root / self._section[name] / name
         match self._section[name]:
             case "inputs" | "history":
                 return self._input(self.inputs[name], list(self.inputs).index(name))
             case "parameters":
                 return self._parameter(name, place)
             case "models":
-                self.scores[name] = bind_model(name, self._spec.models[name], place, self._bundle, self._feature)
+                self.scores[name] = bind_model(name, self.spec.models[name], place, self._bundle, self._feature)
                 return self.scores[name].expression
             case "values":
                 return self.expression(
-                    self._spec.values[name].value,
+                    self.spec.values[name].value,
                     place / "value" if place.holds_mapping() else place,
                     lambda expression: None,
                 )
             case "utilities":
-                utility = self._spec.utilities[name]
+                utility = self.spec.utilities[name]
                 cell = partial(self.amount, what="a utility")
                 if place.holds_mapping():
                     return self.table(utility.given, utility.table, place, cell)
@@ -219,7 +230,7 @@ class Namespace:
         )
 
     def _parameter(self, name: str, place: Place) -> Meaning:
-        value = self._bundle.parameters.get(name, self._spec.parameters[name])
+        value = self._bundle.parameters.get(name, self.spec.parameters[name])
         items: list[Any] = value if isinstance(value, list) else [value]
         if not all(isinstance(item, str) or (isinstance(item, int | float) and abs(item) < 1e300) for item in items):
             raise place.error("a parameter must be a finite number, true or false, a word, or a list of these")
@@ -242,7 +253,7 @@ class Namespace:
             self.term(decision, declared, attribute) if attribute in declared.attributes else unknown(type_)
             for declared in self.options[decision]
         ]
-        if self._spec.decisions[decision].when is not None:
+        if self.spec.decisions[decision].when is not None:
             branches.append(literal(SKIPPED) if attribute == "action" else unknown(type_))
         return by_state(type_, decision, branches)
 
@@ -266,7 +277,7 @@ class Namespace:
         def checked(expression: Expression) -> Expression:
             return fit(self.unprotected(expression, f"the model '{model}'"))
 
-        text = self._spec.models[model].with_.get(name)
+        text = self.spec.models[model].with_.get(name)
         if text is not None:
             return checked(self.expression(text, place / "with" / name, checked))
         if name not in self._section:

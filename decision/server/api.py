@@ -9,16 +9,18 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 
 from decision.cases.contacts import ContactCheck, check_contact
-from decision.cases.events import SETTLING_KINDS, EventReport, record_events
-from decision.cases.outcomes import OutcomeReport, record_outcomes
 from decision.cases.overrides import OverrideRequest, record_override
 from decision.cases.queue import DecisionQuery
+from decision.cases.reports.events import SETTLING_KINDS, EventReport, record_events
+from decision.cases.reports.outcomes import OutcomeReport, find_decisions, record_outcomes
 from decision.errors import AccessError, DecisionError, InputError, NotFoundError, shown, suggest
 from decision.pipeline.archive import no_such_decision
 from decision.pipeline.compiled import CompiledPolicy
 from decision.pipeline.decide import Answer
+from decision.pipeline.decider import Decider
 from decision.pipeline.decision import Decision
 from decision.pipeline.requests import Request
+from decision.policy.history.kinds import as_written
 from decision.server import lookups
 from decision.server.access import Caller
 from decision.server.admission import ApiCall
@@ -79,20 +81,17 @@ class Api:
 
     async def record_outcomes(self, call: ApiCall, reports: Sequence[OutcomeReport]) -> list[OutcomeReceipt]:
         check_count("outcomes", len(reports))
-        ids = [report.decision_id for report in reports]
-        record = partial(self._write, call, record_outcomes)
-        return list(
-            map(
-                OutcomeReceipt,
-                ids,
-                await self._handle_each(call, reports, attrgetter("decision_id"), _checked_report, record),
-            )
-        )
+        record = partial(self._write, call, partial(_record_outcomes, call.caller))
+        results = await self._handle_each(call, reports, attrgetter("decision_id"), _checked_report, record)
+        return [
+            OutcomeReceipt(report.decision_id, result) if isinstance(result, DecisionError) else result
+            for report, result in zip(reports, results, strict=True)
+        ]
 
     async def record_events(self, call: ApiCall, events: Sequence[EventReport]) -> list[bool | DecisionError]:
         """For each event, says whether it was new."""
         check_count("events", len(events))
-        kinds = {kind for policy in await self.list_policies(call) for kind in policy.horizons}
+        kinds = {as_written(kind) for policy in await self.list_policies(call) for kind in policy.needs.kinds}
         check = partial(_checked_event, {*kinds, *SETTLING_KINDS})
         self.slicer.note_call(len(events))
         return await self._handle_each(
@@ -187,6 +186,15 @@ class Api:
             self._items.give_back(call.caller.name, len(items))
 
 
+def _record_outcomes(
+    caller: Caller, decider: Decider, reports: list[OutcomeReport]
+) -> list[OutcomeReceipt | DecisionError]:
+    found = find_decisions(decider.journal, reports, caller.may_use)
+    matched = [each._replace(decision_id=key) for each, key in zip(reports, found, strict=True) if isinstance(key, str)]
+    recorded = iter(record_outcomes(decider, matched))
+    return [OutcomeReceipt(key, next(recorded)) if isinstance(key, str) else key for key in found]
+
+
 def check_count(field: str, count: int) -> None:
     if count > MOST_ITEMS:
         raise InputError.on(field, f"one call may hold {MOST_ITEMS:,} {field} at most, not {count:,}")
@@ -238,6 +246,9 @@ def _checked_event(usable_kinds: set[str], caller: Caller, owners: _Owners, even
     _require_owner(caller, owners, event.decision_id)
     if caller.policies is not None and event.kind not in usable_kinds:
         raise AccessError(f"no policy that {shown(caller.name)} may use reads {shown(event.kind)} events")
+    for name in ("ids", "values"):
+        if len(getattr(event, name)) > MOST_ITEMS:
+            raise _too_many_values(name)
     _check_time("time", event.time)
     return event._replace(caller=caller.name)
 

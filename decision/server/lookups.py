@@ -64,11 +64,11 @@ def _visible_events(caller: Caller, events: list[Event], archive: Archive) -> li
     """A caller with a list of policies sees the events that their decisions added, and those that it reported itself."""
     if caller.policies is None:
         return events
-    added_by = archive.journal.policies_of([event.id for event in events])
+    added_by = archive.journal.policies_of([event.origin for event in events])
     return [
         event
         for event in events
-        if (caller.may_use(added_by[event.id]) if event.id in added_by else event.caller == caller.name)
+        if (caller.may_use(added_by[event.origin]) if event.origin in added_by else event.caller == caller.name)
     ]
 
 

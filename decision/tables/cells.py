@@ -12,6 +12,7 @@ from decision.errors import DataError, shown
 from decision.ids import MAY_BE_A_NUMBER, MISSING_IDS, canonical_id
 from decision.models.features import TRUTH_WORDS
 from decision.tables.table import DecimalMark, Table
+from decision.times import EARLIEST, LATEST, parse_timestamp
 
 _NO_VALUE = ["", "na", "n/a", "#n/a", "nan", "null", "none", "?", "\\n"]
 _GROUPED = r"[1-9]\d{{0,2}}(?:\{0}\d{{2,3}})*\{0}\d{{3}}"
@@ -19,6 +20,7 @@ _NUMBER = {
     mark: rf"^[-+]?(?:(?:{_GROUPED.format(other)}|\d+)(?:\{mark}\d*)?|\{mark}\d+)(?:[eE][-+]?\d+)?$"
     for mark, other in ((".", ","), (",", "."))
 }
+_USUAL_TIMESTAMP = r"^\d{4}-\d\d-\d\d[T ]\d\d:\d\d:[0-5]\d(\.\d+)?(Z|[+-]\d\d:?\d\d)$"
 _MARK_NEEDED = {
     ".": "a number with a decimal point, the mark this table is read with",
     ",": "a number with a decimal comma, the mark this table is read with",
@@ -53,6 +55,8 @@ def read(column: pl.Series, kind: str, decimal_mark: DecimalMark | None) -> Cell
         return words(column)
     if kind == "boolean":
         return truths(column)
+    if kind == "id":
+        return ids(column, decimal_mark)
     return numbers(column, decimal_mark)
 
 
@@ -121,6 +125,8 @@ def words(column: pl.Series) -> Cells:
 
 def ids(column: pl.Series, decimal_mark: DecimalMark | None) -> Cells:
     """Each id in its one spelling, whatever the column's type."""
+    if column.dtype.is_integer():
+        return Cells(column.cast(pl.String))
     if column.dtype.is_float():
         column = column.fill_nan(None)
         largest = 2**24 if column.dtype == pl.Float32 else 2**53
@@ -143,6 +149,28 @@ def ids(column: pl.Series, decimal_mark: DecimalMark | None) -> Cells:
             canonical.append(None)
             problems[row] = f"{column.name} {error}"
     return Cells(read.values.clone().scatter(rows, pl.Series(canonical, dtype=pl.String)), problems)
+
+
+def timestamps(column: pl.Series) -> Cells:
+    """Microseconds since 1970, from times that have their offset."""
+    times = pl.repeat(None, len(column), dtype=pl.Int64, eager=True)
+    if isinstance(column.dtype, pl.Datetime) and column.dtype.time_zone:
+        times = column.dt.epoch("us")
+    elif column.dtype in (pl.String, pl.Categorical):
+        column = column.cast(pl.String).replace("", None)
+        usual = column.set(~column.str.contains(_USUAL_TIMESTAMP).fill_null(False), None).str.replace(" ", "T")
+        times = usual.str.to_datetime("%Y-%m-%dT%H:%M:%S%.f%#z", time_unit="us", strict=False).dt.epoch("us")
+    times = times.set(~times.is_between(EARLIEST, LATEST, "left").fill_null(False), None)
+    rows = (times.is_null() & column.is_not_null()).arg_true()
+    problems = {}
+    others: list[int | None] = []
+    for row, cell in zip(rows, column.gather(rows).to_list(), strict=True):
+        try:
+            others.append(None if cell != cell else parse_timestamp(cell, column.name))
+        except ValueError as error:
+            others.append(None)
+            problems[row] = str(error)
+    return Cells(times.scatter(rows, pl.Series(others, dtype=pl.Int64)).alias(column.name), problems)
 
 
 def moments(column: pl.Series, decimal_mark: DecimalMark | None) -> Cells:

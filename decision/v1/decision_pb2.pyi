@@ -619,7 +619,13 @@ class Outcome(_message.Message):
     DECISION_ID_FIELD_NUMBER: _builtins.int
     VALUES_FIELD_NUMBER: _builtins.int
     OBSERVED_AT_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    POLICY_FIELD_NUMBER: _builtins.int
     decision_id: _builtins.str
+    request_id: _builtins.str
+    """In place of `decision_id`: the id of the request, whichever caller sent it."""
+    policy: _builtins.str
+    """With `request_id`. It is needed only if two policies were sent the same request id."""
     @_builtins.property
     def values(self) -> _struct_pb2.Struct:
         """Outcomes that the policy declares. Null withdraws an earlier value."""
@@ -634,10 +640,12 @@ class Outcome(_message.Message):
         decision_id: _builtins.str = ...,
         values: _struct_pb2.Struct | None = ...,
         observed_at: _timestamp_pb2.Timestamp | None = ...,
+        request_id: _builtins.str = ...,
+        policy: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["observed_at", b"observed_at", "values", b"values"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["decision_id", b"decision_id", "observed_at", b"observed_at", "values", b"values"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["decision_id", b"decision_id", "observed_at", b"observed_at", "policy", b"policy", "request_id", b"request_id", "values", b"values"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1278,6 +1286,8 @@ class Event(_message.Message):
     EVENT_ID_FIELD_NUMBER: _builtins.int
     DECISION_ID_FIELD_NUMBER: _builtins.int
     RESULT_FIELD_NUMBER: _builtins.int
+    IDS_FIELD_NUMBER: _builtins.int
+    VALUES_FIELD_NUMBER: _builtins.int
     kind: _builtins.str
     """"confirm" or "release", with `decision_id`. Or what happened, such as "call", "conversation" or "cease"."""
     subject_id: _builtins.str
@@ -1296,6 +1306,14 @@ class Event(_message.Message):
     def time(self) -> _timestamp_pb2.Timestamp:
         """Now if unset, and 93 days ahead at most. An event that lifts a restriction cannot be dated ahead."""
 
+    @_builtins.property
+    def ids(self) -> _struct_pb2.Struct:
+        """By the names of inputs of type id, such as a card or a device. With these, `subject_id` may be left out."""
+
+    @_builtins.property
+    def values(self) -> _struct_pb2.Struct:
+        """Named values that a policy declares for this kind, such as a promise's due date."""
+
     def __init__(
         self,
         *,
@@ -1307,10 +1325,12 @@ class Event(_message.Message):
         event_id: _builtins.str = ...,
         decision_id: _builtins.str = ...,
         result: _builtins.str = ...,
+        ids: _struct_pb2.Struct | None = ...,
+        values: _struct_pb2.Struct | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["time", b"time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["ids", b"ids", "time", b"time", "values", b"values"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["account_id", b"account_id", "amount", b"amount", "decision_id", b"decision_id", "event_id", b"event_id", "kind", b"kind", "result", b"result", "subject_id", b"subject_id", "time", b"time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account_id", b"account_id", "amount", b"amount", "decision_id", b"decision_id", "event_id", b"event_id", "ids", b"ids", "kind", b"kind", "result", b"result", "subject_id", b"subject_id", "time", b"time", "values", b"values"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

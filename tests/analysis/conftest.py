@@ -3,7 +3,7 @@ from contextlib import ExitStack, closing
 import numpy as np
 import pytest
 
-from decision.cases.outcomes import OutcomeReport, record_outcomes
+from decision.cases.reports.outcomes import OutcomeReport, record_outcomes
 from decision.journal.journal import Journal
 from decision.pipeline.decider import Decider
 from decision.pipeline.requests import Request

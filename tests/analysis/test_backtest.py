@@ -10,8 +10,8 @@ import decision
 from benchmarks.backtests import planted_fault
 from decision.analysis.backtest.run import backtest
 from decision.analysis.portfolio import load_portfolio
-from decision.cases.events import EventReport, record_events
 from decision.cases.overrides import OverrideRequest, record_override
+from decision.cases.reports.events import EventReport, record_events
 from decision.pipeline.requests import Request
 from decision.times import now, to_datetime
 

@@ -1,8 +1,9 @@
 import polars as pl
 import pytest
 
-from decision.cases.event_file import load_events
-from decision.cases.outcome_file import load_outcomes
+from decision.cases.reports.event_file import load_events
+from decision.cases.reports.event_kinds import EventKinds
+from decision.cases.reports.outcome_file import load_outcomes
 from decision.tables.read import read_table
 from decision.tables.write import write_table
 
@@ -36,4 +37,4 @@ def test_an_event_amount_of_nan_is_an_empty_one(policy, log, tmp_path, name):
     book = log(policy(POLICY))
     event = {"subject_id": "007", "kind": "payment", "time": "2026-01-31T09:30:00Z"}
     with_nan, empty = (saved(tmp_path / name, **event, amount=[amount]) for amount in (float("nan"), None))
-    assert [load_events(book.decider, table, ["payment"]) for table in (with_nan, empty)] == [1, 0]
+    assert [load_events(book.decider, table, EventKinds([], ["payment"])) for table in (with_nan, empty)] == [1, 0]

@@ -3,7 +3,7 @@ import pytest
 
 import decision
 from decision.authoring.templates import shipped
-from decision.cases.outcome_file import load_outcomes
+from decision.cases.reports.outcome_file import load_outcomes
 from decision.demo.books import BOOKS
 from decision.errors import DataError
 from decision.tables.table import Table

@@ -176,7 +176,8 @@ def test_each_row_may_have_its_own_time(dial, run, store, real_clock):
     times = ["2026-01-01T00:00:00Z", "2026-01-02T00:00:00Z", "2026-01-03T00:00:00Z", "2026-02-01T00:00:00Z", "soon"]
     times += ["2199-01-01T00:00:00Z", "2025-01-01T00:00:00Z"]
     results, _ = run(dial(), pl.DataFrame({"subject_id": "a", "gain": 1, "as_of": times}), store=store)
-    assert results["option"].to_list() == ["call", "call", "wait", "call", None, None, "wait"]
+    # The last row is the earliest, so it is decided first. Its call counts on the real clock, beside the first row's.
+    assert results["option"].to_list() == ["call", "wait", "wait", "call", None, None, "call"]
     assert "93 days in the future" in results["error"][5]
     with pytest.raises(decision.InputError, match="93 days in the future"):
         run(dial(), pl.DataFrame({"subject_id": ["a"], "gain": 1}), store=store, as_of=times[5])

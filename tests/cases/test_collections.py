@@ -9,8 +9,8 @@ import pytest
 import decision
 from decision.authoring.templates import shipped
 from decision.cases.contacts import check_contact
-from decision.cases.events import EventReport, record_events
 from decision.cases.overrides import OverrideRequest, record_override
+from decision.cases.reports.events import EventReport, record_events
 from decision.journal.journal import Journal
 from decision.pipeline.decider import Decider
 from decision.pipeline.requests import Request

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from decision.cases.contacts import check_contact
-from decision.cases.events import EventReport, record_events
+from decision.cases.reports.events import EventReport, record_events
 from decision.journal.journal import Journal
 from decision.pipeline.decider import Decider
 from decision.pipeline.requests import Request

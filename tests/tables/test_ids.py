@@ -6,8 +6,9 @@ import pytest
 
 import decision
 from decision.cases.audit.erasure import erase
-from decision.cases.event_file import load_events
-from decision.cases.events import EventReport, record_events
+from decision.cases.reports.event_file import load_events
+from decision.cases.reports.event_kinds import EventKinds
+from decision.cases.reports.events import EventReport, record_events
 from decision.journal.journal import Journal
 from decision.pipeline.decider import Decider
 from decision.pipeline.requests import Request
@@ -39,7 +40,7 @@ def test_a_number_is_one_id_in_every_type_and_spelling(column, policy, tmp_path)
     frame.write_parquet(tmp_path / "in.parquet")
     with closing(Journal(tmp_path / "j.db")) as journal:
         decider = Decider([loaded], journal)
-        load_events(decider, Table(frame.with_columns(kind=pl.lit("call"), time=to_datetime(now()))), [])
+        load_events(decider, Table(frame.with_columns(kind=pl.lit("call"), time=to_datetime(now()))), EventKinds([]))
         (live,) = decider.decide([Request("test", {}, subject_id="9001", account_id="9001.0")])
         summary = decision.batch(loaded, tmp_path / "in.parquet", tmp_path / "out.csv", store=tmp_path / "j.db")
         assert (live.option, summary.options) == ("wait", {"wait": 1})
@@ -83,7 +84,7 @@ def test_a_cease_whose_account_is_marked_missing_counts_for_all(marker, tmp_path
     row = {"subject_id": "file", "account_id": marker, "kind": "cease", "time": to_datetime(now())}
     with closing(Journal(tmp_path / "j.db")) as journal:
         decider = Decider([], journal)
-        load_events(decider, Table(pl.DataFrame([row])), [])
+        load_events(decider, Table(pl.DataFrame([row])), EventKinds([]))
         _, nameless = record_events(decider, [EventReport("cease", "live", marker), EventReport("cease", marker)])
         assert [journal.events_of_subject(each)[0].account_id for each in ("file", "live")] == ["", ""]
         assert "subject_id is required" in str(nameless)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from decision.cases.audit.retention import HOLDS_LOCK, Retention, held
 from decision.errors import InputError
-from decision.ids import check_id, stored_id
+from decision.ids import check_id, pseudonym, stored_id
 from decision.journal.erasure import (
     UnerasedDecision,
     blank_decisions,
@@ -17,12 +17,15 @@ from decision.journal.erasure import (
     scrub,
 )
 from decision.journal.journal import Journal
-from decision.journal.records import RELEASED, Event, pseudonym, pseudonyms
-from decision.times import DAY, latest_plausible, now, to_datetime
+from decision.journal.payload import unpack_payload
+from decision.journal.records import RELEASED, Event, lock_names, pseudonyms
+from decision.policy.history.kinds import is_outcome
+from decision.times import DAY, EARLIEST, latest_plausible, now, to_datetime
 
 ERASURES = ("erase", "prune")
 _ROWS_PER_COMMIT = 1000  # few enough that live calls are not held up
 _HELD = "under a legal hold"
+_FIRST_LOOK = 100  # events, which are enough to show that a merchant has other customers
 
 
 @dataclass
@@ -46,17 +49,59 @@ def erase(journal: Journal, subject: str, who: str, dry_run: bool = False) -> Er
         raise InputError.on("subject", "the subject's id is empty")
     eraser = _Eraser(journal, who, dry_run)
     with journal.transaction([HOLDS_LOCK, subject]):
-        eraser.erase_decisions(candidates_of_subjects(journal, [subject]), "erase", subject=pseudonym(subject))
         events = journal.events_of_subject(subject)
+        ids = _ids_used(journal, subject, events)
+        journal.lock([lock for name, text in ids for lock in lock_names("", {name: text})])
+        eraser.erase_decisions(candidates_of_subjects(journal, [subject]), "erase", subject=pseudonym(subject))
         if pseudonyms(subject) & held(journal):
             eraser.result.kept.update([_HELD] * len(events))
         elif eraser.result.kept:
             eraser.result.kept.update(["history of what is kept"] * len(events))
         else:
-            eraser.erase_events(events, pseudonymise=True)
+            eraser.erase_events(events + _about_own_ids(journal, subject, ids), pseudonymise=True)
     if not dry_run:
         scrub(journal)
     return eraser.result
+
+
+def erase_id(journal: Journal, name: str, text: str, who: str, dry_run: bool = False) -> Erasure:
+    """Erases the events that are about this id and no subject, such as its entries on lists."""
+    check_id(name, text)
+    text = stored_id(text)
+    result = Erasure()
+    with journal.transaction(lock_names("", {name: text})):
+        events = journal.events_of_id(name, text)
+        own = [each for each in events if not each.subject_id]
+        result.events = len(own)
+        result.kept.update("a customer's, which are erased with that customer" for each in events if each.subject_id)
+        if own and not dry_run:
+            journal.lock({lock for each in own for lock in each.locks()})
+            journal.add_audit_event("erase_id", who, id_name=name, id=pseudonym(text), events=len(own))
+            journal.replace_events(dict.fromkeys(own))
+    if not dry_run:
+        scrub(journal)
+    return result
+
+
+def _ids_used(journal: Journal, subject: str, events: list[Event]) -> set[tuple[str, str]]:
+    ids = {pair for event in events for pair in event.unpacked_details().ids.items()}
+    for stored in journal.of_subject(subject, EARLIEST):
+        layout = journal.layout(stored.layout)
+        if layout.ids:
+            ids.update(layout.ids_in(unpack_payload(stored.payload).inputs).items())
+    return ids
+
+
+def _about_own_ids(journal: Journal, subject: str, ids: Iterable[tuple[str, str]]) -> list[Event]:
+    """The events without a subject that are about an id which nobody else has used, such as a card's entry on a list."""
+    found: set[Event] = set()
+    for name, text in ids:
+        events = journal.events_of_id(name, text, _FIRST_LOOK)
+        if len(events) == _FIRST_LOOK and {each.subject_id for each in events} <= {"", subject}:
+            events = journal.events_of_id(name, text)
+        if {each.subject_id for each in events} <= {"", subject}:
+            found.update(each for each in events if not each.subject_id)
+    return list(found)
 
 
 def prune(journal: Journal, days: float, who: str, dry_run: bool = False) -> Erasure:
@@ -81,9 +126,9 @@ def prune(journal: Journal, days: float, who: str, dry_run: bool = False) -> Era
 
 def _prune_events(journal: Journal, eraser: "_Eraser", old: set[Event]) -> None:
     """A subject's events are kept for as long as the subject is under a hold, or one of its decisions is retained."""
-    subjects = list({event.subject_id for event in old})
+    subjects = list({event.subject_id for event in old} - {""})
     with journal.transaction([HOLDS_LOCK]):
-        journal.lock(subjects)
+        journal.lock({name for event in old for name in event.locks()})
         candidates = candidates_of_subjects(journal, subjects)
         reasons = eraser.reasons_to_keep(candidates)
         kept = {each.subject_id for each, reason in zip(candidates, reasons, strict=True) if reason}
@@ -153,11 +198,17 @@ class _Eraser:
             each
             for each in events
             if each.state != RELEASED and self._retention.still_counts(each.kind, each.time, self.now)
+            if not (pseudonymise and is_outcome(each.kind))  # an outcome goes with its decision
         }
         changes: dict[Event, Event | None] = {each: None for each in events if each not in needed}
         self.result.events += len(changes)
         if pseudonymise:
             changes |= {each: each.pseudonymised() for each in needed}
             self.result.pseudonymised += len(needed)
+        else:
+            for each in needed:
+                has_ids = each.subject_id and each.unpacked_details().ids
+                if has_ids and not self._retention.still_counts_by_id(each.kind, each.time, self.now):
+                    changes[each] = each.without_ids()
         if not self._dry_run:
             self._journal.replace_events(changes)

@@ -4,10 +4,12 @@ import json
 import math
 from functools import cached_property
 
-from decision.ids import check_id, check_text, stored_id
+from decision.ids import check_id, check_text, pseudonym, stored_id
 from decision.journal.journal import Journal
-from decision.journal.records import pseudonym, pseudonyms
-from decision.policy.history import HistoryFeature, horizons
+from decision.journal.records import pseudonyms
+from decision.policy.history.feature import HistoryFeature, horizons
+from decision.policy.history.kinds import is_outcome
+from decision.policy.names import Namespace
 from decision.policy.text.includes import read_policy
 from decision.policy.text.schema import CHANNELS, RetentionSpec
 from decision.times import DAY
@@ -46,7 +48,8 @@ class Retention:
 
     def __init__(self, journal: Journal) -> None:
         self.policy_of = {version: name for name, version in journal.versions()}
-        self._merged = {version: read_policy(journal.bundle(version)) for version in self.policy_of}
+        self._bundles = {version: journal.bundle(version) for version in self.policy_of}
+        self._merged = {version: read_policy(bundle) for version, bundle in self._bundles.items()}
         own = {
             version: [each.retention for each in (merged.spec, *merged.packs) if each.retention]
             for version, merged in self._merged.items()
@@ -66,13 +69,25 @@ class Retention:
     def still_counts(self, kind: str, time: int, now: int) -> bool:
         """Whether an event is still needed.
 
-        Of the kinds that no policy reads yet, only contacts may be erased. Any other may be a request not to be called.
+        Of the kinds that no policy reads yet, only contacts and outcomes may be erased. Any other may be a request not to
+        be called.
         """
-        return time > now - self._horizons.get(kind, -math.inf if kind in CHANNELS else math.inf)
+        return time > now - self._horizons.get(kind, -math.inf if kind in CHANNELS or is_outcome(kind) else math.inf)
+
+    def still_counts_by_id(self, kind: str, time: int, now: int) -> bool:
+        """Whether an event's ids are still needed. A history value without a window does not keep them for ever."""
+        return time > now - self._horizons_by_id.get(kind, -math.inf)
+
+    @cached_property
+    def _features(self) -> list[HistoryFeature]:
+        versions = self._merged.items()
+        return [each for key, own in versions for each in Namespace(own.spec, own.root, self._bundles[key]).history]
 
     @cached_property
     def _horizons(self) -> dict[str, float]:
-        merged = self._merged.values()
-        return horizons(
-            HistoryFeature.of(name, spec, each.root) for each in merged for name, spec in each.spec.history.items()
-        )
+        return horizons(self._features)
+
+    @cached_property
+    def _horizons_by_id(self) -> dict[str, float]:
+        by_id = (each for each in self._features if each.crosses_subjects)
+        return horizons(each for each in by_id if each.window < math.inf or each.measure == "listed")

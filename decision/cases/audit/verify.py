@@ -164,6 +164,8 @@ def _removed_event_faults(journal: Journal) -> Iterator[str]:
     """An event may leave its table only when it is changed or erased, and both of those name it in the chain."""
     for _ in inspection.unreplaced_former_events(journal):
         yield "an event was removed, and no change or erasure is logged for it"
+    if not inspection.is_event_index_whole(journal):
+        yield "the index of events, which history is read from, does not agree with the events"
 
 
 def _successor_faults(journal: Journal) -> Iterator[str]:

@@ -1,12 +1,14 @@
 """Where each result stands in a row of outputs. The journal keeps this, so old rows need no compiler."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from decision.circuit.kernel import Ints, Reals
+from decision.ids import id_of
 from decision.policy.expressions.expression import TIMES, Kind, Value
 from decision.times import to_datetime
 
@@ -62,11 +64,17 @@ class Layout(msgspec.Struct, frozen=True, eq=False):
     words: list[str]  # by code; empty unless a term or a segment is text
     limits: dict[str, LimitLayout] = {}
     limited: int | None = None  # 1 where limits kept the account from its best option
+    ids: list[str] = []  # the inputs that are ids
+    amount: tuple[str, float] | None = None  # the input that gives an outcome's event its amount, and its default
 
     @property
     def first_fact(self) -> int:
         """The first slot that depends only on the account. Earlier slots say what was chosen, and at what prices."""
         return HEADER + 1 + len(self.limits) if self.limits else HEADER
+
+    def ids_in(self, sent: Sequence[Any]) -> dict[str, str]:
+        """The ids among a logged decision's inputs, without those that were missing."""
+        return {name: text for name in self.ids if (text := id_of(sent[self.inputs.index(name)], name))}
 
     @property
     def text_slots(self) -> list[int]:

@@ -52,6 +52,7 @@ class Stage:
         self.layout, outputs = circuit.lay_out()
         self.program = circuit.assemble(outputs)
         self.adverse_slots = np.array([option.adverse for option in self.layout.options])
+        self.contacts = frozenset(index for index, option in enumerate(self.layout.options) if option.is_contact)
         self.leads_on = circuit.leads_on()
 
     @cached_property
@@ -168,6 +169,8 @@ class _Circuit:
             words=[],
             limits=limits,
             limited=HEADER if limits else None,
+            ids=definition.ids,
+            amount=definition.spec.outcome_amount(),
         )
         layout.words.extend(graph.words if layout.text_slots else ())
         return layout, [*header, *slots]

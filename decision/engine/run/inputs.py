@@ -10,13 +10,14 @@ from numpy.typing import NDArray
 
 from decision.circuit.kernel import Ints, Reals
 from decision.engine.compile.layout import FIRST_NEW_WORD
+from decision.engine.history.source import NO_EVENTS, History, history_values
 from decision.errors import InputError, Violation, shown, suggest
 from decision.policy.definition import CLOCKS, SKIPPED, Definition
 from decision.policy.expressions.expression import Value
 from decision.policy.fields import LARGEST_INTEGER
-from decision.policy.history import History, history_values
 
 _MOST_VIOLATIONS = 20
+_NO_THRESHOLDS: Mapping[str, float] = {}
 _AS_THEY_ARE: dict[str, tuple[type, ...]] = {
     "number": (float,),
     "integer": (float,),
@@ -91,6 +92,7 @@ class Encoder:
         self._definition = definition
         self._words = words
         self._blank = [math.nan] * len(definition.inputs)
+        self._without_events = [each.if_never for each in definition.history]
         self._inputs = {
             name: (column, field, _AS_THEY_ARE.get(field.kind, ()))
             for column, (name, field) in enumerate(definition.inputs.items())
@@ -146,28 +148,39 @@ class Encoder:
         """The same account at this time, with this history."""
         if len(self._inputs) == len(self._blank):
             return account if (account.now, account.clock) == (now, clock) else InputRow(*account[:4], now, None, clock)
-        values = [
-            value
-            for value, _ in history_values(self._definition.history, history, now, now if clock is None else clock)
-        ]
+        features = self._definition.history
+        if history is NO_EVENTS:
+            values = self._without_events
+        elif history is None or not features:
+            values = [math.nan] * len(features)
+        else:
+            times = np.array([[now], [now if clock is None else clock]])
+            values = history_values(features, [history], times[0], times[1])[:, 0, 0].tolist()
         return InputRow(self._with_context(account, now, clock, values), *account[1:4], now, history, clock)
 
-    def date_all(self, accounts: InputRows, largest_thresholds: Mapping[str, float] | None = None) -> Reals:
-        """Writes each account's times and history into its row. Returns when each history value will next change."""
-        history_features = self._definition.history
+    def date_all(
+        self,
+        accounts: InputRows,
+        only: Sequence[int] | None = None,
+        largest_thresholds: Mapping[str, float] = _NO_THRESHOLDS,
+    ) -> Reals:
+        """Writes each account's times and history values into its row, or of those values, `only` the ones at some places.
+
+        Returns when each of these values will next change.
+        """
+        features = self._definition.history
+        places = range(len(features)) if only is None else only
         first = len(self._inputs)
         first_clock = len(self._blank) - len(CLOCKS)
         if first <= first_clock:
             accounts.rows[:, first_clock] = accounts.now
             accounts.rows[:, first_clock + 1] = accounts.clock
-        if not history_features:
+        if not places:
             return np.empty((len(accounts), 0))
-        answers = np.tile(np.array(history_values(history_features, {}, 0, 0)), (len(accounts), 1, 1))
-        if len(own := np.flatnonzero(accounts.histories != {})):
-            rows = zip(accounts.histories[own], accounts.now[own].tolist(), accounts.clock[own].tolist(), strict=True)
-            answers[own] = [history_values(history_features, *row, largest_thresholds or {}) for row in rows]
-        accounts.rows[:, first:first_clock] = answers[:, :, 0]
-        return answers[:, :, 1]
+        wanted = [features[place] for place in places]
+        found = history_values(wanted, accounts.histories.tolist(), accounts.now, accounts.clock, largest_thresholds)
+        accounts.rows[:, [first + place for place in places]] = found[:, 0].T
+        return found[:, 1].T
 
     def as_logged(
         self, account: InputRow, now: int, clock: int | None, history: list[float], remote_scores: dict[bytes, float]

@@ -20,7 +20,7 @@ from decision.engine.compile.stage import Stage
 from decision.engine.run.engine import Engine
 from decision.engine.run.inputs import InputRow, InputRows
 from decision.policy.definition import NOW, Rule
-from decision.policy.history import UNITS
+from decision.policy.history.feature import UNITS
 from decision.times import DAY, EARLIEST, HOUR, LATEST
 
 _NO_FLIP = EARLIEST - 1
@@ -52,6 +52,7 @@ class Timer:
             graph.input(columns.index(each.name)): 1 / UNITS[each.measure]
             for each in definition.history
             if each.measure in UNITS
+            if any(each.name in rule.removes.direct_inputs for rule in stage.choice.rules)
         }
         now = graph.input(columns.index(NOW)) if NOW in columns else UNKNOWN
         moving = {NOW, *(each.name for each in definition.history)}
@@ -72,12 +73,14 @@ class Timer:
         self._rules = [rule for _, rule, _ in watched]
         self._bears_on = np.arange(len(options))[:, None] == np.array([option for option, _, _ in watched])
         self._legal = np.array([rule.legal for rule in self._rules], bool)
-        self._reads = [
-            [index for index, rule in enumerate(self._rules) if each.name in rule.removes.inputs]
-            for each in definition.history
-        ]
+        # By the place of each history value that is followed through time, the rules that read it. A score's drift is not.
+        self._reads = {
+            place: readers
+            for place, each in enumerate(definition.history)
+            if (readers := [index for index, rule in enumerate(self._rules) if each.name in rule.removes.direct_inputs])
+            if each.is_foreseen
+        }
         self._is_contact = np.array([option.is_contact for option in options])
-        self._contacts = set(np.flatnonzero(self._is_contact).tolist())
         # By option that time may open: the slots of its other rules, which say the same at any time.
         self._fixed = {
             index: [slot for name, slot in option.rules.items() if name not in timed]
@@ -86,7 +89,7 @@ class Timer:
         }
 
     def timings(self, accounts: InputRows, outputs: Reals, legal_only: bool = False) -> list[Timing]:
-        if not self._rules and self._contacts.isdisjoint(outputs[:, CHOICE].tolist()):
+        if not self._rules and self._stage.contacts.isdisjoint(outputs[:, CHOICE].tolist()):
             return [UNTIMED] * len(accounts)
         options = self._stage.layout.options
         lifetime = round(self._stage.choice.contact_valid_hours * HOUR)
@@ -166,13 +169,14 @@ class Timer:
         # Once a later time has come, the real clock shows it too.
         clock = np.where(times[distinct] > moved.now, np.maximum(moved.clock, times[distinct]), moved.clock)
         moved = replace(moved, now=times[distinct], clock=clock)
-        jumps = self._engine.encoder.date_all(moved, self._largest_thresholds)
+        jumps = self._engine.encoder.date_all(moved, list(self._reads), self._largest_thresholds)
         outputs = self._engine.outputs(self._program, moved)
         removals = outputs[:, : len(self._rules)]
         changes = outputs[:, len(self._rules) :]
-        for history_feature in np.flatnonzero(np.isfinite(jumps).any(0)):
-            readers = self._reads[history_feature]
-            changes[:, readers] = np.minimum(changes[:, readers], jumps[:, history_feature, None])
+        all_readers = list(self._reads.values())
+        for index in np.flatnonzero((jumps < LATEST).any(0)):
+            readers = all_readers[index]
+            changes[:, readers] = np.minimum(changes[:, readers], jumps[:, index, None])
         return removals[spread], changes[spread]
 
 

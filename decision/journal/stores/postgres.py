@@ -3,7 +3,7 @@
 import os
 import re
 import zlib
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -73,6 +73,8 @@ class _LockTimeoutError(JournalError):
 class Postgres:
     """If the connection breaks, the work under way fails, and the next use connects again."""
 
+    joined_records = "encode(string_agg(record, ''), 'hex')"
+
     def __init__(self, url: str, needs_primary: bool) -> None:
         self._parameters = connection_parameters(url)
         self._needs_primary = needs_primary
@@ -115,7 +117,8 @@ class Postgres:
                     if cursor.rowcount < _ROWS_PER_FETCH:
                         return
 
-    def select(self, query: str, keys: Sequence[Any], *parameters: Any) -> list[Any]:
+    def select(self, query: str, keys: Iterable[Any], *parameters: Any) -> list[Any]:
+        keys = list(dict.fromkeys(keys))
         return self.execute(f"{query} = ANY(?)", [*parameters, _without_nul(keys)]) if keys else []
 
     def insert(self, table: str, rows: Sequence[Row]) -> None:

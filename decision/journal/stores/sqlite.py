@@ -7,7 +7,7 @@ automatic checkpoints are off, and each of ours runs while a second connection h
 import os
 import sqlite3
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from itertools import chain
 from pathlib import Path
@@ -28,6 +28,8 @@ _SCRUB_RETRY_SECONDS = 0.02
 
 
 class SQLite:
+    joined_records = "group_concat(hex(record), '')"
+
     def __init__(self, path: Path, create: bool) -> None:
         self.name = str(path)
         try:
@@ -67,7 +69,8 @@ class SQLite:
         except sqlite3.Error as error:
             raise self._failure(error) from None
 
-    def select(self, query: str, keys: Sequence[Any], *parameters: Any) -> list[Any]:
+    def select(self, query: str, keys: Iterable[Any], *parameters: Any) -> list[Any]:
+        keys = list(dict.fromkeys(keys))
         found = []
         for first in range(0, len(keys), _ROWS_PER_STATEMENT):
             some = keys[first : first + _ROWS_PER_STATEMENT]

@@ -1,1 +1,1 @@
-"""Subjects' histories: reading them, keeping long ones in memory, and the events that decisions add."""
+"""Reading histories from the journal, keeping long ones in memory, and the events that decisions add."""

@@ -1,95 +1,157 @@
 """The histories that some requests need: what the journal holds, and what earlier requests among them add."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
-from decision.journal.records import Event, pseudonyms
+import numpy as np
+
+from decision.circuit.kernel import Ints
+from decision.engine.history.columns import IS_NOT_A_CONTACT, Columns
+from decision.engine.history.needs import Needs
+from decision.engine.history.source import NO_EVENTS, History, HistorySource, KnownEvents, Requesters, Scope
+from decision.engine.run.inputs import objects
+from decision.ids import id_code, id_of
 from decision.pipeline.compiled import CompiledPolicy
-from decision.pipeline.history.index import EventIndex
-from decision.pipeline.history.reader import EventReader, StoredEvents
+from decision.pipeline.decision import Decision
+from decision.pipeline.history.neighbourhood import Neighbourhood
+from decision.pipeline.history.new_events import Added, NewEvents
+from decision.pipeline.history.reader import Reader
 from decision.pipeline.requests import Requests
-from decision.policy.history import History, Selection
-from decision.policy.text.schema import CHANNELS
-from decision.policy.timeline import Timeline
+from decision.pipeline.selection.experiment import Experiments, needs_of
+from decision.policy.history.kinds import ACCOUNT, SUBJECT, id_column
+from decision.times import CLOCK_SKEW, EARLIEST, now
 
-_NOTHING: History = {}
-_Key = tuple[CompiledPolicy, str]  # and a subject
+_Codes = Mapping[str, Ints]
+_PLACES_A_ROUND = 2**32
 
 
 class Histories:
-    """Read it with the subjects locked, so that nobody else can reserve a contact that it shows as free."""
+    """Read it with the subjects and ids locked, so that nobody else can take what it shows as free."""
 
-    def __init__(
-        self, reader: EventReader | None = None, wanted: Sequence[tuple[CompiledPolicy, Sequence[str], int]] = ()
-    ) -> None:
-        """`wanted` has, for each policy, the subjects and the earliest time that will be asked about.
+    def __init__(self, reader: Reader, blocks: Sequence[Requests], experiments: Experiments) -> None:
+        self.state: list[object] = []  # it is equal in two readings only if they found the same events
+        self._blocks = blocks
+        self._new_events = [NewEvents(block) for block in blocks]
+        self._turns = [block.places.copy() for block in blocks]
+        self._added: dict[int, Added] = {}  # by place
+        self._sources: dict[int, HistorySource] = {}  # by block
+        self._kinds: set[str] = set()
+        self._crosses_subjects = False
+        everyone = [each.codes for each in self._new_events]
+        for index, block in enumerate(blocks):
+            needs = needs_of(block.policy, experiments)
+            if needs.features and len(block):
+                self._kinds |= needs.kinds
+                self._crosses_subjects |= needs.crosses_subjects
+                requesters = _requesters(block, everyone[index], self._turns[index])
+                names = [*block.details.subject_ids, *block.details.account_ids]
+                source = _source(reader, needs, requesters, block.inputs.now, everyone, names, self.state)
+                self._sources[index] = source
 
-        Without a reader, nobody has a history.
-        """
-        self._stored: dict[CompiledPolicy, dict[str, list[StoredEvents]]] = {}
-        for policy in {policy for policy, _, _ in wanted if policy.horizons}:
-            subjects = [subject for each, some, _ in wanted if each is policy for subject in some]
-            earliest = min(time for each, _, time in wanted if each is policy)
-            self._stored[policy] = reader.read(policy, subjects, earliest) if reader else {}
-        self._added: dict[_Key, EventIndex] = {}
-        self._not_indexed: dict[_Key, list[Event]] = defaultdict(list)  # most are never asked about
-        # This is equal in two readings only if they found the same events.
-        self.state = {
-            (policy, stored.name): stored.state
-            for policy, by_subject in self._stored.items()
-            for some in by_subject.values()
-            for stored in some
-        }
+    def attach(self) -> None:
+        """Gives each request its history."""
+        for index, source in self._sources.items():
+            self._blocks[index].inputs.histories[:] = objects(source.histories())
 
-    @classmethod
-    def read(cls, reader: EventReader | None, blocks: Sequence[Requests]) -> "Histories":
-        """All that these requests need."""
-        blocks = [each for each in blocks if each.policy.horizons and len(each)]
-        return cls(reader, [(each.policy, each.details.subject_ids, int(each.inputs.now.min())) for each in blocks])
+    def are_independent(self, blocks: Sequence[Requests]) -> bool:
+        """Whether none of these requests can see what another of them adds."""
+        subjects = [subject for block in blocks for subject in block.details.subject_ids]
+        return len(subjects) == 1 or (not self._crosses_subjects and len(set(subjects)) == len(subjects))
 
-    def of(
-        self, policy: CompiledPolicy, subject: str, account: str, earlier: str = "", replaced: Container[str] = ()
-    ) -> History:
-        """What an `earlier` decision on the same case recorded of itself does not count again.
+    def put_last(self, blocks: Sequence[Requests]) -> None:
+        """Gives these requests their turns after all the others."""
+        places = np.concatenate([each.places for each in blocks])
+        last_round = max(int(turns.max(initial=0)) for turns in self._turns) // _PLACES_A_ROUND
+        for block, turns in zip(self._blocks, self._turns, strict=True):
+            is_moved = np.isin(block.places, places)
+            turns[is_moved] = block.places[is_moved] + (last_round + 1) * _PLACES_A_ROUND
 
-        Its contact does, unless that is in one of the states in which this one has `replaced` it.
-        """
-        if not policy.horizons:
-            return _NOTHING
-        history: dict[Selection, Timeline] = {}
-        accounts = [account] if account else []
-        for stored in self._stored[policy].get(subject, ()):
-            index = stored.index
-            if earlier:
-                index = index.copy()
-                for kind in policy.horizons:
-                    event = stored.events.get((earlier, kind))
-                    if event and (kind not in CHANNELS or event.state in replaced):
-                        index.remove(event)
-            is_pseudonym = stored.name != subject
-            index.add_to(history, [account, *pseudonyms(account)] if account and is_pseudonym else accounts)
-        if added := self._index_of_added((policy, subject)):
-            added.add_to(history, accounts)
-        return history
+    def set_added(self, added: Mapping[int, Added]) -> list[int]:
+        """Says what the requests at some places add. Returns the places at which that changes anybody's history."""
+        read = {each: tuple(event for event in each if event.kind in self._kinds) for each in set(added.values())}
+        changed = [place for place, events in added.items() if read[events] != self._added.get(place, ())]
+        if changed:
+            self._added.update((place, read[added[place]]) for place in changed)
+            for source in self._sources.values():
+                source.add(self.added(source.columns))
+        return changed
 
-    def add(self, events: Iterable[Event]) -> None:
-        """Events that are not stored yet, and that later requests must see."""
-        for event in events:
-            for policy in self._stored:
-                self._not_indexed[policy, event.subject_id].append(event)
+    def added(self, columns: Columns) -> Ints:
+        matrices = []
+        for block, new_events, turns in zip(self._blocks, self._new_events, self._turns, strict=True):
+            own = [self._added.get(place, ()) for place in block.places.tolist()]
+            matrices += new_events.in_columns(columns, own, turns)
+        return columns.joined(matrices)
 
-    def copy(self, subjects: Iterable[str]) -> "Histories":
-        """For these subjects only. What is added to the copy leaves this one as it is."""
-        other = Histories()
-        other._stored = self._stored
-        keys = ((policy, subject) for subject in subjects for policy in self._stored)
-        other._added = {key: index.copy() for key in keys if (index := self._index_of_added(key))}
-        return other
 
-    def _index_of_added(self, key: _Key) -> EventIndex | None:
-        if key in self._not_indexed:
-            if key not in self._added:
-                self._added[key] = EventIndex(key[0].selections)
-            for event in self._not_indexed.pop(key):
-                self._added[key].add(event)
-        return self._added.get(key)
+def history_of_case(reader: Reader, policy: CompiledPolicy, logged: Decision, as_of: int, replaced: int = 0) -> History:
+    """What is known now, for a logged decision that is checked again or overridden, as of this time or later.
+
+    The decision's own events do not count. Its contact does, unless it has one of the `replaced` flags.
+    """
+    if not policy.needs.features:
+        return NO_EVENTS
+    names = {SUBJECT: logged.subject_id, ACCOUNT: logged.account_id}
+    for name in policy.definition.ids:
+        names[id_column(name)] = ""
+        with suppress(ValueError):  # under the case's own version, the input may have had another type
+            names[id_column(name)] = id_of(logged.inputs.get(name), name)
+    codes = {column: np.array([id_code(name)]) for column, name in names.items()}
+    cells = (0, now() + CLOCK_SKEW, id_code(logged.id), IS_NOT_A_CONTACT | replaced)
+    requesters = Requesters(codes, *(np.array([each]) for each in cells))
+    return History(_source(reader, policy.needs, requesters, np.array([as_of]), [codes], list(names.values()), []), 0)
+
+
+def _requesters(block: Requests, codes: _Codes, turns: Ints) -> Requesters:
+    # A request for the present may have waited for its locks, or the holder's clock may be ahead of ours.
+    known_until = np.where(block.inputs.now == block.present, now() + CLOCK_SKEW, EARLIEST)
+    earlier = np.fromiter(map(id_code, block.details.previous_ids), np.int64, len(block))
+    return Requesters(codes, turns, known_until, earlier, np.where(earlier != 0, IS_NOT_A_CONTACT, 0))
+
+
+def _source(
+    reader: Reader,
+    needs: Needs,
+    requesters: Requesters,
+    times: Ints,
+    everyone: Sequence[_Codes],
+    names: Sequence[str],
+    state: list[object],
+) -> HistorySource:
+    """`everyone` has the codes of all the requests that are decided together, and `names` their subjects and accounts."""
+    earliest = int(times.min())
+    aliases = _aliases(reader.old_pseudonyms, names)
+    known: dict[Scope, KnownEvents] = {}
+    for need in needs.entities:
+        codes = set(requesters.codes[need.entity].tolist()) - {0}
+        if need.entity == SUBJECT and aliases:
+            events = reader.read(need, codes | aliases.keys(), earliest, state).all_events(needs.columns)
+            known[SUBJECT] = KnownEvents(_renamed(needs.columns, events, aliases))
+        else:
+            known[need.entity] = reader.read(need, codes, earliest, state)
+    for network, features in needs.networks.items():
+        sent: dict[str, set[int]] = defaultdict(set)
+        for each in everyone:
+            for column in each.keys() & {SUBJECT, *network.through}:
+                sent[column].update(each[column].tolist())
+        latest = int(max(times.max(), requesters.known_until.max()))
+        neighbourhood = Neighbourhood(reader, needs.columns, network, earliest, latest, state)
+        known[network] = KnownEvents(neighbourhood.read(features, sent))
+    return HistorySource(needs.columns, known, requesters)
+
+
+def _aliases(old_pseudonyms: frozenset[int], names: Sequence[str]) -> dict[int, int]:
+    """Schema 2 hashed an erased id as it was spelt, and pandas spells 9001 as 9001.0. Maps such codes to the right ones."""
+    if not old_pseudonyms:
+        return {}
+    spelt = {id_code(f"{name}.0"): id_code(name) for name in names if name.isdigit()}
+    return {old: code for old, code in spelt.items() if old in old_pseudonyms}
+
+
+def _renamed(columns: Columns, events: Ints, aliases: Mapping[int, int]) -> Ints:
+    events = events.copy()
+    for column in (events[columns.index[SUBJECT]], events[columns.index[ACCOUNT]]):
+        for old, code in aliases.items():
+            column[column == old] = code
+    return events

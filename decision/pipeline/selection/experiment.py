@@ -5,6 +5,7 @@ import random
 from collections import defaultdict
 from collections.abc import Mapping
 
+from decision.engine.history.needs import Needs
 from decision.errors import DecisionError, PolicyError, suggest
 from decision.journal.payload import Trial
 from decision.pipeline.compiled import CompiledPolicy
@@ -34,6 +35,10 @@ class Experiment:
             for section in ("challengers", "shadows")
             for name, each in getattr(spec, section).items()
         }
+        arms = (champion, *self.variants.values())
+        self.needs = Needs(feature for each in arms for feature in each.definition.history)
+        self.is_remote = any(each.definition.is_remote for each in arms)
+        self.uses_events = any(each.uses_events for each in arms)
         # The holdout comes first, so that changing a challenger's share moves nobody in or out of it.
         self._shares = ({HOLDOUT: spec.holdout.share} if spec.holdout else {}) | {
             name: each.share for name, each in spec.challengers.items()
@@ -101,6 +106,14 @@ class Experiment:
         return share if options else 0.0, options
 
 
+Experiments = Mapping[CompiledPolicy, Experiment]
+
+
+def needs_of(policy: CompiledPolicy, experiments: Experiments) -> Needs:
+    """What the policy and all its arms read. Its own history values come first."""
+    return experiments.get(policy, policy).needs
+
+
 def _uniform(seed: bytes) -> float:
     return (int.from_bytes(hashlib.sha256(seed).digest()[:8], "big") >> 11) / 2**53
 
@@ -133,7 +146,7 @@ def _variant(champion: CompiledPolicy, name: str, spec: VariantSpec, place: Plac
     alike = {
         "name": (champion.name, variant.name),
         "inputs": (set(ours.spec.inputs), set(theirs.spec.inputs)),
-        "history": (set(ours.history), set(theirs.history)),
+        "ids": (set(ours.ids), set(theirs.ids)),
         "limits": tuple(
             [(name, each.sign, each.bound, one.spec.limits[name].per) for name, each in one.limits.items()]
             for one in (ours, theirs)

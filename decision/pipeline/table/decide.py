@@ -51,12 +51,7 @@ def result_columns(layout: Layout, numbers: Reals, new_words: Objects, scores: S
         chosen = of_choice(numbers, choice, slots)
         if kind == "category":
             return _picked(name, *words_in(layout, chosen, new_words))
-        values = pl.Series(name, chosen, nan_to_null=True)
-        if kind in TIMES:
-            return values.cast(pl.Int64).cast(TIMESTAMP).cast(pl.Date if kind == "date" else TIMESTAMP)
-        if kind == "number":
-            return values
-        return values.cast(pl.Int64 if kind == "integer" else pl.Boolean, strict=False)
+        return typed_column(name, chosen, kind)
 
     columns = [
         _picked("option", [option.name for option in options], choice),
@@ -78,6 +73,16 @@ def result_columns(layout: Layout, numbers: Reals, new_words: Objects, scores: S
         names = ["|".join(limit_names(layout, mask)) or None for mask in masks.tolist()]
         columns.append(_picked("limited_by", names, indices))
     return pl.DataFrame(columns)
+
+
+def typed_column(name: str, numbers: Reals, kind: Kind) -> pl.Series:
+    """For anything but text."""
+    values = pl.Series(name, numbers, nan_to_null=True)
+    if kind in TIMES:
+        return values.cast(pl.Int64).cast(TIMESTAMP).cast(pl.Date if kind == "date" else TIMESTAMP)
+    if kind == "number":
+        return values
+    return values.cast(pl.Int64 if kind == "integer" else pl.Boolean, strict=False)
 
 
 def _picked(name: str, words: Sequence[str | None], indices: Any) -> pl.Series:

@@ -43,9 +43,9 @@ class TableInputs:
         fields = [*definition.inputs.values(), *(definition.nodes[name] for name in nodes)]
         times = np.full(count, now)
         if AS_OF not in definition.inputs and (column := table.find(AS_OF)) is not None:
-            given = self._converted(Field(AS_OF, "timestamp"), column)
-            np.copyto(times, given, casting="unsafe", where=~np.isnan(given))
-            self.values.pop(AS_OF)
+            given = cells.timestamps(column.alias(AS_OF))
+            self.errors = given.problems | self.errors
+            times = given.values.fill_null(now).to_numpy(writable=True)
         rows = np.empty((count, len(fields)), order="F")
         for index, field in enumerate(fields):
             may_be_absent = partial or field.default is not None or field.name in definition.spec.history
@@ -70,6 +70,8 @@ class TableInputs:
         read = cells.read(column, field.kind, table.decimal_mark)
         self.errors = read.problems | self.errors
         self.values[field.name] = read.values
+        if field.kind == "id":
+            return np.where(read.values.is_null().to_numpy(), np.nan, 1.0)
         if field.kind != "category":
             return read.values.cast(pl.Float64).to_numpy()
         words = [word for word in read.values.unique().to_list() if word is not None]

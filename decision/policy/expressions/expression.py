@@ -6,7 +6,7 @@ from typing import Literal
 
 from decision.circuit.graph import UNKNOWN, Graph, Ref
 
-Kind = Literal["number", "integer", "boolean", "category", "date", "timestamp", "time_zones"]
+Kind = Literal["number", "integer", "boolean", "category", "date", "timestamp", "time_zones", "id"]
 NUMERIC = {"number", "integer", "boolean"}
 TIMES = {"date", "timestamp"}
 _KIND_NAMES = {
@@ -15,6 +15,7 @@ _KIND_NAMES = {
     "date": "a date",
     "timestamp": "a timestamp",
     "time_zones": "time zones",
+    "id": "an id",
 }
 Value = float | bool | str
 Build = Callable[..., Ref]  # takes the graph, then one Ref an argument

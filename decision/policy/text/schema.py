@@ -71,7 +71,8 @@ class WordedSpec(StrictSpec):
 
 
 class InputSpec(WordedSpec):
-    type: Literal["number", "integer", "boolean", "category", "date", "timestamp", "time_zones"]
+    type: Literal["number", "integer", "boolean", "category", "date", "timestamp", "time_zones", "id"]
+    """An `id`, such as a card or a device, is a key for history. It never reaches a model as a value."""
     description: str = ""
     min: Number | None = None
     max: Number | None = None
@@ -197,16 +198,40 @@ class RuleSpec(StrictSpec):
 
 
 class HistorySpec(WordedSpec):
-    """One of `count`, `sum`, `last`, `days_since` and `hours_since`, with the kinds of event that it reads."""
+    """One measure, such as `count` or `sum`, with the kinds of event or the outcomes that it reads."""
 
     count: Names = []
     sum: Names = []
+    """The kinds of event whose amounts are added up. With `of`, the value to add up. So too for `mean` and `max`."""
+    mean: Names = []
+    max: Names = []
+    distinct: Names = []
+    """The id or the value whose different forms are counted."""
+    latest: Names = []
+    """The value to take from the latest event."""
     last: Names = []
     days_since: Names = []
     hours_since: Names = []
+    listed: str = ""
+    """The name of a list. The value is true while the id is on it."""
+    linked: Names = []
+    """Counts the other subjects who share an id with this one, and who had one of these events."""
+    triangles: Names = []
+    """Counts the pairs of linked subjects who are linked to each other too, and of whom one had such an event."""
+    of: Names = []
+    """The kinds of event that carry the value. For links, those that count as using an id."""
+    where: Text | None = None
+    """Only the events whose amount and values meet this condition count."""
     days: Number = Field(0, ge=0, le=36_500)
     hours: Number = Field(0, ge=0, le=876_000)
-    per: Literal["subject", "account"] = "subject"
+    ends_days_ago: Number = Field(0, ge=0, le=36_500)
+    per: str = "subject"
+    """`subject`, `account`, or an input of type `id`."""
+    through: Names = []
+    """The ids that link subjects."""
+    hops: Literal[1, 2] = 1
+    most_shared: int = Field(100, ge=1, le=1000)
+    """An id that more subjects than this used in the window links nobody."""
     reset_by: Names = []
     """Events before the latest of these kinds no longer count."""
     except_results: list[CallResult] = []
@@ -220,6 +245,21 @@ class GeneratedEventSpec(StrictSpec):
     """Only at these decisions of the policy."""
     amount: str | None = None
     """The input that `sum` adds up."""
+    values: Names = []
+    """Other inputs that the event carries, for history to read."""
+
+
+def _without_values(kinds: object) -> object:
+    """A list of kinds is short for a mapping in which none has any values."""
+    listed = _as_list(kinds)
+    return {str(as_text(kind)): {} for kind in listed} if isinstance(listed, list) else kinds
+
+
+_ValueTypes = dict[str, Literal["number", "integer", "boolean", "category", "date", "timestamp"]]
+ReportedEvents = Annotated[
+    dict[str, _ValueTypes],
+    BeforeValidator(_without_values, json_schema_input_type=dict[str, _ValueTypes] | list[str] | str),
+]
 
 
 class EventSpec(StrictSpec):
@@ -231,6 +271,11 @@ class EventSpec(StrictSpec):
     amount: Number = 0
     other_account: bool = False
     result: CallResult | None = None
+    values: dict[str, Any] = {}
+    subject: Text | None = None
+    """Another customer, whose event it is."""
+    ids: dict[str, Text | None] = {}
+    """Those that differ from the request's."""
 
 
 class OutcomeSpec(StrictSpec):
@@ -248,6 +293,8 @@ class OutcomeSpec(StrictSpec):
     """It is known, and the same, whatever is done: blocked and contacted accounts may be judged too."""
     adds_up: bool = False
     """Each report, such as a payment, adds to those observed at other times."""
+    if_unreported: bool | Number | None = None
+    """Its value if nothing has been reported by `after_days`, such as false where only frauds are reported."""
 
 
 Factors = Annotated[
@@ -394,8 +441,8 @@ class PolicySpec(_Shared):
     """Inputs are named until an adverse decision has this many reasons. Regulation B finds more than four unhelpful."""
     events: dict[str, GeneratedEventSpec] = {}
     """Events that this policy's own decisions add to the subject's history."""
-    reported_events: Names = []
-    """Kinds of event of your own, which callers send to RecordEvents."""
+    reported_events: ReportedEvents = {}
+    """Kinds of event of your own, which callers send to RecordEvents. A mapping also gives the types of their values."""
     grids: dict[str, dict[str, Annotated[list[Number], Field(min_length=1)]]] = {}
     models: dict[str, ModelSpec] = {}
     chance: dict[str, ChanceSpec] = {}
@@ -408,6 +455,16 @@ class PolicySpec(_Shared):
     limits: dict[str, LimitSpec] = Field({}, max_length=30)
     risk: RiskSpec | None = None
     experiment: ExperimentSpec | None = None
+
+    @property
+    def ids(self) -> list[str]:
+        """The names of the inputs that are ids."""
+        return [name for name, each in self.inputs.items() if each.type == "id"]
+
+    def outcome_amount(self) -> tuple[str, float] | None:
+        """An outcome's event has the amount of the first event that has one. Returns that input and its default."""
+        name = next((each.amount for each in self.events.values() if each.amount), None)
+        return None if name is None else (name, float(self.inputs[name].default or 0))
 
     def approval_terms(self) -> list[str]:
         options = [

@@ -11,10 +11,10 @@ from typing import Annotated, Any, TypeVar, get_args, get_origin
 import msgspec
 from msgspec.structs import FieldInfo
 
-from decision.cases.events import EventReport
-from decision.cases.outcomes import OutcomeReport
 from decision.cases.overrides import OverrideRequest
 from decision.cases.queue import DecisionQuery
+from decision.cases.reports.events import EventReport
+from decision.cases.reports.outcomes import OutcomeReport
 from decision.client.structs import MOST_LIST_ITEMS
 from decision.errors import InputError, shown, suggest
 from decision.pipeline.requests import Request
@@ -53,6 +53,8 @@ class _OutcomeBody(_JsonBody):
     decision_id: str = ""
     values: _Values = {}
     observed_at: str | None = None
+    request_id: str = ""
+    policy: str = ""
 
 
 class _RecordOutcomesBody(_JsonBody):
@@ -68,6 +70,8 @@ class _EventBody(_JsonBody):
     event_id: str = ""
     decision_id: str = ""
     result: str = ""
+    ids: _Values = {}
+    values: _Values = {}
 
 
 class _RecordEventsBody(_JsonBody):
@@ -125,7 +129,14 @@ def read_decide_batch(text: bytes) -> list[Request]:
 def read_record_outcomes(text: bytes) -> list[OutcomeReport]:
     outcomes = _read(_RecordOutcomesBody, text).outcomes
     return [
-        OutcomeReport(each.decision_id, _flat(each.values), _time(each.observed_at, "observed_at")) for each in outcomes
+        OutcomeReport(
+            decision_id=each.decision_id,
+            values=_flat(each.values),
+            observed_at=_time(each.observed_at, "observed_at"),
+            request_id=each.request_id,
+            policy=each.policy,
+        )
+        for each in outcomes
     ]
 
 
@@ -141,6 +152,8 @@ def read_record_events(text: bytes) -> list[EventReport]:
             event_id=each.event_id,
             decision_id=each.decision_id,
             result=each.result,
+            ids=_flat(each.ids),
+            values=_flat(each.values),
         )
         for each in events
     ]

@@ -11,10 +11,10 @@ from google.rpc import error_details_pb2, status_pb2
 from grpc_status import rpc_status
 
 from decision.cases.contacts import ContactCheck
-from decision.cases.events import EventReport
-from decision.cases.outcomes import OutcomeReport
 from decision.cases.overrides import OverrideRequest
 from decision.cases.queue import DecisionQuery
+from decision.cases.reports.events import EventReport
+from decision.cases.reports.outcomes import OutcomeReport
 from decision.client.structs import to_dict
 from decision.errors import DecisionError, InputError, OverloadError
 from decision.pipeline.compiled import CompiledPolicy
@@ -45,7 +45,16 @@ def read_decide_batch(body: bytes) -> list[Request]:
 def read_record_outcomes(body: bytes) -> list[OutcomeReport]:
     outcomes = parse(pb.RecordOutcomesRequest, body).outcomes
     check_count("outcomes", len(outcomes))
-    return [OutcomeReport(each.decision_id, _values(each.values), _time(each, "observed_at")) for each in outcomes]
+    return [
+        OutcomeReport(
+            decision_id=each.decision_id,
+            values=_values(each.values),
+            observed_at=_time(each, "observed_at"),
+            request_id=each.request_id,
+            policy=each.policy,
+        )
+        for each in outcomes
+    ]
 
 
 def read_record_events(body: bytes) -> list[EventReport]:
@@ -61,6 +70,8 @@ def read_record_events(body: bytes) -> list[EventReport]:
             event_id=each.event_id,
             decision_id=each.decision_id,
             result=each.result,
+            ids=_values(each.ids),
+            values=_values(each.values),
         )
         for each in events
     ]

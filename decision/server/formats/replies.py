@@ -12,7 +12,7 @@ import msgspec
 from grpc import StatusCode
 
 from decision.cases.contacts import ContactCheck
-from decision.cases.outcomes import current_values
+from decision.cases.reports.outcomes import current_values
 from decision.client.status import code_of
 from decision.engine.explain.reasons import Reason
 from decision.engine.run.plan import PlanStep

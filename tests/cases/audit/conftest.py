@@ -2,7 +2,7 @@ from contextlib import closing
 
 import pytest
 
-from decision.cases.outcomes import OutcomeReport, record_outcomes
+from decision.cases.reports.outcomes import OutcomeReport, record_outcomes
 from decision.journal.journal import Journal
 from decision.pipeline import decider as deciding
 from decision.pipeline.decider import Decider

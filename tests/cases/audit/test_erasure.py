@@ -12,9 +12,9 @@ from decision.authoring.templates import shipped
 from decision.cases.audit.erasure import erase, prune
 from decision.cases.audit.retention import Retention, set_hold
 from decision.cases.audit.verify import verify
-from decision.cases.events import EventReport, record_events
-from decision.cases.outcomes import OutcomeReport, record_outcomes
 from decision.cases.overrides import OverrideRequest, record_override
+from decision.cases.reports.events import EventReport, record_events
+from decision.cases.reports.outcomes import OutcomeReport, record_outcomes
 from decision.journal.journal import Journal
 from decision.pipeline.decider import Decider
 from decision.pipeline.requests import Request

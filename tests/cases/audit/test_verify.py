@@ -8,9 +8,9 @@ import pytest
 import decision
 from decision.cases.audit.erasure import erase
 from decision.cases.audit.verify import verify
-from decision.cases.events import EventReport, record_events
 from decision.cases.overrides import OverrideRequest, record_override
-from decision.journal.events import delete
+from decision.cases.reports.events import EventReport, record_events
+from decision.journal.history.events import delete
 from decision.journal.journal import Journal
 from decision.journal.records import salted_digest
 from decision.pipeline.decider import Decider
@@ -123,6 +123,7 @@ def test_an_event_cannot_be_passed_off_as_changed_or_erased(journal, store):
     [(salt, *link)] = query(store, "SELECT salt, writer, commit_number FROM events")
     with journal.transaction():
         delete(journal.store, [event])
+        journal.store.execute("DELETE FROM event_keys")
         journal.store.insert("former_events", [(salted_digest(event, salt), b"", *link)])
     assert event.caller == "crm"
     assert verify(journal, {}).faults == ["an event was removed, and no change or erasure is logged for it"]
@@ -151,6 +152,8 @@ def test_exported_heads_show_a_chain_that_was_cut_short(decide, store, cli, tmp_
     for table in ("decisions", "events", "outcomes"):
         query(store, f"DELETE FROM {table} WHERE commit_number > 4")
     query(store, "DELETE FROM commits WHERE number > 4")
+    assert "index of events" in cli("verify", "--store", store, status=1)
+    query(store, "DELETE FROM event_keys WHERE id NOT IN (SELECT id FROM events)")
     cli("verify", "--store", store)
     assert "cut short or rewritten" in cli("verify", "--store", store, "--heads", tmp_path / "heads.json", status=1)
 

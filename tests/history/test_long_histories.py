@@ -6,7 +6,7 @@ from contextlib import closing, suppress
 import pytest
 
 from decision.cases.audit.erasure import erase, prune
-from decision.cases.events import EventReport, record_events
+from decision.cases.reports.events import EventReport, record_events
 from decision.errors import DecisionError
 from decision.journal.journal import Journal
 from decision.pipeline.decider import Decider
@@ -104,6 +104,6 @@ def test_a_history_that_is_kept_in_memory_follows_every_change(policy, store, re
             with closing(Journal(store)) as third:
                 afresh = essentials(Decider([loaded], third).decide([request])[0])
             assert essentials(rng.choice(replicas).decide([request])[0]) == afresh
-        assert first.revisions(["ann"]), "the subject must have been kept in memory"
+        assert first.store.execute("SELECT * FROM busy_entities"), "the subject must have been kept in memory"
         erase(first, "ann", "test")
-        assert not first.revisions(["ann"])
+        assert not first.events_of_subject("ann")

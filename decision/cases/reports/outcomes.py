@@ -1,13 +1,15 @@
 """Records what happened. A report may come late, twice or as a correction, and nothing is overwritten."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from decision.errors import DecisionError, InputError, shown, suggest
+from decision.errors import DecisionError, InputError, NotFoundError, shown, suggest
+from decision.journal.journal import Journal
 from decision.journal.records import Outcome
 from decision.pipeline.archive import no_such_decision
 from decision.pipeline.decider import Decider
+from decision.pipeline.requests import Request
 from decision.policy.fields import Field
 from decision.policy.text.schema import OutcomeSpec
 from decision.times import now, require_plausible
@@ -18,6 +20,9 @@ class OutcomeReport(NamedTuple):
     values: dict[str, Any]
     observed_at: int | None = None
     caller: str = ""
+    # In place of the decision's id: that of its request, and if need be its policy.
+    request_id: str = ""
+    policy: str = ""
 
 
 def in_force(history: Iterable[Outcome]) -> dict[str, Outcome]:
@@ -34,6 +39,51 @@ def current_values(history: Sequence[Outcome]) -> dict[str, Outcome]:
     return values
 
 
+def find_decisions(
+    journal: Journal, reports: Sequence[OutcomeReport], may_use: Callable[[str], bool] = lambda policy: True
+) -> list[str | DecisionError]:
+    """The id of the decision that each report is about.
+
+    A request id is looked up for every caller, since a chargeback seldom comes from the system that asked.
+    """
+    callers = journal.callers() if any(report.request_id for report in reports) else []
+    policy_of = {version: name for name, version in journal.versions() if may_use(name)} if callers else {}
+    policies = set(policy_of.values())
+    keys = [
+        [
+            Request(policy, {}, request_id=report.request_id, caller=caller).key()
+            for caller in (callers if report.request_id else ())
+            for policy in (
+                "",
+                *({report.policy} & policies if report.policy else policies),
+            )  # a follow-up may name none
+        ]
+        for report in reports
+    ]
+    stored = journal.by_request([key for each in keys for key in each])
+    found: list[str | DecisionError] = []
+    for report, own in zip(reports, keys, strict=True):
+        matches = [stored[key] for key in own if key in stored and stored[key].payload]
+        ids = [
+            each.id for each in matches if each.version in policy_of and report.policy in ("", policy_of[each.version])
+        ]
+        found.append(_only_match(report, ids))
+    return found
+
+
+def _only_match(report: OutcomeReport, ids: list[str]) -> str | DecisionError:
+    if not report.request_id:
+        return report.decision_id
+    if report.decision_id:
+        return InputError.on("request_id", "give either decision_id or request_id, but not both")
+    if not ids:
+        return NotFoundError(f"no decision has the request id {shown(report.request_id)}, or it was erased")
+    if len(ids) > 1:
+        cause = f"the request id {shown(report.request_id)} fits {len(ids)} decisions: {', '.join(sorted(ids)[:5])}"
+        return InputError.on("request_id", f"{cause}. Name the policy, or give the decision_id")
+    return ids[0]
+
+
 def record_outcomes(decider: Decider, reports: Sequence[OutcomeReport]) -> list[int | DecisionError]:
     """For each report, how many of its values were new, or its error."""
     journal = decider.journal
@@ -43,7 +93,9 @@ def record_outcomes(decider: Decider, reports: Sequence[OutcomeReport]) -> list[
     declared = {version: _declared(decider, names[version], version) for version in set(versions.values())}
     results: list[int | DecisionError] = []
     added: list[Outcome] = []
-    with journal.transaction(versions):
+    truths = {name for each in declared.values() for name, spec in each.items() if spec.type == "boolean"}
+    cases = journal.case_starts([each.decision_id for each in reports if not truths.isdisjoint(each.values)])
+    with journal.transaction({*versions, *(name for case in cases for name in case.locks())}):
         present = journal.versions_of(ids)  # some may have been erased meanwhile
         histories = journal.outcomes(ids)
         time = now()
@@ -60,7 +112,8 @@ def record_outcomes(decider: Decider, reports: Sequence[OutcomeReport]) -> list[
                 histories[report.decision_id] += fresh
                 added += fresh
                 results.append(len(fresh))
-        journal.add_outcomes(added)
+        unerased = journal.versions_of([case.id for case in cases]) if added else {}
+        journal.add_outcomes(added, [case for case in cases if case.id in unerased])
     return results
 
 

@@ -1,11 +1,12 @@
-"""Loads outcomes from a table, by decision id or by subject and date."""
+"""Loads outcomes from a table, by decision id, by request id, or by subject and date."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import polars as pl
 
-from decision.cases.outcomes import OutcomeReport, record_outcomes
+from decision.cases.reports.outcome_matching import match_by_subject
+from decision.cases.reports.outcomes import OutcomeReport, find_decisions, record_outcomes
 from decision.errors import DataError, DecisionError
 from decision.garbage import rarely_collected
 from decision.pipeline.decider import Decider
@@ -14,7 +15,7 @@ from decision.tables import cells
 from decision.tables.table import Table
 from decision.times import DAY
 
-_ROWS_PER_COMMIT = 5000  # few enough that live calls are not held up
+_ROWS_PER_COMMIT = 2000  # few enough that live calls are not held up
 
 
 @rarely_collected()
@@ -23,13 +24,11 @@ def load_outcomes(decider: Decider, table: Table, policy: str | None) -> tuple[i
     journal = decider.journal
     versions = [version for name, version in journal.versions() if policy in (None, name)]
     declared = {
-        name: each.type
-        for version in versions
-        for name, each in read_policy(journal.bundle(version)).spec.outcomes.items()
+        name: each for version in versions for name, each in read_policy(journal.bundle(version)).spec.outcomes.items()
     }
     values = {
-        name: cells.read(column, kind, table.decimal_mark).or_raise(table)
-        for name, kind in declared.items()
+        name: cells.read(column, spec.type, table.decimal_mark).or_raise(table)
+        for name, spec in declared.items()
         if (column := table.find(name)) is not None
     }
     if not values:
@@ -44,21 +43,32 @@ def load_outcomes(decider: Decider, table: Table, policy: str | None) -> tuple[i
         times = cells.moments(dates, table.decimal_mark).or_raise(table).cast(pl.Int64)
         # A bare date means the end of that day, so that it covers the decisions made during it.
         times = times + (times % DAY == 0).cast(pl.Int64) * (DAY - 1)
+    rows = pl.DataFrame(values).to_dicts()
+    ids: Sequence[str | DecisionError]
     if (given := table.find("decision_id")) is not None:
-        ids = cells.words(given).values
+        ids = [each or DataError("decision_id is missing") for each in cells.words(given).values]
+    elif (given := table.find("request_id")) is not None:
+        requests = cells.ids(given, table.decimal_mark).or_raise(table).fill_null("")
+        found = find_decisions(
+            journal, [OutcomeReport("", {}, request_id=each, policy=policy or "") for each in requests]
+        )
+        ids = [each or DataError("request_id is missing") for each in found]
     elif policy is None or dates is None:
         raise DataError(
-            f"{table.name} needs the column decision_id, or else the columns subject_id and date together with --policy"
+            f"{table.name} needs the column decision_id or request_id, "
+            "or else the columns subject_id and date together with --policy"
         )
     else:
-        ids = _latest_decisions(decider, table, policy, times)
+        specs = [[declared[name] for name, value in row.items() if value is not None] for row in rows]
+        ids = match_by_subject(journal, table, policy, times, specs)
 
-    rows = pl.DataFrame(values).to_dicts()
-    problems = dict.fromkeys((ids.is_null().arg_true() + 1).to_list(), "it matches no decision made by its date")
+    problems: dict[int, str] = {}
     reports: dict[int, OutcomeReport] = {}
     seen: dict[tuple[Any, ...], Any] = {}
-    for row, (key, found, time) in enumerate(zip(ids, rows, times, strict=True), 1):
-        if key is not None and (known := {name: value for name, value in found.items() if value is not None}):
+    for row, (key, given_values, time) in enumerate(zip(ids, rows, times, strict=True), 1):
+        if isinstance(key, DecisionError):
+            problems[row] = str(key)
+        elif known := {name: value for name, value in given_values.items() if value is not None}:
             if any(seen.setdefault((key, time, name), value) != value for name, value in known.items()):
                 raise DataError(
                     f"{table.name}, data row {row}: an earlier row gives another value for that decision and time; add them up in one row"
@@ -74,26 +84,3 @@ def load_outcomes(decider: Decider, table: Table, policy: str | None) -> tuple[i
             else:
                 added += result
     return added, dict(sorted(problems.items()))
-
-
-def _latest_decisions(decider: Decider, table: Table, policy: str, times: pl.Series) -> pl.Series:
-    """Each row goes to one decision only, the last before it, so a payment is never counted twice."""
-    keys = ["subject_id", *(["account_id"] if table.find("account_id") is not None else [])]
-    wanted = (
-        pl.DataFrame({name: cells.ids(table.column(name), table.decimal_mark).or_raise(table) for name in keys})
-        .with_columns(time=times)
-        .with_row_index("row")
-    )
-    subjects = set(wanted["subject_id"])
-    schema = {"subject_id": pl.String, "account_id": pl.String, "time": pl.Int64, "id": pl.String}
-    made = pl.DataFrame(
-        [row for row in decider.journal.subjects_of(policy) if row[0] in subjects], schema, orient="row"
-    )
-    made = made.with_columns(cells.ids(made["account_id"], ".").values)
-    made, wanted = (each.with_columns(pl.col(keys).fill_null("")) for each in (made, wanted))
-    matched = (
-        wanted.drop_nulls("time")
-        .sort("time")
-        .join_asof(made.sort("time", "id"), on="time", by=keys, check_sortedness=False)
-    )
-    return wanted.select("row").join(matched, on="row", how="left", maintain_order="left")["id"]

@@ -3,16 +3,17 @@
 import hashlib
 import math
 import secrets
-from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
+from decision.cases.reports.event_kinds import EventKinds
 from decision.errors import ConflictError, DecisionError, ForbiddenError, InputError, NotFoundError, shown, suggest
-from decision.ids import check_id, checked_id
-from decision.journal.records import CLEARED, CONFIRMED, RELEASED, Event
-from decision.journal.store import retry_on_duplicate
+from decision.ids import check_id, checked_id, id_of
+from decision.journal.records import CLEARED, CONFIRMED, RELEASED, Event, EventDetails, lock_names
 from decision.pipeline.archive import Archive
 from decision.pipeline.decider import Decider
-from decision.policy.history import BUILT_IN_KINDS, LIFTING_KINDS
+from decision.policy.history.binding import converted_values
+from decision.policy.history.kinds import ACCOUNT, BUILT_IN_KINDS, SUBJECT, is_outcome
 from decision.policy.text.schema import CALL_RESULTS
 from decision.times import CLOCK_SKEW, now, require_plausible
 
@@ -29,55 +30,91 @@ class EventReport(NamedTuple):
     decision_id: str = ""
     result: str = ""
     caller: str = ""  # event ids are this caller's own
-
-
-class EventKinds(NamedTuple):
-    known: Collection[str]
-    lifting: Collection[str]  # those that undo earlier events
-
-    @classmethod
-    def of(cls, decider: Decider, more: Collection[str] = ()) -> "EventKinds":
-        history_features = [each for policy in decider.active.by_name.values() for each in policy.definition.history]
-        lifting = {*LIFTING_KINDS, *(kind for each in history_features for kind in each.reset_by)}
-        return cls(
-            {*BUILT_IN_KINDS, *more, *lifting, *(kind for each in history_features for kind in each.kinds)}, lifting
-        )
+    ids: dict[str, Any] = {}
+    values: dict[str, Any] = {}
+    decided_at: int | None = None  # for an outcome, when its case began
 
 
 def record_events(
-    decider: Decider, reports: Sequence[EventReport], kinds: Collection[str] = (), loaded_by: str = ""
+    decider: Decider, reports: Sequence[EventReport], kinds: EventKinds | None = None, loaded_by: str = ""
 ) -> list[bool | DecisionError]:
     """For each report, whether it changed anything, or its error.
 
-    `kinds` adds to those that served policies read. `loaded_by` is logged as the sender of reports without a caller.
+    By default, the kinds are those of the served policies. `loaded_by` is logged as the sender of reports without a caller.
     """
-    known = EventKinds.of(decider, kinds)
-    return retry_on_duplicate(lambda: _record(decider.archive, reports, known, loaded_by), len(reports))
+    known = kinds or EventKinds([each.definition for each in decider.active.by_version.values()])
+    return decider.journal.retry_on_duplicate(lambda: _record(decider.archive, reports, known, loaded_by), len(reports))
 
 
 def checked(report: EventReport, kinds: EventKinds, time: int) -> EventReport:
-    """Returns the report with its ids normalised. Raises InputError if the report is not valid."""
-    # A misspelt "cease" that was stored would protect nobody.
-    if report.kind not in kinds.known and report.kind not in SETTLING_KINDS:
-        cause = f"no policy reads events of the kind {shown(report.kind)}{suggest(report.kind, kinds.known)}"
-        raise InputError.on("kind", cause)
+    """Returns the report with its kind, ids and values as they are stored. Raises InputError if it is not valid."""
+    kind = report.kind if report.kind in SETTLING_KINDS else kinds.stored_as(report.kind)
     if report.result and report.result not in CALL_RESULTS:
         cause = f"a call's result cannot be {shown(report.result)}{suggest(report.result, CALL_RESULTS)}"
         raise InputError.on("result", cause)
-    if report.result and report.kind not in ("call", "confirm"):
+    if report.result and kind not in ("call", "confirm"):
         raise InputError.on("result", "only a call has a result: send it with the kind 'confirm' or 'call'")
     if not math.isfinite(report.amount) or abs(report.amount) > 1e18:
         raise InputError.on("amount", f"amount cannot be {shown(report.amount)}")
     require_plausible(report.time, time, "time")
-    if report.kind in kinds.lifting and (report.time or 0) > time + CLOCK_SKEW:
+    if kind in kinds.lifting and (report.time or 0) > time + CLOCK_SKEW:
         cause = (
             f"'{report.kind}' cannot be dated in the future, "
             "because it would cancel any opt-out that the customer makes before that date"
         )
         raise InputError.on("time", cause)
     check_id("event_id", report.event_id)
+    try:
+        values = converted_values(kinds.specs, kind, report.values)
+    except ValueError as error:
+        raise InputError.on("values", str(error)) from None
     return report._replace(
-        subject_id=checked_id("subject_id", report.subject_id), account_id=checked_id("account_id", report.account_id)
+        kind=kind,
+        subject_id=checked_id("subject_id", report.subject_id),
+        account_id=checked_id("account_id", report.account_id),
+        ids=_checked_ids(report.ids, kinds),
+        values=values,
+    )
+
+
+def _checked_ids(sent: Mapping[str, Any], kinds: EventKinds) -> dict[str, str]:
+    ids = {}
+    for name, value in sent.items():
+        try:
+            if name not in kinds.ids:
+                raise ValueError(f"no policy has an input {shown(name)} of `type: id`{suggest(name, kinds.ids)}")
+            if text := id_of(value, name):
+                ids[name] = text
+        except ValueError as error:
+            raise InputError.on(f"ids.{name[:100]}", str(error)) from None
+    return ids
+
+
+def as_event(report: EventReport, key: str, kinds: EventKinds, recorded_at: int) -> Event:
+    """From a report that has been checked."""
+    if not report.subject_id and (not report.ids or report.kind in BUILT_IN_KINDS):
+        raise InputError.on("subject_id", "subject_id is required")
+    given = {*report.ids, *((SUBJECT, ACCOUNT) if report.subject_id else ())}
+    if report.kind in kinds.listed and given.isdisjoint(kinds.listed[report.kind]):
+        raise InputError.on(
+            "ids", f"'{report.kind}' needs the {' or '.join(sorted(kinds.listed[report.kind]))} to list"
+        )
+    time = recorded_at if report.time is None else report.time
+    if report.kind in kinds.lifting:  # a caller's fast clock must not let it undo a request that comes after it
+        time = min(time, recorded_at)
+    decided_at = min(time, report.decided_at or time) if is_outcome(report.kind) else None
+    return Event(
+        subject_id=report.subject_id,
+        kind=report.kind,
+        time=time,
+        id=key,
+        account_id=report.account_id,
+        amount=report.amount + 0.0,
+        state=CONFIRMED,
+        result=report.result,
+        caller=report.caller,
+        recorded_at=recorded_at,
+        details=EventDetails(report.ids, report.values, decided_at).packed(),
     )
 
 
@@ -97,9 +134,10 @@ def _record(
         except InputError as error:
             results[place] = error
     decisions = journal.by_id([report.decision_id for report in valid.values() if report.decision_id])
-    subjects = [each.subject_id for each in valid.values()] + [each.subject_id for each in decisions.values()]
+    locks = {name for each in valid.values() for name in lock_names(each.subject_id, each.ids)}
+    locks.update(*(lock_names(each.subject_id, each.ids) for each in map(archive.unpack, decisions.values())))
     keys = {place: _key(report) for place, report in valid.items()}
-    with archive.journal.transaction(set(filter(None, subjects))):
+    with archive.journal.transaction(locks):
         time = now()
         # The conversation that comes with a call shares its id, so the call is the one that a repeat is compared with.
         stored = {event.id: event for event in sorted(journal.events_by_id(list(keys.values())), key=_is_call)}
@@ -110,13 +148,12 @@ def _record(
                     results[place] = _settle(archive, report, time)
                     continue
                 first = stored.get(keys[place])
-                event = _event(
-                    archive, report, keys[place], kinds, (first.recorded_at or first.time) if first else time
-                )
+                recorded_at = (first.recorded_at or first.time) if first else time
+                event = as_event(_with_its_decision(archive, report), keys[place], kinds, recorded_at)
                 results[place] = first is None
                 if first is None:
                     stored[event.id] = event = event._replace(caller=report.caller or loaded_by)
-                    fresh += [event, *_conversation(event)]
+                    fresh += [event, *conversation_of(event)]
                 elif _content(first) not in (_content(event), _content(event.pseudonymised())):
                     raise ConflictError(f"the event id {shown(report.event_id)} was already used for other content")
             except (InputError, ConflictError, ForbiddenError, NotFoundError) as error:
@@ -140,24 +177,21 @@ def _content(event: Event) -> Event:
     return event._replace(caller="", recorded_at=0)
 
 
-def _conversation(call: Event) -> list[Event]:
+def conversation_of(call: Event) -> list[Event]:
     return [call._replace(kind="conversation", result="")] if call.result == "talked" else []
 
 
-def _event(archive: Archive, report: EventReport, key: str, kinds: EventKinds, recorded_at: int) -> Event:
-    subject = report.subject_id
-    account = report.account_id
-    if report.decision_id and not subject:
-        logged = archive.get(report.decision_id)
-        subject = logged.subject_id
-        account = account or logged.account_id
-    if not subject:
-        raise InputError.on("subject_id", "subject_id is required")
-    time = recorded_at if report.time is None else report.time
-    if report.kind in kinds.lifting:  # a caller's fast clock must not let it undo a request that comes after it
-        time = min(time, recorded_at)
-    amount = report.amount + 0.0
-    return Event(subject, report.kind, time, key, account, amount, CONFIRMED, report.result, report.caller, recorded_at)
+def _with_its_decision(archive: Archive, report: EventReport) -> EventReport:
+    """A report that names a decision in place of a subject is about that decision's subject, account and ids."""
+    if report.subject_id or not report.decision_id:
+        return report
+    logged = archive.get(report.decision_id)
+    return report._replace(
+        subject_id=logged.subject_id,
+        account_id=report.account_id or logged.account_id,
+        ids=logged.ids | report.ids,
+        decided_at=logged.entry.as_of,
+    )
 
 
 def _settle(archive: Archive, report: EventReport, time: int) -> bool:
@@ -183,7 +217,7 @@ def _settle(archive: Archive, report: EventReport, time: int) -> bool:
         return False
     settled = settled._replace(caller=report.caller, recorded_at=time)
     archive.journal.replace_events({held: settled})
-    archive.journal.add_events(_conversation(settled))
+    archive.journal.add_events(conversation_of(settled))
     return True
 
 

@@ -1,0 +1,1 @@
+"""What callers report from outside: events, changes to lists, and outcomes."""

@@ -1,0 +1,1 @@
+"""Works out history values from events. The service, batches and `decision features` all use this one definition."""

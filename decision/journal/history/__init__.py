@@ -1,0 +1,1 @@
+"""The events in the journal, and the index from which history is read."""
