@@ -6,7 +6,7 @@ PROTO_OUT ?= .
 WORKERS ?= 2
 PYTEST := $(BIN)/pytest -q -n $(WORKERS) --dist loadfile
 
-.PHONY: demo test test-quick programs lint bench bench-survey bench-faults bench-batch bench-models bench-policies bench-backtests starter-models proto
+.PHONY: demo test test-quick programs lint bench bench-survey bench-faults bench-history bench-batch bench-models bench-policies bench-backtests starter-models proto
 
 demo: .venv/installed
 	$(BIN)/decision demo
@@ -37,6 +37,10 @@ bench-survey: .venv/installed-dev programs
 bench-faults: .venv/installed-dev programs
 	$(BIN)/python -m benchmarks.faults
 	$(BIN)/python -m benchmarks.neighbours
+
+bench-history: .venv/installed-dev programs
+	$(BIN)/python -m benchmarks.history
+	$(BIN)/python -m benchmarks.handbook
 
 bench-batch: .venv/installed-dev programs
 	$(BIN)/python -m benchmarks.portfolio
