@@ -69,8 +69,8 @@ spec:  # the autoscaler sets the replicas
             preStop:
               sleep: {seconds: 5}  # new calls arrive until the Services have dropped this pod
           resources:
-            requests: {cpu: "1", memory: 256Mi}
-            limits: {memory: 1Gi}  # room for large batches. A CPU limit would add pauses to calls
+            requests: {cpu: "1", memory: 512Mi}
+            limits: {memory: 2Gi}  # room for large batches and long histories. A CPU limit would add pauses to calls
           volumeMounts:  # no subPath: such a mount is never updated
             - {name: policies, mountPath: /etc/decision/policies, readOnly: true}
             - {name: tls, mountPath: /etc/decision/tls, readOnly: true}

@@ -179,7 +179,8 @@ def _training_table(
     ]
     label = past.label(outcome).alias(outcome)
     if spec.if_unreported is not None:
-        label = label.fill_null(spec.if_unreported)
+        # Nothing could have been reported of a request that was blocked.
+        label = label.set(label.is_null() & ~past.were_blocked(), spec.if_unreported)
     # Among young rows, only the early bad outcomes are known, so they would overstate the risk.
     is_young = past.times + round(spec.after_days * DAY) > as_of_or_now(None)
     return pl.DataFrame(

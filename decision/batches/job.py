@@ -154,6 +154,7 @@ class Job:
             fingerprints=fingerprints,
             callers=[""] * count,
             previous_ids=[""] * count,
+            first_ids=[""] * count,
             amended=[{}] * count,
             trials=[None] * count,
             overrides=[None] * count,

@@ -101,6 +101,13 @@ class PastRequests:
         column = self._table.column(name)
         return cells.read(column, self._names.spec.outcomes[name].type, self._table.decimal_mark).or_raise(self._table)
 
+    def were_blocked(self) -> pl.Series:
+        """None were, as far as is known, if the table does not say which option was taken."""
+        if self._table.find(_OPTION) is None:
+            return pl.repeat(False, len(self.times), eager=True)
+        first_options = next(iter(self._names.options.values()))
+        return self._options.is_in([each.name for each in first_options if each.action == "block"])
+
     def _spell(self, name: str) -> tuple[Ints, Ints]:
         """From when until when each row's outcome was known to be true."""
         is_true = self.label(name).fill_null(False).to_numpy()

@@ -39,7 +39,7 @@ def check_contact(decider: Decider, decision_id: str, as_of: int | None = None, 
     with archive.locked(decision_id) as logged:
         clock = now()
         times = [clock] if as_of is None else [clock, as_of]
-        history = history_of_case(archive.events, policy, logged, min(times), replaced=IS_RESERVED | IS_CLEARED)
+        history = history_of_case(archive, policy, logged, min(times), replaced=IS_RESERVED | IS_CLEARED)
         accounts = [policy.encoder.dated(row, time, history, clock) for time in times]
         by_a_person = logged.payload.override is not None  # a person has already set the house rules aside
         by_time = [

@@ -32,7 +32,7 @@ def broken_under_served_version(
         with suppress(InputError):
             policy.encoder.encode({name: logged.inputs[name]}, None)
             known[name] = logged.inputs[name]
-    history = history_of_case(decider.archive.events, policy, logged, as_of, replaced=IS_RESERVED | IS_CLEARED)
+    history = history_of_case(decider.archive, policy, logged, as_of, replaced=IS_RESERVED | IS_CLEARED)
     row = policy.encoder.dated(policy.encoder.encode(known, None), as_of, history, clock)
     row = row._replace(row=row.row + [float("nan")] * len(stage.observed), observed=tuple(stage.observed))
     (numbers,) = policy.engine.outputs(stage.program, InputRows.of([row]))

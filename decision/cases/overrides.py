@@ -80,7 +80,7 @@ def _lawful_choice(decider: Decider, original: Decision, name: str, as_of: int, 
         raise InputError.on("option", f"'{original.stage}' has no option {shown(name)}{suggest(name, options)}")
     if name == original.option:
         raise InputError.on("option", f"'{name}' is the option that was taken, so there is nothing to override")
-    history = history_of_case(archive.events, policy, original, as_of, replaced=IS_RESERVED)
+    history = history_of_case(archive, policy, original, as_of, replaced=IS_RESERVED)
     row = policy.encoder.dated(row, as_of, history, clock)
     numbers = policy.engine.outputs(stage.program, InputRows.of([row]))[0].tolist()
     numbers[FALLBACK] = 0.0
@@ -142,6 +142,7 @@ def _as_commit(original: Decision, decision: Decision, note: Override, caller: s
         fingerprints=[b""],
         callers=[caller],
         previous_ids=[original.id],
+        first_ids=[""],  # its history has been read already
         amended=[{}],
         trials=[inherited_trial(original)],
         overrides=[note],

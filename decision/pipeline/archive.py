@@ -64,6 +64,11 @@ class Archive:
             found.insert(0, decision)
         return found
 
+    def first_id(self, decision: Decision) -> str:
+        """The id of the decision that began its case."""
+        earlier = self.ancestors(decision) if decision.payload.previous_decision_id else []
+        return [*earlier, decision][0].id
+
     def case_of(self, decision: Decision) -> list[Decision]:
         """The first decision of its case and every follow-up and override, oldest first."""
         steps = [*self.ancestors(decision), decision][:1]

@@ -141,8 +141,9 @@ class Decider:
                 require_plausible(as_of, time, "as_of")
         amended = _NOTHING_AMENDED
         trial = None
+        first_id = ""
         if request.previous_decision_id:
-            request, version, amended, trial = inherit(self.archive, request, time, as_of)
+            request, version, amended, trial, first_id = inherit(self.archive, request, time, as_of)
             self.active.require_approved(version)
             policy = self.archive.policy(version)
         else:
@@ -163,6 +164,7 @@ class Decider:
             fingerprint,
             request.caller,
             request.previous_decision_id,
+            first_id,
             amended,
             trial,
             None,

@@ -16,6 +16,7 @@ class FollowUp(NamedTuple):
     version: str
     amended: dict[str, Any]  # for each input that it changes, the value before
     trial: Trial | None
+    first_id: str
 
 
 def inherit(archive: Archive, request: Request, time: int, as_of: int) -> FollowUp:
@@ -36,7 +37,7 @@ def inherit(archive: Archive, request: Request, time: int, as_of: int) -> Follow
     amended = {name: before.get(name) for name, value in request.inputs.items() if value != before.get(name)}
     inputs = before | request.inputs
     whole = msgspec.structs.replace(request, **inherited, inputs=inputs, observed=settled | request.observed)
-    return FollowUp(whole, previous.policy_version, amended, inherited_trial(previous))
+    return FollowUp(whole, previous.policy_version, amended, inherited_trial(previous), archive.first_id(previous))
 
 
 def inherited_trial(previous: Decision) -> Trial | None:

@@ -55,6 +55,7 @@ class RequestDetails(NamedTuple):
     fingerprints: Sequence[bytes]
     callers: Sequence[str]
     previous_ids: Sequence[str]
+    first_ids: Sequence[str]  # of the decision that began the case
     amended: Sequence[dict[str, Any]]
     trials: Sequence[Trial | None]
     overrides: Sequence[Override | None]

@@ -113,6 +113,12 @@ class ServerSettings:
     max_streams: Annotated[
         int, Option(min=1, max=10**6, help="The number of streams that one caller may have open in one process.")
     ] = 16
+    history_events: Annotated[
+        int | None,
+        Option(
+            min=0, help="The events of busy subjects and ids that one process keeps in memory. By default, 4 million."
+        ),
+    ] = None
     max_connection_age: Annotated[
         float, _seconds("Make gRPC clients connect again after this long. 0 means never.")
     ] = 300

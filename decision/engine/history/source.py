@@ -12,7 +12,7 @@ import numpy as np
 
 from decision.circuit.kernel import Ints, Reals
 from decision.engine.history import window_kernel as kernel
-from decision.engine.history.columns import FOREVER, Columns
+from decision.engine.history.columns import EVENT, FOREVER, Columns
 from decision.engine.history.event_set import NO_SERIES, EventSet
 from decision.engine.history.network import Links
 from decision.policy.history.feature import UNITS, HistoryFeature, Network, Selection
@@ -38,12 +38,15 @@ class Requesters(NamedTuple):
     known_until: Ints  # a request that is for the present also sees what a clock that is ahead has dated up to this
     own_events: Ints  # the code of an earlier decision on the same case
     own_flags: Ints  # those of its events that have any of these flags do not count again
+    first_events: (
+        Ints  # the code of the case's first decision. What it recorded does not count, except in a contact limit
+    )
 
     @classmethod
     def of(cls, codes: Mapping[str, Ints], turns: Ints) -> "Requesters":
         """For first decisions, each as of a stated time."""
         nothing = np.zeros(len(turns), np.int64)
-        return cls(codes, turns, np.full(len(turns), EARLIEST), nothing, nothing)
+        return cls(codes, turns, np.full(len(turns), EARLIEST), nothing, nothing, nothing)
 
 
 @dataclass(frozen=True)
@@ -148,22 +151,31 @@ class _Questions:
         self.rows = rows[order]
         self.places = np.empty_like(order)  # for each request as it was given, its place in this order
         self.places[order] = np.arange(len(order))
-        columns = (who.codes[entity], who.codes[ACCOUNT], who.turns, who.known_until, who.own_events, who.own_flags)
-        self.asked = np.array([*(each[self.rows] for each in columns), now[order], clock[order]])
+        self.asked = np.zeros((kernel.OWN_IS_SETTLED + 1, len(rows)), np.int64)
+        for place, column in enumerate((who.codes[entity], who.codes[ACCOUNT], *who[1:])):
+            column.take(self.rows, out=self.asked[place], mode="clip")
+        self.asked[kernel.NOW] = now[order]
+        self.asked[kernel.CLOCK] = clock[order]
         np.maximum(self.asked[kernel.KNOWN_UNTIL], self.asked[kernel.NOW], out=self.asked[kernel.KNOWN_UNTIL])
 
     @cached_property
     def _groups(self) -> list[tuple[EventSet | None, int, int]]:
         """Each settled set, with the range of the rows that read it."""
         known = self._source.known[self._entity]
-        if not known.settled_by_entity:
-            return [(known.settled, 0, len(self.rows))]
-        groups = []
-        start = 0
-        for settled, some in groupby(self.asked[kernel.ASKED_ENTITY].tolist(), known.settled_by_entity.get):
-            stop = start + len(list(some))
-            groups.append((settled, start, stop))
-            start = stop
+        groups = [(known.settled, 0, len(self.rows))]
+        if known.settled_by_entity:
+            groups = []
+            start = 0
+            for settled, some in groupby(self.asked[kernel.ASKED_ENTITY].tolist(), known.settled_by_entity.get):
+                stop = start + len(list(some))
+                groups.append((settled, start, stop))
+                start = stop
+        for settled, start, stop in groups if self.asked[kernel.OWN_FLAGS].any() else ():
+            own = self.asked[[kernel.OWN_EVENT, kernel.FIRST_EVENT], start:stop]
+            if settled and own.any():
+                events = settled.events[EVENT]
+                is_settled = np.isin(own, events[np.isin(events, np.unique(own))])
+                self.asked[kernel.OWN_IS_SETTLED, start:stop] = is_settled.any(0)
         return groups
 
     def answer(self, feature: HistoryFeature, threshold: float) -> Reals:

@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 from decision.circuit.kernel import Ints, Reals, jit
-from decision.engine.history.columns import EVENT, FLAGS, FOREVER, OF_ACCOUNT, TIME, TURN, UNTIL
+from decision.engine.history.columns import EVENT, FLAGS, FOREVER, IS_NOT_A_CONTACT, OF_ACCOUNT, TIME, TURN, UNTIL
 
 COUNT, SUM, MEAN, MAX, DISTINCT, LATEST, LAST = range(7)
 # The rows of a series' `order`, which is sorted by entity, time and turn.
@@ -19,7 +19,8 @@ ENTITY, WHEN, PLACE, CELL = range(4)
 # The rows of a series' `totals` for DISTINCT. For SUM and MEAN they are the digits of the amounts.
 PREVIOUS, REPEATS, REPEATED = range(3)
 # The rows of `asked`, which has a column for each request.
-ASKED_ENTITY, ASKED_ACCOUNT, ASKED_TURN, KNOWN_UNTIL, OWN_EVENT, OWN_FLAGS, NOW, CLOCK = range(8)
+ASKED_ENTITY, ASKED_ACCOUNT, ASKED_TURN, KNOWN_UNTIL, OWN_EVENT, OWN_FLAGS, FIRST_EVENT, NOW, CLOCK = range(9)
+OWN_IS_SETTLED = 9  # the settled events hold one of the case's own, so their totals will not do
 # The entries of `settings`.
 MEASURE, WINDOW, DELAY, ACCOUNTS, COUNTS_LATER, LIMITS_CONTACTS, MUST_SCAN, THRESHOLD = range(8)
 # The values of ACCOUNTS. An event that names no account counts for every account.
@@ -149,6 +150,9 @@ def _is_seen(events: Ints, place: int, settings: Ints, asked: Ints, row: int) ->
         return False
     if events[EVENT, place] == asked[OWN_EVENT, row] and events[FLAGS, place] & asked[OWN_FLAGS, row]:
         return False
+    is_of_case = events[EVENT, place] == asked[FIRST_EVENT, row] and events[FLAGS, place] & IS_NOT_A_CONTACT
+    if is_of_case and asked[OWN_FLAGS, row] and not settings[COUNTS_LATER]:
+        return False
     account = asked[ASKED_ACCOUNT, row]
     if settings[ACCOUNTS] == ALL_ACCOUNTS or (settings[ACCOUNTS] == OWN_OR_ALL and account == 0):
         return True
@@ -258,7 +262,7 @@ def _count_between(
     """The number of events in a period, and the time of the first."""
     low, high = _period(settled[1], spans[0], after, up_to)
     summary = _NO_SUMMARY
-    if settings[MUST_SCAN] or asked[OWN_FLAGS, row]:
+    if settings[MUST_SCAN] or asked[OWN_IS_SETTLED, row]:
         summary = _scanned(summary, settled, (low, high), settled, (0, 0), settings, asked, row)
     elif low < high:
         summary = (high - low, settled[1][WHEN, low], settled[1][WHEN, high - 1], 0.0, _NO_DIGITS)
@@ -332,7 +336,7 @@ def measure_windows(
         summary = _NO_SUMMARY
         if low < high:
             is_whole_window = after == end - window and order[WHEN, high - 1] <= end
-            if settings[MUST_SCAN] or asked[OWN_FLAGS, row] or (measure == DISTINCT and not is_whole_window):
+            if settings[MUST_SCAN] or asked[OWN_IS_SETTLED, row] or (measure == DISTINCT and not is_whole_window):
                 summary = _scanned(summary, settled, (low, high), settled, (0, 0), settings, asked, row)
             else:
                 if order[WHEN, high - 1] == up_to:

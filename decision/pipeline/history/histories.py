@@ -12,6 +12,7 @@ from decision.engine.history.needs import Needs
 from decision.engine.history.source import NO_EVENTS, History, HistorySource, KnownEvents, Requesters, Scope
 from decision.engine.run.inputs import objects
 from decision.ids import id_code, id_of
+from decision.pipeline.archive import Archive
 from decision.pipeline.compiled import CompiledPolicy
 from decision.pipeline.decision import Decision
 from decision.pipeline.history.neighbourhood import Neighbourhood
@@ -85,7 +86,9 @@ class Histories:
         return columns.joined(matrices)
 
 
-def history_of_case(reader: Reader, policy: CompiledPolicy, logged: Decision, as_of: int, replaced: int = 0) -> History:
+def history_of_case(
+    archive: Archive, policy: CompiledPolicy, logged: Decision, as_of: int, replaced: int = 0
+) -> History:
     """What is known now, for a logged decision that is checked again or overridden, as of this time or later.
 
     The decision's own events do not count. Its contact does, unless it has one of the `replaced` flags.
@@ -98,16 +101,19 @@ def history_of_case(reader: Reader, policy: CompiledPolicy, logged: Decision, as
         with suppress(ValueError):  # under the case's own version, the input may have had another type
             names[id_column(name)] = id_of(logged.inputs.get(name), name)
     codes = {column: np.array([id_code(name)]) for column, name in names.items()}
-    cells = (0, now() + CLOCK_SKEW, id_code(logged.id), IS_NOT_A_CONTACT | replaced)
+    cells = (0, now() + CLOCK_SKEW, id_code(logged.id), IS_NOT_A_CONTACT | replaced, id_code(archive.first_id(logged)))
     requesters = Requesters(codes, *(np.array([each]) for each in cells))
-    return History(_source(reader, policy.needs, requesters, np.array([as_of]), [codes], list(names.values()), []), 0)
+    return History(
+        _source(archive.events, policy.needs, requesters, np.array([as_of]), [codes], list(names.values()), []), 0
+    )
 
 
 def _requesters(block: Requests, codes: _Codes, turns: Ints) -> Requesters:
     # A request for the present may have waited for its locks, or the holder's clock may be ahead of ours.
     known_until = np.where(block.inputs.now == block.present, now() + CLOCK_SKEW, EARLIEST)
     earlier = np.fromiter(map(id_code, block.details.previous_ids), np.int64, len(block))
-    return Requesters(codes, turns, known_until, earlier, np.where(earlier != 0, IS_NOT_A_CONTACT, 0))
+    first = np.fromiter(map(id_code, block.details.first_ids), np.int64, len(block))
+    return Requesters(codes, turns, known_until, earlier, np.where(earlier != 0, IS_NOT_A_CONTACT, 0), first)
 
 
 def _source(

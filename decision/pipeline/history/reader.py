@@ -18,7 +18,7 @@ from decision.journal.history.busy_entities import Revision
 from decision.journal.journal import Journal
 from decision.times import DAY, EARLIEST, now
 
-MOST_EVENTS_KEPT = 2_000_000
+_MOST_KEPT = 4_000_000  # events
 _UPKEEP = 50  # what keeping an entity takes besides its events, as a number of events
 _LEAST_RECENT = 128  # this many events are scanned faster than they are settled
 
@@ -63,6 +63,7 @@ class EventReader:
     """For one thread at a time, as its journal is."""
 
     def __init__(self, journal: Journal) -> None:
+        self.most_kept = _MOST_KEPT
         self._store = journal.store
         self._kept: dict[tuple[Need, int], _Kept] = {}  # the least recently used comes first
         self._size = 0
@@ -129,7 +130,7 @@ class EventReader:
 
     def _keep(self, need: Need, wanted: Mapping[int, _Kept]) -> None:
         self._size += sum(each.size for each in wanted.values())
-        while self._kept and self._size > MOST_EVENTS_KEPT:
+        while self._kept and self._size > self.most_kept:
             self._size -= self._kept.pop(next(iter(self._kept))).size
         self._kept.update(((need, code), each) for code, each in wanted.items())
 

@@ -58,7 +58,7 @@ async def _serve(settings: ServerSettings, on_ready: Callable[[list[str]], None]
     policies = _watched_policies(settings, activate)
     catalog = policies.load_first()  # before the store is opened, so that a broken policy leaves no journal behind
     async with AsyncExitStack() as stack:
-        dispatcher = Dispatcher(settings.store)
+        dispatcher = Dispatcher(settings.store, settings.history_events)
         stack.push_async_callback(dispatcher.close)
         await activate(catalog)
         del catalog  # or these versions would stay in memory after they had been replaced

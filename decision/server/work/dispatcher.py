@@ -36,7 +36,8 @@ POSTPONED = (CallsRemoteError, NotReadyError, LockedError)
 
 
 class Dispatcher:
-    def __init__(self, store: str) -> None:
+    def __init__(self, store: str, history_events: int | None) -> None:
+        self._history_events = history_events
         self.state = SharedState()
         self._store = store
         self._compiler = ThreadPoolExecutor(1, "compile")
@@ -114,7 +115,10 @@ class Dispatcher:
 
     def _new_thread(self, name: str, may_call_remote: bool = False) -> JournalThread:
         def connect() -> Decider:
-            return Decider([], Journal(self._store, patience=_PATIENCE_SECONDS), self._versions, may_call_remote)
+            decider = Decider([], Journal(self._store, patience=_PATIENCE_SECONDS), self._versions, may_call_remote)
+            if self._history_events is not None:
+                decider.archive.events.most_kept = self._history_events
+            return decider
 
         self._threads.append(JournalThread(name, connect, self.state))
         return self._threads[-1]
