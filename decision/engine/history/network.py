@@ -9,6 +9,7 @@ from decision.engine.history import network_kernel as kernel
 from decision.engine.history.columns import FOREVER, KIND, OF_SUBJECT, TIME, TURN, UNTIL, Columns, taken
 from decision.engine.history.event_set import is_among, kind_codes, sorted_by
 from decision.engine.history.network_kernel import Entries
+from decision.engine.history.window_kernel import ASKED_TURN, KNOWN_UNTIL, NOW
 from decision.ids import id_code
 from decision.policy.history.feature import HistoryFeature, Network
 
@@ -49,14 +50,13 @@ class Links:
         values = np.empty(len(rows))
         kernel.measure_links(
             kernel.TRIANGLES if feature.measure == "triangles" else hops,
-            int(min(self._network.window, FOREVER)),
             self._network.most_shared,
             self._by_subject,
             self._by_id,
             flags,
             self._subjects[rows],
             self._sent[rows],
-            asked,
+            np.array([asked[NOW] - int(min(self._network.window, FOREVER)), asked[KNOWN_UNTIL], asked[ASKED_TURN]]),
             values,
         )
         return values

@@ -1,14 +1,11 @@
 """Counts a subject's neighbours: the other subjects who used one of its ids within a window.
 
 Subjects and ids are numbered from 0. Each list of entries is sorted by its owner and then by time.
-
-Numba's cache does not notice a change in another file: after editing `window_kernel.py`, touch this one too.
 """
 
 import numpy as np
 
 from decision.circuit.kernel import Ints, Reals, jit
-from decision.engine.history.window_kernel import ASKED_TURN, KNOWN_UNTIL, NOW
 
 ONE_HOP, TWO_HOPS, TRIANGLES = range(3)
 # The rows of a list's entries. OTHER is a use's subject or id, or when a flag was undone.
@@ -83,17 +80,19 @@ def _add_neighbours(
 @jit()
 def measure_links(
     measure: int,
-    window: int,
     most_shared: int,
     by_subject: Entries,
     by_id: Entries,
     flags: Entries,
     subjects: Ints,
     sent: Ints,
-    asked: Ints,
+    periods: Ints,
     values: Reals,
 ) -> None:
-    """`sent` has a row of ids for each request, with -1 for one that is missing."""
+    """`sent` has a row of ids for each request, with -1 for one that is missing.
+
+    The rows of `periods` hold the time after which each request sees events, the time up to which it does, and its turn.
+    """
     everyone = len(by_subject[0]) - 1
     marks = np.zeros((3, everyone), np.int64)
     near = np.empty(everyone, np.int64)
@@ -102,7 +101,7 @@ def measure_links(
     clock = np.zeros(1, np.int64)
     search = 0
     for row in range(len(subjects)):
-        period = (asked[NOW, row] - window, asked[KNOWN_UNTIL, row], asked[ASKED_TURN, row])
+        period = (periods[0, row], periods[1, row], periods[2, row])
         after, up_to, turn = period
         subject = subjects[row]
         no_ids = sent[row, :0]
