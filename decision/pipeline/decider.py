@@ -17,8 +17,11 @@ from decision.pipeline.commit import answer_to_retry, calls_remote, decide_and_l
 from decision.pipeline.compiled import CompiledPolicy
 from decision.pipeline.decide import Answer, Results
 from decision.pipeline.follow_up import inherit
+from decision.pipeline.history.new_events import NewEvents
+from decision.pipeline.history.reader import HistoryNotReadyError
 from decision.pipeline.requests import Request, Requests
 from decision.pipeline.selection.active import ActivePolicies
+from decision.pipeline.selection.experiment import Experiments
 from decision.pipeline.selection.stored_versions import NotReadyError, StoredVersions
 from decision.times import now, require_plausible
 
@@ -108,16 +111,12 @@ class Decider:
         while True:
             try:
                 return answers | decide_and_log(self.archive, blocks, experiments, {}, time).rows()
-            except LockedError as error:
-                free = []
-                for block in blocks:
-                    is_locked = np.array(
-                        [not error.names.isdisjoint(each) for each in locks_by_row(block, experiments)]
-                    )
-                    answers |= dict.fromkeys(block.places[is_locked].tolist(), error)
-                    free.append(block[np.flatnonzero(~is_locked)])
-                if sum(map(len, free)) == sum(map(len, blocks)):
+            except (LockedError, HistoryNotReadyError) as error:
+                waiting = _must_wait(blocks, error, experiments)
+                if not waiting:
                     raise
+                answers |= dict.fromkeys(waiting, error)
+                free = (block[np.flatnonzero(~np.isin(block.places, waiting))] for block in blocks)
                 blocks = [block for block in free if len(block)]
 
     def _read(
@@ -175,3 +174,28 @@ class Decider:
         if not name:
             raise InputError.on("policy", "policy is required")
         raise NotFoundError(f"no policy {shown(name)}")
+
+
+def _must_wait(
+    blocks: Sequence[Requests], error: LockedError | HistoryNotReadyError, experiments: Experiments
+) -> list[int]:
+    """The places of the requests that the error holds up, and of their callers' later ones that would see their events."""
+    rows = []
+    for block in blocks:
+        locks = locks_by_row(block, experiments)
+        if isinstance(error, LockedError):
+            is_held_up = [not error.names.isdisjoint(each) for each in locks]
+        else:
+            codes = zip(*(each.tolist() for each in NewEvents(block).codes.values()), strict=True)
+            is_held_up = [not error.codes.isdisjoint(each) for each in codes]
+        rows += zip(block.places.tolist(), is_held_up, block.details.callers, locks, strict=True)
+    waiting = []
+    taken: set[tuple[str, str]] = set()
+    for place, is_own, caller, names in sorted(rows):
+        wanted = {(caller, name) for name in names}
+        if is_own or wanted & taken:
+            waiting.append(place)
+            taken |= wanted
+    if not waiting and isinstance(error, HistoryNotReadyError):  # it is the history of somebody's neighbour
+        return [place for place, *_ in rows]
+    return waiting

@@ -23,6 +23,7 @@ from decision.cases.reports.outcomes import OutcomeReport, find_decisions, recor
 from decision.journal.history import event_keys
 from decision.journal.journal import Journal
 from decision.pipeline.decider import Decider
+from decision.pipeline.history.reader import Background, HistoryNotReadyError
 from decision.pipeline.requests import Request
 from decision.server.lifecycle.child import running_server
 from decision.tables.table import Table
@@ -299,3 +300,13 @@ def test_a_file_of_events_gives_features_what_it_gives_the_service(decider, tmp_
     )
     assert pl.read_csv(tmp_path / "out.csv").select(list(live[0])).to_dicts() == live
     assert [each["fraud_neighbours"] + each["is_stolen"] for each in live] == [0, 0, 1, 2]
+
+
+def test_a_request_that_waits_for_a_long_history_keeps_its_place_before_later_ones_on_its_card(decider, store):
+    record_events(decider, [EventReport("transaction", f"s{number}", ids={"device": "busy"}) for number in range(6000)])
+    sent = [("ann", "c", "busy"), ("cy", "c", None), ("di", "other", None)]
+    requests = [Request("test", {"card": card, "device": device}, subject_id=subject) for subject, card, device in sent]
+    with ThreadPoolExecutor(1) as executor:
+        decider.archive.events.background = Background(executor, lambda: Journal(store))
+        answers = decider.decide(requests)
+    assert [isinstance(each, HistoryNotReadyError) for each in answers] == [True, True, False]

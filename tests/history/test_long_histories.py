@@ -1,6 +1,8 @@
 """The quick ways through a long history give what the slow ways give."""
 
 import random
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 
 import pytest
@@ -10,6 +12,7 @@ from decision.cases.reports.events import EventReport, record_events
 from decision.errors import DecisionError
 from decision.journal.journal import Journal
 from decision.pipeline.decider import Decider
+from decision.pipeline.history.reader import Background
 from decision.pipeline.requests import Request
 from decision.times import DAY, HOUR, now
 
@@ -107,3 +110,29 @@ def test_a_history_that_is_kept_in_memory_follows_every_change(policy, store, re
         assert first.store.execute("SELECT * FROM busy_entities"), "the subject must have been kept in memory"
         erase(first, "ann", "test")
         assert not first.events_of_subject("ann")
+
+
+@pytest.mark.parametrize("most_kept", [0, 10**6])
+def test_a_long_history_is_read_and_settled_in_the_background_while_others_are_decided(policy, store, most_kept):
+    def ask(*subjects):
+        return decider.decide([Request("test", {"amount": 0.0}, subject_id=each) for each in subjects])
+
+    def buy(count):
+        record_events(decider, [EventReport("purchase", "ann", amount=1.0)] * count)
+
+    with closing(Journal(store)) as journal, ThreadPoolExecutor(1) as executor:
+        decider = Decider([policy(POLICY)], journal)
+        decider.archive.events.background = Background(executor, lambda: Journal(store))
+        decider.archive.events.most_kept = most_kept
+        buy(6000)
+        may_go_on = threading.Event()
+        executor.submit(may_go_on.wait, 60)
+        waiting, other = ask("ann", "bo")
+        assert other.history["spent"] == 0
+        buy(300)  # after the revision that is being read
+        may_go_on.set()
+        waiting.preparation.result()
+        for bought in (6300, 6600, 6900):  # each time, there are enough recent events to settle them
+            assert ask("ann")[0].history["spent"] == bought
+            buy(300)
+            executor.submit(int).result()

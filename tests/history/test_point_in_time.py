@@ -14,10 +14,10 @@ from decision.analysis.portfolio import load_portfolio
 from decision.batches import files
 from decision.cases.audit.verify import verify
 from decision.cases.reports.outcomes import OutcomeReport, record_outcomes
-from decision.journal.history import busy_entities, events
+from decision.journal.history import busy_entities, event_keys, events
 from decision.journal.journal import Journal
 from decision.pipeline.decider import Decider
-from decision.pipeline.history import reader
+from decision.pipeline.history import kept_events, reader
 from decision.pipeline.requests import Request
 from decision.times import now
 from tests.history.streams import POLICY, as_frame, expected_values, simulated_stream
@@ -29,7 +29,9 @@ def histories(request, monkeypatch):
     if request.param == "long":
         monkeypatch.setattr(busy_entities, "MANY_EVENTS", 6)
         monkeypatch.setattr(events, "_SAMPLED_OF_256", 128)
-        monkeypatch.setattr(reader, "_LEAST_RECENT", 2)
+        monkeypatch.setattr(kept_events, "_LEAST_RECENT", 2)
+        monkeypatch.setattr(reader, "_LONG_HISTORY", 20)
+        monkeypatch.setattr(event_keys, "_PAGE", 7)
 
 
 def as_request(each, **more):

@@ -7,6 +7,7 @@ from functools import lru_cache
 
 from decision.engine.history.columns import Columns
 from decision.policy.history.feature import HistoryFeature, Network, horizons
+from decision.times import EARLIEST
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,6 +17,10 @@ class Need:
     columns: Columns
     entity: str
     horizons: dict[str, float]  # how far back each kind is read
+
+    def starts(self, earliest: int) -> dict[str, int]:
+        """For each kind, the time after which its events can matter to a decision as of the earliest time or later."""
+        return {kind: int(max(earliest - reach, EARLIEST - 1)) for kind, reach in self.horizons.items()}
 
 
 @lru_cache(1024)

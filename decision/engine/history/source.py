@@ -229,6 +229,16 @@ class _Questions:
         return found
 
 
+def prepare(features: Iterable[HistoryFeature], entity: str, settled: EventSet) -> None:
+    """Arranges a settled set now, as the features that are found by this entity will ask for it."""
+    for feature in features:
+        if feature.entity == entity and not feature.network:
+            measure = kernel.COUNT if feature.share_of else _MEASURES[feature.measure]
+            for selection in feature.selections:
+                own = kernel.LAST if selection is feature.resets else measure
+                settled.series(entity, selection, own, int(min(feature.window, FOREVER)))
+
+
 @lru_cache(4096)
 def _settings(feature: HistoryFeature, is_reset: bool, measure: int, threshold: float) -> tuple[Ints, Ints]:
     """The kernel's settings with running totals, and without."""

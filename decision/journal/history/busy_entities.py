@@ -42,16 +42,21 @@ def advance(store: Store, entities: Iterable[int], commit_key: tuple[str, int]) 
     return {entity: revision.number + 1 for entity, revision in listed.items()}
 
 
-def list_if_busy(store: Store, entities: Collection[int], commit_key: tuple[str, int]) -> None:
-    # An entity that was listed before goes on from its last number, which its events still hold.
-    last = "SELECT coalesce(max(revision), 0) FROM event_keys WHERE entity = candidate AND revision IS NOT NULL"
+def with_more_events(store: Store, entities: Iterable[int], count: int) -> dict[int, int]:
+    """Those that have more events than this, each with the last revision that any of its events holds."""
+    own = "FROM event_keys WHERE entity = candidate"
     query = (
-        f"SELECT candidate, ({last}) FROM wanted WHERE "
-        f"(SELECT 1 FROM event_keys WHERE entity = candidate LIMIT 1 OFFSET {MANY_EVENTS}) = 1"
+        f"SELECT candidate, (SELECT coalesce(max(revision), 0) {own} AND revision IS NOT NULL) "
+        f"FROM wanted WHERE (SELECT 1 {own} LIMIT 1 OFFSET {count}) = 1"
     )
+    return dict(select_by_rows(store, "candidate", query, [(each,) for each in entities], (0,)))
+
+
+def list_if_busy(store: Store, entities: Collection[int], commit_key: tuple[str, int]) -> None:
+    """An entity that was listed before goes on from its last revision."""
     generation = f"{commit_key[0]} {commit_key[1]}"
-    busy = select_by_rows(store, "candidate", query, [(each,) for each in entities], (0,))
-    store.insert("busy_entities", [(entity, generation, number, *commit_key) for entity, number in busy])
+    busy = with_more_events(store, entities, MANY_EVENTS)
+    store.insert("busy_entities", [(entity, generation, number, *commit_key) for entity, number in busy.items()])
 
 
 def unlist(store: Store, entities: Collection[int]) -> set[int]:

@@ -4,7 +4,7 @@ A row holds a record of all that history reads of the event. The records of many
 Python takes far longer over a row than the database does.
 """
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import chain
 from typing import Any
 
@@ -15,6 +15,7 @@ from decision.journal.records import CLEARED, CONFIRMED, RELEASED, RESERVED, Eve
 from decision.journal.store import Store, select_by_rows
 from decision.policy.history.kinds import ACCOUNT, AMOUNT, SUBJECT, id_column, value_column
 from decision.policy.text.schema import CHANNELS
+from decision.times import LATEST
 
 _FLAGS = {
     RESERVED: columns.IS_RESERVED,
@@ -22,6 +23,7 @@ _FLAGS = {
     CONFIRMED: columns.IS_CONFIRMED_CONTACT,
     RELEASED: columns.IS_RELEASED,
 }
+_PAGE = 4000
 KeyRow = tuple[int, str, int, str, bytes]
 
 
@@ -76,6 +78,19 @@ def records_at(store: Store, revisions: Mapping[int, int], since: Mapping[str, i
         "WHERE entity = busy AND event_keys.kind = starts.kind AND time > since AND coalesce(revision, 0) <= known"
     )
     return _joined(select_by_rows(store, "busy, known", query, revisions.items(), (0, 0), *chain(*since.items())))
+
+
+def records_in_pages(store: Store, entity: int, revision: int, since: Mapping[str, int]) -> Iterator[bytes]:
+    """The same for one very long history. A database limits the size of one value, and Python pauses over a large one."""
+    own = "FROM event_keys WHERE entity = ? AND kind = ? AND time > ?"
+    for kind, first in since.items():
+        start = first
+        while start < LATEST:
+            ends = store.execute(f"SELECT time {own} ORDER BY time LIMIT 1 OFFSET {_PAGE}", [entity, kind, start])
+            end = ends[0][0] if ends else LATEST
+            query = f"SELECT {store.joined_records} {own} AND time <= ? AND coalesce(revision, 0) <= ?"
+            yield _joined(store.execute(query, [entity, kind, start, end, revision]))
+            start = end
 
 
 def latest_records(store: Store, entity: int, kind: str, up_to: int, count: int) -> bytes:

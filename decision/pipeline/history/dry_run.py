@@ -11,7 +11,7 @@ from decision.engine.history.event_set import is_among, kind_codes, split_settle
 from decision.engine.history.needs import Need
 from decision.engine.history.source import KnownEvents
 from decision.ids import id_code
-from decision.pipeline.history.reader import EventReader
+from decision.pipeline.history.reader import EventReader, Prepare, Reading
 from decision.pipeline.requests import Requests
 
 _FILTER_SIZE = 2**20
@@ -41,20 +41,24 @@ class DryRunReader:
         events[TURN] = STORED
         self._added[columns].append(events)
 
-    def read(self, need: Need, codes: Collection[int], earliest: int, state: list[object]) -> KnownEvents:
+    def read(self, need: Need, codes: Collection[int], reading: Reading, prepare: Prepare) -> KnownEvents:
         columns = need.columns
         matrices = []
         if self._journal:
-            stored = self._journal.read(need, codes, earliest, state).all_events(columns)
+            stored = self._journal.read(need, codes, reading, prepare).all_events(columns)
             matrices.append(taken(stored, ~self._is_repeated(stored)))
         # A few events of other entities get through this filter, which does no harm.
         may_be_wanted = _filter_of(np.fromiter(codes, np.int64))
-        start = earliest - max(need.horizons.values())
+        start = reading.earliest - max(need.horizons.values())
         for events in self._added[columns]:
-            if events[TIME].max(initial=earliest) > start:
+            if events[TIME].max(initial=reading.earliest) > start:
                 matrices.append(taken(events, may_be_wanted[events[columns.index[need.entity]] % _FILTER_SIZE]))
         settled, recent = split_settled(columns, columns.joined(matrices))
         return KnownEvents(recent, settled)
+
+    def trim(self) -> None:
+        if self._journal:
+            self._journal.trim()
 
     def latest_of_busy(self, need: Need, codes: Collection[int], up_to: int, count: int) -> dict[int, Ints]:
         return self._journal.latest_of_busy(need, codes, up_to, count) if self._journal else {}

@@ -3,13 +3,14 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
 from decision.circuit.kernel import Ints
 from decision.engine.history.columns import IS_NOT_A_CONTACT, Columns
 from decision.engine.history.needs import Needs
-from decision.engine.history.source import NO_EVENTS, History, HistorySource, KnownEvents, Requesters, Scope
+from decision.engine.history.source import NO_EVENTS, History, HistorySource, KnownEvents, Requesters, Scope, prepare
 from decision.engine.run.inputs import objects
 from decision.ids import id_code, id_of
 from decision.pipeline.archive import Archive
@@ -17,7 +18,7 @@ from decision.pipeline.compiled import CompiledPolicy
 from decision.pipeline.decision import Decision
 from decision.pipeline.history.neighbourhood import Neighbourhood
 from decision.pipeline.history.new_events import Added, NewEvents
-from decision.pipeline.history.reader import Reader
+from decision.pipeline.history.reader import Reader, Reading
 from decision.pipeline.requests import Requests
 from decision.pipeline.selection.experiment import Experiments, needs_of
 from decision.policy.history.kinds import ACCOUNT, SUBJECT, id_column
@@ -49,6 +50,7 @@ class Histories:
                 names = [*block.details.subject_ids, *block.details.account_ids]
                 source = _source(reader, needs, requesters, block.inputs.now, everyone, names, self.state)
                 self._sources[index] = source
+        reader.trim()
 
     def attach(self) -> None:
         """Gives each request its history."""
@@ -126,23 +128,24 @@ def _source(
     state: list[object],
 ) -> HistorySource:
     """`everyone` has the codes of all the requests that are decided together, and `names` their subjects and accounts."""
-    earliest = int(times.min())
+    reading = Reading(int(times.min()), state)
     aliases = _aliases(reader.old_pseudonyms, names)
     known: dict[Scope, KnownEvents] = {}
     for need in needs.entities:
         codes = set(requesters.codes[need.entity].tolist()) - {0}
+        arrange = partial(prepare, needs.features, need.entity)
         if need.entity == SUBJECT and aliases:
-            events = reader.read(need, codes | aliases.keys(), earliest, state).all_events(needs.columns)
+            events = reader.read(need, codes | aliases.keys(), reading, arrange).all_events(needs.columns)
             known[SUBJECT] = KnownEvents(_renamed(needs.columns, events, aliases))
         else:
-            known[need.entity] = reader.read(need, codes, earliest, state)
+            known[need.entity] = reader.read(need, codes, reading, arrange)
     for network, features in needs.networks.items():
         sent: dict[str, set[int]] = defaultdict(set)
         for each in everyone:
             for column in each.keys() & {SUBJECT, *network.through}:
                 sent[column].update(each[column].tolist())
         latest = int(max(times.max(), requesters.known_until.max()))
-        neighbourhood = Neighbourhood(reader, needs.columns, network, earliest, latest, state)
+        neighbourhood = Neighbourhood(reader, needs.columns, network, reading, latest)
         known[network] = KnownEvents(neighbourhood.read(features, sent))
     return HistorySource(needs.columns, known, requesters)
 

@@ -6,9 +6,10 @@ import numpy as np
 
 from decision.circuit.kernel import Ints
 from decision.engine.history.columns import OF_SUBJECT, TIME, Columns, taken
+from decision.engine.history.event_set import EventSet
 from decision.engine.history.needs import need_of
 from decision.engine.history.network import thinned
-from decision.pipeline.history.reader import Reader
+from decision.pipeline.history.reader import Reader, Reading
 from decision.policy.history.feature import HistoryFeature, Network
 from decision.policy.history.kinds import SUBJECT
 
@@ -16,17 +17,14 @@ _PROBE_FACTOR = 2  # this many events are looked at for each subject that an id 
 
 
 class Neighbourhood:
-    """For requests that are as of times from `earliest` to `latest`."""
+    """For requests that are as of times up to `latest`."""
 
-    def __init__(
-        self, reader: Reader, columns: Columns, network: Network, earliest: int, latest: int, state: list[object]
-    ) -> None:
+    def __init__(self, reader: Reader, columns: Columns, network: Network, reading: Reading, latest: int) -> None:
         self._reader = reader
         self._columns = columns
         self._network = network
-        self._earliest = earliest
+        self._reading = reading
         self._latest = latest
-        self._state = state
         self._found: list[Ints] = []
 
     def read(self, features: Sequence[HistoryFeature], sent: Mapping[str, set[int]]) -> Ints:
@@ -53,16 +51,19 @@ class Neighbourhood:
     def _read(self, entity: str, kinds: Sequence[str], codes: Collection[int]) -> Ints:
         network = self._network
         need = need_of(self._columns, entity, tuple((kind, network.window) for kind in kinds))
-        known = self._reader.read(need, codes, self._earliest, self._state)
-        matrices = [known.recent]
-        for settled in [known.settled] if known.settled else known.settled_by_entity.values():
-            if network not in settled.thinned:
-                settled.thinned[network] = thinned(network, self._columns, settled.events)
-            matrices.append(settled.thinned[network])
-        events = self._columns.joined(matrices)
-        events = taken(events, (events[TIME] > self._earliest - network.window) & (events[TIME] <= self._latest))
+        known = self._reader.read(need, codes, self._reading, self._thinned)
+        settled = [known.settled] if known.settled else known.settled_by_entity.values()
+        events = self._columns.joined([known.recent, *map(self._thinned, settled)])
+        events = taken(
+            events, (events[TIME] > self._reading.earliest - network.window) & (events[TIME] <= self._latest)
+        )
         self._found.append(events)
         return events
+
+    def _thinned(self, settled: EventSet) -> Ints:
+        if self._network not in settled.thinned:
+            settled.thinned[self._network] = thinned(self._network, self._columns, settled.events)
+        return settled.thinned[self._network]
 
     def _without_hubs(self, name: str, codes: set[int]) -> set[int]:
         """An id's latest few events may show that it is shared too widely for every request. The rest are then not read."""
@@ -70,11 +71,11 @@ class Neighbourhood:
         need = need_of(self._columns, name, tuple((kind, network.window) for kind in network.uses))
         count = _PROBE_FACTOR * (network.most_shared + 1)
         hubs = set()
-        for code, events in self._reader.latest_of_busy(need, codes, self._earliest, count).items():
+        for code, events in self._reader.latest_of_busy(need, codes, self._reading.earliest, count).items():
             is_use = (events[TIME] > self._latest - network.window) & (events[OF_SUBJECT] != 0)
             events = taken(events, is_use)
             if len(np.unique(events[OF_SUBJECT])) > network.most_shared:
                 self._found.append(events)
                 hubs.add(code)
-        self._state.append(hubs)
+        self._reading.state.append(hubs)
         return codes - hubs

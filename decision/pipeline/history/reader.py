@@ -1,62 +1,68 @@
 """Reads events from the journal. Those of a subject or an id with many are kept, so that only changes are read again."""
 
-import math
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Protocol
+from collections.abc import Callable, Collection, Iterator, Mapping
+from concurrent.futures import Executor, Future
+from contextlib import closing
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from decision.circuit.kernel import Ints
-from decision.engine.history.columns import EVENT, FLAGS, IS_A_CHANGE, IS_RELEASED, KIND, TIME, taken, word_code
-from decision.engine.history.event_set import EventSet, is_among, kind_codes, split_settled
+from decision.engine.history.columns import KIND, taken
+from decision.engine.history.event_set import EventSet, is_among, kind_codes
 from decision.engine.history.needs import Need
 from decision.engine.history.source import KnownEvents
 from decision.journal.history import busy_entities, event_keys
 from decision.journal.history.busy_entities import Revision
 from decision.journal.journal import Journal
-from decision.times import DAY, EARLIEST, now
+from decision.journal.store import Store
+from decision.pipeline.history.kept_events import KeptEvents, unreleased
+from decision.pipeline.selection.stored_versions import NotReadyError
+from decision.times import DAY, now
 
 _MOST_KEPT = 4_000_000  # events
-_UPKEEP = 50  # what keeping an entity takes besides its events, as a number of events
-_LEAST_RECENT = 128  # this many events are scanned faster than they are settled
+_LONG_HISTORY = 5000  # events, which take some milliseconds to read or to settle
+Prepare = Callable[[EventSet], object]  # works out ahead of time what a settled set will be asked for
+
+
+@dataclass
+class Reading:
+    """One reading of all that some requests need."""
+
+    earliest: int  # the first time that they are decided for
+    state: list[object] = field(default_factory=list)  # it is equal in two readings only if they found the same events
 
 
 class Reader(Protocol):
-    """`state` gains an entry for each reading. Two readings gain equal entries only if they found the same events."""
-
     @property
     def old_pseudonyms(self) -> frozenset[int]:
         """The codes of the pseudonyms that schema 2 made."""
 
-    def read(self, need: Need, codes: Collection[int], earliest: int, state: list[object]) -> KnownEvents:
-        """All that is needed to decide about these subjects or ids as of the earliest time or later."""
+    def read(self, need: Need, codes: Collection[int], reading: Reading, prepare: Prepare) -> KnownEvents:
+        """All that is needed to decide about these subjects or ids."""
+
+    def trim(self) -> None:
+        """Frees memory, once all that some requests need has been read."""
 
     def latest_of_busy(self, need: Need, codes: Collection[int], up_to: int, count: int) -> dict[int, Ints]:
         """For each of these that has many events, the latest few of each kind."""
 
 
-@dataclass(frozen=True)
-class _Kept:
-    revision: Revision
-    earliest: int  # the events serve any decision as of this time or later
-    settled: EventSet | None
-    recent: Ints
-    most_recent: int  # beyond this the recent events are settled too
+class Background(NamedTuple):
+    """Where long histories are read and settled, so that the deciding thread need not wait."""
 
-    @classmethod
-    def of(cls, need: Need, events: Ints, revision: Revision, earliest: int) -> "_Kept":
-        if events.shape[1] <= _LEAST_RECENT:
-            return cls(revision, earliest, None, events, 2 * _LEAST_RECENT)
-        settled, recent = split_settled(need.columns, events)
-        return cls(
-            revision, earliest, settled, recent, recent.shape[1] + max(_LEAST_RECENT, 2 * math.isqrt(len(settled)))
-        )
+    executor: Executor
+    connect: Callable[[], Journal]
 
-    @property
-    def size(self) -> int:
-        return _UPKEEP + len(self.settled or ()) + int(self.recent.shape[1])
+
+class HistoryNotReadyError(NotReadyError):
+    """Some long histories are being read in the background."""
+
+    def __init__(self, preparation: "Future[KeptEvents]", codes: Collection[int]) -> None:
+        super().__init__(preparation, "a long history is still being read; try again shortly")
+        self.codes = set(codes)
 
 
 class EventReader:
@@ -64,106 +70,150 @@ class EventReader:
 
     def __init__(self, journal: Journal) -> None:
         self.most_kept = _MOST_KEPT
+        self.background: Background | None = None
         self._store = journal.store
-        self._kept: dict[tuple[Need, int], _Kept] = {}  # the least recently used comes first
+        self._kept: dict[tuple[Need, int], KeptEvents] = {}  # the least recently used comes first
+        self._coming: dict[tuple[Need, int], Future[KeptEvents]] = {}
+        self._just_used: set[tuple[Need, int]] = set()
         self._size = 0
 
     @cached_property
     def old_pseudonyms(self) -> frozenset[int]:
         return event_keys.old_pseudonyms(self._store)
 
-    def read(self, need: Need, codes: Collection[int], earliest: int, state: list[object]) -> KnownEvents:
+    def read(self, need: Need, codes: Collection[int], reading: Reading, prepare: Prepare) -> KnownEvents:
+        """With a background, it may raise HistoryNotReadyError."""
         revisions = self._revisions(need, codes)
-        offset = event_keys.entity_of(need.entity, 0)
-        others = [code ^ offset for code in codes if code not in revisions]
-        records = event_keys.records(self._store, others, _starts(need, earliest))
-        state.append((records, revisions))
-        events = _unreleased(need.columns.unpack(records))
+        others = _entities(need, [code for code in codes if code not in revisions])
+        records = event_keys.records(self._store, others, need.starts(reading.earliest))
+        reading.state.append((records, revisions))
+        events = unreleased(need.columns.unpack(records))
         if not revisions:
             return KnownEvents(events)
-        kept = self._up_to_date(need, revisions, earliest)
+        kept = self._up_to_date(need, revisions, reading.earliest, prepare)
         recent = need.columns.joined([events, *(each.recent for each in kept.values())])
         return KnownEvents(recent, None, {code: each.settled for code, each in kept.items() if each.settled})
 
     def latest_of_busy(self, need: Need, codes: Collection[int], up_to: int, count: int) -> dict[int, Ints]:
         found = {}
-        for code in self._revisions(need, codes):
-            entity = event_keys.entity_of(need.entity, code)
+        for entity, code in _entities(need, self._revisions(need, codes)).items():
             records = (event_keys.latest_records(self._store, entity, kind, up_to, count) for kind in need.horizons)
-            found[code] = _unreleased(need.columns.unpack(b"".join(records)))
+            found[code] = unreleased(need.columns.unpack(b"".join(records)))
         return found
 
     def _revisions(self, need: Need, codes: Collection[int]) -> dict[int, Revision]:
-        offset = event_keys.entity_of(need.entity, 0)
-        listed = busy_entities.revisions(self._store, [code ^ offset for code in codes])
-        return {entity ^ offset: revision for entity, revision in listed.items()}
+        entities = _entities(need, codes)
+        return {entities[entity]: each for entity, each in busy_entities.revisions(self._store, entities).items()}
 
-    def _up_to_date(self, need: Need, revisions: Mapping[int, Revision], earliest: int) -> dict[int, _Kept]:
-        offset = event_keys.entity_of(need.entity, 0)
+    def _up_to_date(
+        self, need: Need, revisions: Mapping[int, Revision], earliest: int, prepare: Prepare
+    ) -> dict[int, KeptEvents]:
+        finished = self._collect()
         kept = {}
         for code, revision in revisions.items():
-            if each := self._kept.pop((need, code), None):
-                self._size -= each.size
-                if each.earliest <= earliest and each.revision.generation == revision.generation:
-                    kept[code] = each
+            each = finished.get((need, code)) or self._kept.get((need, code))
+            if each and each.earliest <= earliest and each.revision.generation == revision.generation:
+                kept[code] = each
         # Reaching back twice as far as is needed makes it rare for a backdated request to need another reading.
         earliest -= max(now() - earliest, DAY)
-        if behind := {code: each.revision for code, each in kept.items() if each.revision != revisions[code]}:
-            committed = busy_entities.committed(self._store, behind.values())
-            for code, revision in list(behind.items()):
-                if (revision.writer, revision.commit_number) not in committed:
-                    del behind[code], kept[code]
-            known = [(code ^ offset, each.number, revisions[code].number) for code, each in behind.items()]
-            changes = need.columns.unpack(event_keys.changed_records(self._store, known))
-            changes = taken(changes, is_among(changes[KIND], kind_codes(tuple(need.horizons))))
-            for code, own in _by_entity(need, changes, behind):
-                kept[code] = _changed(need, kept[code], own, revisions[code], earliest)
-        if missing := [code for code in revisions if code not in kept]:
-            numbers = {code ^ offset: revisions[code].number for code in missing}
-            events = _unreleased(
-                need.columns.unpack(event_keys.records_at(self._store, numbers, _starts(need, earliest)))
-            )
-            for code, own in _by_entity(need, events, missing):
-                kept[code] = _Kept.of(need, own, revisions[code], earliest)
-        self._keep(need, kept)
+        self._catch_up(need, kept, revisions)
+        for code, each in kept.items():
+            if each.should_settle and self.background and each.size > _LONG_HISTORY:
+                self._start((need, code), partial(each.settled_again, earliest), prepare)
+            elif each.should_settle:
+                kept[code] = each.settled_again(earliest)
+        if missing := {code: each for code, each in revisions.items() if code not in kept}:
+            kept |= self._load(need, missing, earliest, prepare)
+        self._keep(finished | {(need, code): each for code, each in kept.items()})
+        if awaited := [code for code in revisions if code not in kept]:
+            raise HistoryNotReadyError(self._coming[need, awaited[0]], awaited)
         return kept
 
-    def _keep(self, need: Need, wanted: Mapping[int, _Kept]) -> None:
-        self._size += sum(each.size for each in wanted.values())
-        while self._kept and self._size > self.most_kept:
-            self._size -= self._kept.pop(next(iter(self._kept))).size
-        self._kept.update(((need, code), each) for code, each in wanted.items())
+    def _catch_up(self, need: Need, kept: dict[int, KeptEvents], revisions: Mapping[int, Revision]) -> None:
+        """Adds the changes to each that is behind, or drops it if what it holds was never committed."""
+        behind = {code: each.revision for code, each in kept.items() if each.revision != revisions[code]}
+        if not behind:
+            return
+        committed = busy_entities.committed(self._store, behind.values())
+        for code, revision in list(behind.items()):
+            if (revision.writer, revision.commit_number) not in committed:
+                del behind[code], kept[code]
+        entities = _entities(need, behind).items()
+        numbers = [(entity, behind[code].number, revisions[code].number) for entity, code in entities]
+        changes = need.columns.unpack(event_keys.changed_records(self._store, numbers))
+        changes = taken(changes, is_among(changes[KIND], kind_codes(tuple(need.horizons))))
+        for code, own in _by_entity(need, changes, behind):
+            kept[code] = kept[code].with_changes(own, revisions[code])
+
+    def _load(
+        self, need: Need, revisions: Mapping[int, Revision], earliest: int, prepare: Prepare
+    ) -> dict[int, KeptEvents]:
+        """It leaves out those that it has begun to read in the background."""
+        entities = _entities(need, revisions)
+        long_ones = busy_entities.with_more_events(self._store, entities, _LONG_HISTORY)
+        numbers = {entity: revisions[code].number for entity, code in entities.items() if entity not in long_ones}
+        events = unreleased(need.columns.unpack(event_keys.records_at(self._store, numbers, need.starts(earliest))))
+        short = _by_entity(need, events, [entities[entity] for entity in numbers])
+        loaded = {code: KeptEvents.of(need, own, revisions[code], earliest) for code, own in short}
+        for entity in long_ones:
+            code = entities[entity]
+            history = _LongHistory(need, entity, revisions[code], earliest)
+            if self.background:
+                self._start((need, code), partial(history.read_apart, self.background.connect), prepare)
+            else:
+                loaded[code] = history.read(self._store)
+        return loaded
+
+    def _start(self, key: tuple[Need, int], make: Callable[[], KeptEvents], prepare: Prepare) -> None:
+        def prepared() -> KeptEvents:
+            kept = make()
+            if kept.settled:
+                prepare(kept.settled)
+            return kept
+
+        if self.background and key not in self._coming:
+            self._coming[key] = self.background.executor.submit(prepared)
+
+    def _collect(self) -> dict[tuple[Need, int], KeptEvents]:
+        """Takes what the background has finished, and raises its error if it failed."""
+        done = {key: self._coming.pop(key) for key, each in list(self._coming.items()) if each.done()}
+        return {key: each.result() for key, each in done.items()}
+
+    def _keep(self, wanted: Mapping[tuple[Need, int], KeptEvents]) -> None:
+        for key, each in wanted.items():
+            old = self._kept.pop(key, None)
+            self._size += each.size - (old.size if old else 0)
+        self._kept.update(wanted)
+        self._just_used.update(wanted)
+
+    def trim(self) -> None:
+        """Forgets the histories that were used longest ago. Those of the last reading stay, even if they do not fit."""
+        while self._size > self.most_kept and (oldest := next(iter(self._kept))) not in self._just_used:
+            self._size -= self._kept.pop(oldest).size
+        self._just_used.clear()
 
 
-def _changed(need: Need, kept: _Kept, changes: Ints, revision: Revision, earliest: int) -> _Kept:
-    settled = kept.settled.events if kept.settled else need.columns.no_events
-    recent = kept.recent
-    must_settle = False
-    if np.bitwise_or.reduce(changes[FLAGS]) & IS_A_CHANGE:
-        replaced = changes[EVENT] ^ changes[KIND]
-        recent = taken(recent, ~np.isin(recent[EVENT] ^ recent[KIND], replaced))
-        is_replaced = np.isin(settled[EVENT] ^ settled[KIND], replaced)
-        if must_settle := bool(is_replaced.any()):
-            settled = taken(settled, ~is_replaced)
-        changes = _unreleased(changes)
-    recent = need.columns.joined([recent, changes])
-    if recent.shape[1] <= kept.most_recent and not must_settle:
-        return replace(kept, revision=revision, recent=recent)
-    earliest = max(earliest, kept.earliest)
-    events = need.columns.joined([settled, recent])
-    is_needed = np.zeros(events.shape[1], bool)
-    for kind, start in _starts(need, earliest).items():
-        is_needed |= (events[KIND] == word_code(kind)) & (events[TIME] > start)
-    return _Kept.of(need, events if is_needed.all() else taken(events, is_needed), revision, earliest)
+class _LongHistory(NamedTuple):
+    need: Need
+    entity: int
+    revision: Revision
+    earliest: int
+
+    def read(self, store: Store) -> KeptEvents:
+        columns = self.need.columns
+        pages = event_keys.records_in_pages(store, self.entity, self.revision.number, self.need.starts(self.earliest))
+        events = unreleased(columns.joined(map(columns.unpack, pages)))
+        return KeptEvents.of(self.need, events, self.revision, self.earliest)
+
+    def read_apart(self, connect: Callable[[], Journal]) -> KeptEvents:
+        with closing(connect()) as journal:
+            return self.read(journal.store)
 
 
-def _starts(need: Need, earliest: int) -> dict[str, int]:
-    return {kind: int(max(earliest - reach, EARLIEST - 1)) for kind, reach in need.horizons.items()}
-
-
-def _unreleased(events: Ints) -> Ints:
-    is_released = (events[FLAGS] & IS_RELEASED) != 0
-    return taken(events, ~is_released) if is_released.any() else events
+def _entities(need: Need, codes: Collection[int]) -> dict[int, int]:
+    """Each code, by the number under which the journal lists it."""
+    offset = event_keys.entity_of(need.entity, 0)
+    return {code ^ offset: code for code in codes}
 
 
 def _by_entity(need: Need, events: Ints, codes: Collection[int]) -> Iterator[tuple[int, Ints]]:

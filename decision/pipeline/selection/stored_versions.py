@@ -14,13 +14,14 @@ from decision.policy.text.schema import OutcomeSpec
 
 _Made = TypeVar("_Made")
 _MOST_KEPT = {"policy": 32, "outcomes": 4096}
+_COMPILING = "an older policy version is still being compiled; try again shortly"
 
 
 class NotReadyError(ServiceError):
-    """A version is being prepared in the background. The work can be tried again when `preparation` is done."""
+    """Something is being prepared in the background. The work can be tried again when `preparation` is done."""
 
-    def __init__(self, preparation: "Future[Any]") -> None:
-        super().__init__("an older policy version is still being compiled; try again shortly")
+    def __init__(self, preparation: "Future[Any]", cause: str = _COMPILING) -> None:
+        super().__init__(cause)
         self.preparation = preparation
 
 

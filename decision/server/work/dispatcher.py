@@ -11,6 +11,7 @@ import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from typing import TypeVar
 
 from decision.errors import DeadlineError, DecisionError, JournalError
@@ -21,6 +22,7 @@ from decision.pipeline.commit import calls_remote
 from decision.pipeline.compiled import CompiledPolicy
 from decision.pipeline.decide import Answer
 from decision.pipeline.decider import CallsRemoteError, Decider
+from decision.pipeline.history.reader import Background
 from decision.pipeline.requests import Request
 from decision.pipeline.selection.active import ActivePolicies
 from decision.pipeline.selection.stored_versions import NotReadyError, StoredVersions
@@ -41,6 +43,7 @@ class Dispatcher:
         self.state = SharedState()
         self._store = store
         self._compiler = ThreadPoolExecutor(1, "compile")
+        self._history_reader = ThreadPoolExecutor(1, "history")
         self._background = BackgroundProcess(searching.prepare)
         self._search_turns = defaultdict[str, asyncio.Lock](asyncio.Lock)  # by caller
         self._versions = StoredVersions(self._compiler, self._background)
@@ -109,6 +112,7 @@ class Dispatcher:
 
     async def close(self) -> None:
         self._compiler.shutdown(wait=False, cancel_futures=True)
+        self._history_reader.shutdown(wait=False, cancel_futures=True)
         self._background.shutdown(cancel_futures=True)
         for thread in self._threads:
             await thread.close()
@@ -116,6 +120,7 @@ class Dispatcher:
     def _new_thread(self, name: str, may_call_remote: bool = False) -> JournalThread:
         def connect() -> Decider:
             decider = Decider([], Journal(self._store, patience=_PATIENCE_SECONDS), self._versions, may_call_remote)
+            decider.archive.events.background = Background(self._history_reader, partial(Journal, self._store))
             if self._history_events is not None:
                 decider.archive.events.most_kept = self._history_events
             return decider
