@@ -20,11 +20,15 @@ class Split(NamedTuple):
     target: str
 
 
-def read(name: str) -> pl.DataFrame:
-    path = Path(os.environ.get("DATA", "data")) / f"{name}.csv.gz"
+def located(file: str) -> Path:
+    path = Path(os.environ.get("DATA", "data")) / file
     if not path.exists():
         sys.exit(f"{path} is missing: set DATA to the folder that holds it")
-    return pl.read_csv(path, infer_schema_length=None, null_values="NA")
+    return path
+
+
+def read(name: str) -> pl.DataFrame:
+    return pl.read_csv(located(f"{name}.csv.gz"), infer_schema_length=None, null_values="NA")
 
 
 def every_fourth(frame: pl.DataFrame, target: str) -> Split:
@@ -34,6 +38,10 @@ def every_fourth(frame: pl.DataFrame, target: str) -> Split:
 
 def lending_club() -> pl.DataFrame:
     return read("lending_club_2007_2011").with_columns(bad=pl.col("loan_status").str.contains("Charged Off").cast(int))
+
+
+def handbook() -> pl.DataFrame:
+    return pl.read_parquet(located("handbook_transactions.parquet"))
 
 
 def classification_sets() -> dict[str, Split]:
