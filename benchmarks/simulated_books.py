@@ -33,7 +33,10 @@ class _Features(dict):
 def with_true_models(policy: decision.Policy) -> decision.Policy:
     """The same economics, with the simulator's own formulas in place of the fitted models."""
     spec = json.loads(json.dumps(policy.definition.place.document.data))
-    spec.pop("risk", None)  # like the outcomes, it names the fitted models
+    # These name the fitted models. The outcomes themselves stay, because history values read them.
+    spec.pop("risk", None)
+    for outcome in spec["outcomes"].values():
+        outcome.pop("tests", None)
     # This charge only steers the policy's choice. It is not money, so neither the policy nor a rival pays it here.
     spec.get("utilities", {}).pop("turned_away", None)
     for name, model in spec.pop("models").items():
@@ -41,9 +44,7 @@ def with_true_models(policy: decision.Policy) -> decision.Policy:
         spec.setdefault("values", {})[name] = (
             BOOKS[policy.name].truths[PurePath(model["file"]).stem].formula.format_map(features)
         )
-    return decision.Policy(
-        Bundle("truth", policy.definition.bundle.files | {MAIN: json.dumps(spec | {"outcomes": {}, "tests": []})})
-    )
+    return decision.Policy(Bundle("truth", policy.definition.bundle.files | {MAIN: json.dumps(spec | {"tests": []})}))
 
 
 def _best_cutoff(treatments: dict[str, np.ndarray], order: np.ndarray) -> tuple[np.ndarray, str]:
@@ -87,8 +88,11 @@ def evaluate(name: str, count: int) -> Result:
     # A rival follows one treatment below a cutoff and another above it, within the same rules. It is given the best
     # pair of treatments and the best cutoff with hindsight, on true values.
     final = [index for index, leads_on in enumerate(policy.engine.usual_stages[0].leads_on) if not leads_on]
-    safe = next(index for index in final if allowed[:, index].all())
-    within_rules = np.where(allowed, worth, worth[:, [safe]])
+    # Where its treatment is forbidden, it takes the option that is permitted most often. If a rule forbids that too, as
+    # an allow list forbids a block, it takes the best one that is left.
+    safe = max(final, key=lambda index: allowed[:, index].sum())
+    instead = np.where(allowed[:, safe], worth[:, safe], np.where(allowed, worth, -np.inf).max(axis=1))
+    within_rules = np.where(allowed, worth, instead[:, None])
     order = np.argsort([result.alternatives[safe].scores[BOOKS[name].main_score] for result in decided], kind="stable")
     fixed = {options[index]: within_rules[:, index] for index in final}
     rivals = {"fixed options": _best_cutoff(fixed, order)}

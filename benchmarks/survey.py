@@ -126,8 +126,10 @@ def _through_each_interface(folder: Path, path: Path, frame: pl.DataFrame):
     )
     yield 1000 / seconds(lambda: [policy.decide(each, as_of=NOON, events=[]).option for each in accounts])
     yield 1000 / seconds(lambda: [policy.decide(each, as_of=NOON, events=[]).reasons for each in accounts])
-    yield 10_000 / seconds(lambda: [policy.decide_table(frame.head(100)) for _ in range(100)])
-    yield ROWS / seconds(lambda: policy.decide_table(frame))
+    # A table must say that no card is on a list, or the rules on lists would leave its rows without an option.
+    table = frame.with_columns(**{each.name: False for each in policy.definition.history if each.measure == "listed"})
+    yield 10_000 / seconds(lambda: [policy.decide_table(table.head(100)) for _ in range(100)])
+    yield ROWS / seconds(lambda: policy.decide_table(table))
     messages = [pb.DecideRequest(policy=policy.name, inputs=each, as_of=NOON).SerializeToString() for each in accounts]
     with service.ours(folder, policy=path) as server:
         yield service.unary(server.address, count=5000, accounts=messages).rate
@@ -283,7 +285,7 @@ def commands(folder: Path) -> None:
             "--target",
             "bad",
             "--exclude",
-            "subject_id",
+            "subject_id,device",
             "--output",
             folder / "model.json",
             "--kind",

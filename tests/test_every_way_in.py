@@ -45,6 +45,10 @@ def wait_if_the_hour_is_about_to_change():
         time.sleep(seconds_left)
 
 
+def as_inputs(frame):
+    return [{key: value for key, value in row.items() if value is not None} for row in frame.to_dicts()]
+
+
 def essentials(made):
     return made.option, made.expected_value, [reason.text for reason in made.reasons]
 
@@ -54,7 +58,7 @@ def essentials(made):
 def test_every_way_in_gives_the_same_answer(name, seed, server, store_file, tmp_path, cli):
     policy = decision.load(shipped(name))
     frame, times = simulated_accounts(policy, seed)
-    accounts = [{key: value for key, value in row.items() if value is not None} for row in frame.to_dicts()]
+    accounts = as_inputs(frame)
     alone = [policy.decide(account, as_of=at, events=[]) for account, at in zip(accounts, times, strict=True)]
     expected = list(map(essentials, alone))
     assert len({each.option for each in alone}) > 1
@@ -63,16 +67,22 @@ def test_every_way_in_gives_the_same_answer(name, seed, server, store_file, tmp_
     table = policy.decide_table(frame.with_columns(*history, as_of=pl.Series(times)))
     assert table.select("option", "expected_value").rows() == [each[:2] for each in expected]
 
+    def with_own_ids(way):
+        """Otherwise the accounts that one way logs would be history for the next."""
+        return frame.with_columns(pl.col(each) + f" {way} {name} {seed}" for each in policy.definition.spec.ids)
+
     def batch(**options):
         subjects = pl.Series([f"batch {name} {seed} {row}" for row in range(COUNT)])
-        frame.with_columns(as_of=pl.Series(times), subject_id=subjects).write_parquet(tmp_path / "in.parquet")
+        with_own_ids("batch").with_columns(as_of=pl.Series(times), subject_id=subjects).write_parquet(
+            tmp_path / "in.parquet"
+        )
         decision.batch(policy, tmp_path / "in.parquet", tmp_path / "out.parquet", **options)
         return pl.read_parquet(tmp_path / "out.parquet").select("option", "expected_value", "reasons").rows()
 
     def requests(way, **fields):
         return [
             {"policy": name, "inputs": account, "as_of": at, "subject_id": f"{way} {name} {seed} {row}", **fields}
-            for row, (account, at) in enumerate(zip(accounts, times, strict=True))
+            for row, (account, at) in enumerate(zip(as_inputs(with_own_ids(way)), times, strict=True))
         ]
 
     def by_http(request):

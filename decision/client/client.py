@@ -190,7 +190,7 @@ class Client:
         Example:
             >>> import json, pathlib
             >>> application = json.loads(pathlib.Path("policies/origination/account.json").read_text())
-            >>> made = client.decide("origination", application)
+            >>> made = client.decide("origination", application, subject_id="c-1010")
             >>> client.record_outcome(made.id, {"was_fraud": False})
             1
         """
@@ -209,7 +209,7 @@ class Client:
         Example:
             >>> import json, pathlib
             >>> application = json.loads(pathlib.Path("policies/origination/account.json").read_text())
-            >>> made = client.decide("origination", application)
+            >>> made = client.decide("origination", application, subject_id="c-1010")
             >>> client.record_outcomes([{"decision_id": made.id, "values": {"was_fraud": False, "profit": 120}}])
             [2]
         """
@@ -284,7 +284,7 @@ class Client:
         Example:
             >>> import json, pathlib
             >>> application = json.loads(pathlib.Path("policies/origination/account.json").read_text())
-            >>> made = client.decide("origination", application)
+            >>> made = client.decide("origination", application, subject_id="c-1010")
             >>> client.get_decision(made.id).inputs["amount"]
             10000.0
         """

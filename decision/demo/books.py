@@ -9,6 +9,8 @@ import numpy as np
 import polars as pl
 from numpy.random import Generator
 
+from decision.demo import card_book
+
 AS_OF = datetime(2026, 12, 1, 18, tzinfo=UTC)  # working hours across the mainland
 _ZONES = {
     "NY": "America/New_York",
@@ -28,28 +30,40 @@ class TrueModel:
     options: dict[str, Any] = field(default_factory=dict)
 
 
+def _counted_events(row: dict[str, Any]) -> list[dict[str, Any]]:
+    """A column `events:KIND` counts what happened half an hour before."""
+    return [
+        {"kind": name.removeprefix("events:"), "hours_ago": 0.5, "times": times}
+        for name, times in row.items()
+        if name.startswith("events:")
+    ]
+
+
 @dataclass(frozen=True)
 class Book:
+    # A column with a colon in its name describes the account's past, and the others are inputs.
     accounts: Callable[[Generator, int], dict[str, Any]]
     # The features that are not inputs, as they were in the simulated history, where offers and treatments were random.
     past: Callable[[Generator, pl.DataFrame], dict[str, Any]]
     truths: dict[str, TrueModel]  # by the name of the model's file
     main_score: str
+    events: Callable[[dict[str, Any]], list[dict[str, Any]]] = _counted_events
+    training_rows: int = 60_000
 
     def draw(self, count: int, seed: int) -> pl.DataFrame:
         return pl.DataFrame(self.accounts(np.random.default_rng(seed), count), nan_to_null=True)
 
+    def table(self, count: int, seed: int) -> pl.DataFrame:
+        """The same accounts for `Policy.decide_table`, where a column `history:NAME` has become `NAME`."""
+        return self.draw(count, seed).rename(lambda name: name.removeprefix("history:"))
+
     def requests(self, count: int, seed: int) -> list[dict[str, Any]]:
-        """The arguments of `Policy.decide`. A column `events:KIND` counts what happened half an hour before."""
+        """The same accounts as arguments of `Policy.decide`."""
         return [
             {
                 "inputs": {name: value for name, value in row.items() if ":" not in name},
                 "as_of": AS_OF,
-                "events": [
-                    {"kind": name.split(":")[1], "hours_ago": 0.5, "times": times}
-                    for name, times in row.items()
-                    if ":" in name
-                ],
+                "events": self.events(row),
             }
             for row in self.draw(count, seed).to_dicts()
         ]
@@ -74,12 +88,20 @@ def _applications(rng: Generator, n: int) -> dict[str, Any]:
         "history_years": _sometimes(rng, rng.gamma(3, 3.5, n).round(1), 0.04),
         "homeowner": rng.random(n) < 0.45,
         "identity_match": np.where(odd, rng.beta(4, 3, n), rng.beta(20, 1.5, n)).round(2),
-        "device_applications": rng.poisson(np.where(odd, 1, 0.05)),
+        "device": [f"device-{row}" for row in range(n)],
+        "history:device_applications": rng.poisson(np.where(odd, 1, 0.05)),
         "documents_complete": rng.random(n) < 0.9,
         "age": rng.integers(18, 76, n),
         "military_covered": rng.random(n) < 0.02,
         "fraud_alert": rng.random(n) < 0.01,
     }
+
+
+def _other_applications(row: dict[str, Any]) -> list[dict[str, Any]]:
+    return [
+        {"kind": "application", "subject": f"applicant {number} on {row['device']}", "hours_ago": 48, "times": 1}
+        for number in range(row["history:device_applications"])
+    ]
 
 
 def _past_offers(rng: Generator, loans: pl.DataFrame) -> dict[str, Any]:
@@ -128,27 +150,11 @@ def _customers(rng: Generator, n: int) -> dict[str, Any]:
     }
 
 
-def _transactions(rng: Generator, n: int) -> dict[str, Any]:
-    usual = rng.lognormal(3.9, 0.5, n).round()
-    odd = rng.random(n) < 0.06
-    merchants = ["groceries", "fuel", "dining", "travel", "electronics", "gift_cards"]
-    return {
-        "amount": (usual * rng.lognormal(1.3 * odd, 0.9, n)).round(2),
-        "usual_amount": usual,
-        "merchant": np.where(
-            odd, rng.choice(merchants, n), rng.choice(merchants, n, p=[0.4, 0.18, 0.26, 0.07, 0.07, 0.02])
-        ),
-        "card_present": rng.random(n) < np.where(odd, 0.2, 0.65),
-        "abroad": rng.random(n) < np.where(odd, 0.35, 0.04),
-        "new_device": rng.random(n) < np.where(odd, 0.6, 0.05),
-        "events:transaction": rng.poisson(np.where(odd, 1.5, 0.3)),
-        "customer_value": rng.lognormal(6.4, 0.8, n).round(),
-        "reachable": rng.random(n) < 0.9,
-        "reported_stolen": rng.random(n) < 0.0005,
-    }
-
-
 _RISING = ("debt_ratio", "utilisation", "late_payments", "inquiries", "months")
+_RISING_FRAUD = (
+    *("times_usual", "abroad", "new_device", "in_last_hour", "card_today", "card_spend", "card_frauds"),
+    *("device_today", "device_spend", "device_cards", "fraud_neighbours", "merchant_fraud_rate"),
+)
 BOOKS = {
     "origination": Book(
         _applications,
@@ -185,6 +191,7 @@ BOOKS = {
             ),
         },
         "pd_asked",
+        _other_applications,
     ),
     "collections": Book(
         _arrears,
@@ -229,20 +236,22 @@ BOOKS = {
         "stay_anyway",
     ),
     "fraud": Book(
-        _transactions,
-        lambda rng, rows: {
-            "times_usual": rows["amount"] / rows["usual_amount"],
-            "in_last_hour": rows["events:transaction"],
-        },
+        card_book.transactions,
+        lambda rng, rows: {"times_usual": rows["amount"] / rows["usual_amount"]},
         {
             "fraud": TrueModel(
-                "logistic(-7.6 + 0.7 * log(clip({times_usual}, 0.5, 30)) + 1.3 * (not {card_present}) + 1.4 * {abroad}"
-                " + 1.7 * {new_device} + 0.7 * min({in_last_hour}, 5)"
-                " + (2 if {merchant} == 'gift_cards' else 1 if {merchant} == 'electronics' else 0))",
+                "logistic(-7.9 + 0.7 * log(clip({times_usual}, 0.5, 30)) + 1.3 * (not {card_present}) + 1.2 * {abroad}"
+                " + 1.5 * {new_device} + (2 if {merchant} == 'gift_cards' else 1 if {merchant} == 'electronics' else 0)"
+                " + 0.4 * min({in_last_hour}, 5) + 0.2 * clip({card_today} - 2, 0, 6) + 0.2 * clip({device_today} - 2, 0, 6)"
+                " + 0.5 * log(clip({card_spend} / 200, 1, 10)) + 0.5 * log(clip({device_spend} / 300, 1, 10))"
+                " + 0.5 * clip({device_cards} - 1, 0, 4) + 1.5 * min({card_frauds}, 2) + 1.5 * min({fraud_neighbours}, 2)"
+                " + 5 * sqrt(min(coalesce({merchant_fraud_rate}, 0), 0.3)))",
                 "boosted",
-                {"monotone": {"times_usual": 1, "in_last_hour": 1, "abroad": 1, "new_device": 1, "card_present": -1}},
+                {"monotone": dict.fromkeys(_RISING_FRAUD, 1) | {"card_present": -1}},
             )
         },
         "fraud",
+        card_book.events_before,
+        training_rows=200_000,  # fraud is rare, and this model has many features
     ),
 }

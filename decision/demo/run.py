@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from datetime import timedelta
 from pathlib import Path
+from typing import Any
 
 from decision.authoring.templates import shipped
 from decision.client.client import Client
@@ -20,6 +21,7 @@ from decision.server.lifecycle.child import running_server
 from decision.sheets import Sheet
 
 _SIMULATED_ACCOUNTS = 500
+_IDS = ("card", "device", "merchant_id")
 _CLIENT_SCRIPT = """\
 import json
 import sys
@@ -74,6 +76,17 @@ def _next_steps(directory: Path, store: Path) -> Sheet:
     )
 
 
+def _as_reported(event: dict[str, Any], subject: str, inputs: dict[str, Any]) -> dict[str, Any]:
+    """A stated event has the request's subject and ids unless it names others. A reported one must name them all."""
+    return {
+        "kind": event["kind"],
+        "subject_id": event.get("subject", subject),
+        "time": AS_OF - timedelta(hours=event["hours_ago"]),
+        "amount": event.get("amount", 0),
+        "ids": {name: inputs[name] for name in _IDS if name in inputs} | event.get("ids", {}),
+    }
+
+
 def _simulated(client: Client) -> Sheet:
     rows = []
     notes = [
@@ -85,7 +98,7 @@ def _simulated(client: Client) -> Sheet:
             f"simulated-{name}-{index}": each for index, each in enumerate(book.requests(_SIMULATED_ACCOUNTS, seed=1))
         }
         events = [
-            {"kind": event["kind"], "subject_id": subject, "time": AS_OF - timedelta(hours=event["hours_ago"])}
+            _as_reported(event, subject, each["inputs"])
             for subject, each in requests.items()
             for event in each["events"]
             for _ in range(event["times"])

@@ -15,8 +15,6 @@ from decision.pipeline.policy import Policy
 from decision.policy.text.bundle import MAIN, Bundle
 from decision.training.train import train
 
-ROWS = 60_000
-
 
 def true_values(truth: TrueModel, rows: pl.DataFrame) -> np.ndarray:
     types = {pl.String: "category", pl.Boolean: "boolean"}
@@ -28,17 +26,17 @@ def true_values(truth: TrueModel, rows: pl.DataFrame) -> np.ndarray:
 
 def fit(book: Book, truth: TrueModel, seed: int) -> Model:
     rng = np.random.default_rng(seed)
-    accounts = book.draw(ROWS, seed)
+    accounts = book.table(book.training_rows, seed)
     rows = accounts.with_columns(**book.past(rng, accounts)).select(
         dict.fromkeys(re.findall(r"{(\w+)}", truth.formula)).keys()
     )
     mean = true_values(truth, rows)
     if truth.kind == "regression":
-        outcome = mean * rng.gamma(4, 1 / 4, ROWS)
+        outcome = mean * rng.gamma(4, 1 / 4, len(rows))
     elif truth.kind in ("lgd", "ccf"):
         outcome = rng.beta(0.6 * mean, 0.6 * (1 - mean))  # piled up at both ends
     else:
-        outcome = (rng.random(ROWS) < mean).astype(float)
+        outcome = (rng.random(len(rows)) < mean).astype(float)
     model = train(rows.with_columns(outcome=outcome), "outcome", truth.kind, **truth.options)
     return msgspec.structs.replace(
         model, card=msgspec.structs.replace(model.card, data="a simulated book", simulated=True)

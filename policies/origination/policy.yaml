@@ -23,9 +23,16 @@ inputs:
                   reason_if_missing: No credit history was found}
   homeowner: {type: boolean, reason: Type of residence}
   identity_match: {type: number, min: 0, max: 1, reason_if_low: Identity could not be fully verified}
-  device_applications: {type: integer, min: 0, reason_if_high: Other applications came from the same device}
+  device: {type: id, optional: true, description: "The applicant's own device. Leave it out for a shared one, as in a branch"}
   documents_complete: {type: boolean, reason_if_false: The application is incomplete}
   fraud_alert: {type: boolean, internal: true}   # the pack's rule gives the customer the reason
+
+events:
+  application: {}            # a follow-up adds none
+history:
+  # It counts other people, so applying again never counts against an applicant.
+  device_applications: {linked: application, through: [device], days: 30, most_shared: 1000,
+                        reason_if_high: Other applications came from the same device}
 
 parameters:
   funding_rate: 0.045
@@ -247,7 +254,7 @@ tests:
   - name: a sound applicant is approved in full, at the lowest price
     inputs: &sound
       {amount: 10000, months: 36, income: 80000, monthly_debt: 500, utilisation: 0.25, late_payments: 0, inquiries: 1,
-       history_years: 12, homeowner: true, identity_match: 0.95, device_applications: 0, documents_complete: true,
+       history_years: 12, homeowner: true, identity_match: 0.95, device: d-1, documents_complete: true,
        age: 40, military_covered: false, fraud_alert: false}
     expect: {action: approve, adverse: false, terms: {lent: 10000, apr: 0.09}}
   - name: a small loan is priced to cover its costs, and not declined
@@ -266,14 +273,29 @@ tests:
     inputs: {<<: *sound, amount: 30000, income: 30000}
     expect: {action: approve, adverse: true, terms: {lent: 18000}, reasons: [affordability]}
   - name: a doubtful identity is worth a review
-    inputs: {<<: *sound, identity_match: 0.6, device_applications: 1}
+    inputs: {<<: *sound, identity_match: 0.6}
+    events: [{kind: application, subject: other, days_ago: 2}]
     expect: {option: review}
   - name: a concern found in that review declines it
-    inputs: {<<: *sound, identity_match: 0.6, device_applications: 1}
+    inputs: {<<: *sound, identity_match: 0.6}
+    events: [{kind: application, subject: other, days_ago: 2}]
     observed: {offer: review, concern: true, documents_arrive: false}
     expect: {option: decline, reasons: [concern]}
+  - name: two other people who applied from the same device lead to a review
+    inputs: *sound
+    events: &two_others [{kind: application, subject: b, days_ago: 2}, {kind: application, subject: c, days_ago: 9}]
+    expect: {option: review}
+  - name: the applicant's own earlier applications do not
+    inputs: *sound
+    events: [{kind: application, days_ago: 2, times: 4}]
+    expect: {option: loan_0.09_1}
+  - name: an application without a device is linked to nobody
+    inputs: {<<: *sound, device: null}
+    events: *two_others
+    expect: {option: loan_0.09_1}
   - name: withholding documents is no way round a review
-    inputs: {<<: *sound, device_applications: 2, documents_complete: false}
+    inputs: {<<: *sound, documents_complete: false}
+    events: *two_others
     expect: {option: review}
   - name: a fraud alert is checked before any loan
     inputs: {<<: *sound, fraud_alert: true}

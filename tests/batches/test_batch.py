@@ -40,7 +40,7 @@ def test_a_file_gets_what_the_service_would_answer_and_log(name, run, store, tmp
             assert all(result[f"term_{term}"] == value for term, value in expected.terms.items())
             np.testing.assert_array_equal(logged.payload.numbers, expected.payload.numbers)
             for field in ("history", "plan", "reasons", "timing"):
-                assert getattr(logged.payload, field) == getattr(expected.payload, field)
+                np.testing.assert_equal(getattr(logged.payload, field), getattr(expected.payload, field))
             assert decider.archive.rebuild_decision(logged).option == result["option"]
     assert (summary.rows, summary.failed, summary.is_clean) == (400, 0, True)
 

@@ -2,6 +2,7 @@ import json
 from xml.etree import ElementTree
 
 import jsonschema
+import polars as pl
 import pytest
 from ruamel.yaml import YAML
 
@@ -9,6 +10,7 @@ import decision
 from benchmarks.simulated_books import evaluate
 from decision.authoring import drawing
 from decision.authoring.templates import TEMPLATES, json_schema, shipped
+from decision.demo.books import BOOKS
 from decision.policy.text.document import Document
 
 ACTIONS = {
@@ -24,6 +26,18 @@ def test_each_policy_beats_the_best_cutoff_on_its_simulated_book(name):
     result = evaluate(name, 3000)
     assert result.lead.low > 0
     assert set(result.actions) == ACTIONS[name]
+
+
+@pytest.mark.parametrize("name", ["origination", "fraud"])
+def test_a_simulated_account_has_the_events_that_give_its_history_values(name):
+    policy = decision.load(shipped(name))
+    stated = (
+        BOOKS[name].table(3000, seed=4).select(pl.selectors.by_name(policy.definition.spec.history, require_all=False))
+    )
+    assert all(column.n_unique() > 1 for column in stated)
+    for request, expected in zip(BOOKS[name].requests(3000, seed=4), stated.to_dicts(), strict=True):
+        history = policy.decide(**request).history
+        assert {each: history.get(each) for each in expected} == pytest.approx(expected)
 
 
 def test_init_gives_a_policy_that_works_and_overwrites_nothing(cli, tmp_path):

@@ -50,6 +50,14 @@ CLAIMS = {
     "The transaction was made abroad": ("abroad", HIGH),
     "The device has not been used with this card before": ("new_device", HIGH),
     "There were many transactions in a short time": ("in_last_hour", HIGH),
+    "The card was used many times in a day": ("card_today", HIGH),
+    "Spending on the card was high in the last day": ("card_spend", HIGH),
+    "The device was used many times in a day": ("device_today", HIGH),
+    "Spending from the device was high in the last day": ("device_spend", HIGH),
+    "Several cards were used on the same device": ("device_cards", HIGH),
+    "Fraud was recently reported on this card": ("card_frauds", HIGH),
+    "A card or device was shared with an account on which fraud was reported": ("fraud_neighbours", HIGH),
+    "Fraud was recently reported at this merchant": ("merchant_fraud_rate", HIGH),
 }
 WITHOUT_DIRECTION = {"This kind of merchant is often used for fraud"}
 RANGES = {
@@ -75,7 +83,20 @@ RANGES = {
         "months_on_book": (0, 300),
         "yearly_margin": (-100, 3000),
     },
-    "fraud": {"amount": (0, 10_000), "usual_amount": (1, 500), "customer_value": (0, 5000), "in_last_hour": (0, 12)},
+    "fraud": {
+        "amount": (0, 10_000),
+        "usual_amount": (1, 500),
+        "customer_value": (0, 5000),
+        "in_last_hour": (0, 12),
+        "card_today": (0, 30),
+        "card_spend": (0, 10_000),
+        "device_today": (0, 30),
+        "device_spend": (0, 10_000),
+        "device_cards": (0, 12),
+        "card_frauds": (0, 4),
+        "fraud_neighbours": (0, 4),
+        "merchant_fraud_rate": (0, 1),
+    },
     "retention": {"monthly_spend": (0, 10_000), "utilisation": (0, 1.5), "late_payments": (0, 12)},
 }
 # What must rise for the account to stand better: the value of what it asked for, or a score that a rule reads.
@@ -88,7 +109,7 @@ STANDINGS = {
 
 
 def usual_accounts(name, policy, seed):
-    accounts = BOOKS[name].draw(ACCOUNTS, seed).rename({"events:transaction": "in_last_hour"}, strict=False)
+    accounts = BOOKS[name].table(ACCOUNTS, seed)
     history = [each for each in policy.definition.history if each.name not in accounts]
     no_events = {
         each.name: pl.lit("2000-01-01T00:00:00Z" if each.measure == "last" else each.if_never) for each in history

@@ -16,8 +16,9 @@ COUNT = 20_000
 
 def book(name, policy):
     """Simulated accounts against which no contact rule stands."""
-    frame = BOOKS[name].draw(COUNT, seed=13)
+    frame = BOOKS[name].table(COUNT, seed=13)
     history = {each.name: each.if_never for each in policy.definition.history if each.measure != "last"}
+    history = {name: value for name, value in history.items() if name not in frame}
     frame = frame.with_columns(**history, last_conversation=pl.lit("2000-01-01T00:00:00Z"))
     frame = frame.with_columns(registry_checked=AS_OF.date(), last_purchase=None, last_inquiry=None)
     return frame.with_columns(bankrupt=False, has_attorney=False, dispute_open=False, reachable=True)

@@ -47,6 +47,15 @@ RISKIER = {
         "abroad": set_to("abroad", True),
         "new_device": set_to("new_device", True),
         "in_last_hour": raised("in_last_hour", 1, 4),
+        "card_today": raised("card_today", 1, 6),
+        "card_spend": raised("card_spend", 50, 2000),
+        "device_today": raised("device_today", 1, 6),
+        "device_spend": raised("device_spend", 50, 2000),
+        "device_cards": raised("device_cards", 1, 4),
+        "card_frauds": raised("card_frauds", 1, 2),
+        "fraud_neighbours": raised("fraud_neighbours", 1, 2),
+        "merchant_fraud_rate": raised("merchant_fraud_rate", 0.01, 0.2),
+        "card_is_blocked": set_to("card_is_blocked", True),
         "reported_stolen": set_to("reported_stolen", True),
     },
     "collections": {
@@ -95,7 +104,16 @@ def spread_transactions(rng, count):
         "new_device": rng.random(count) < 0.5,
         "customer_value": log_uniform(rng, 1, 20_000, count),
         "reachable": rng.random(count) < 0.6,
-        "events:transaction": rng.integers(0, 7, count),
+        "in_last_hour": rng.integers(0, 7, count),
+        "card_today": rng.geometric(0.3, count) - 1,
+        "card_spend": log_uniform(rng, 1, 10_000, count),
+        "device_today": rng.geometric(0.3, count) - 1,
+        "device_spend": log_uniform(rng, 1, 10_000, count),
+        "device_cards": rng.geometric(0.5, count) - 1,
+        "card_frauds": rng.geometric(0.8, count) - 1,
+        "fraud_neighbours": rng.geometric(0.8, count) - 1,
+        "merchant_fraud_rate": rng.random(count) ** 8,
+        "card_is_allowed": rng.random(count) < 0.1,
     }
 
 
@@ -138,11 +156,11 @@ def template(name):
 def accounts(name):
     """Half come from the template's book, and half are spread over the whole range of each input."""
     half = ACCOUNTS // 2
-    spread = BOOKS[name].draw(half, seed=11).with_columns(**SPREAD[name](np.random.default_rng(12), half))
-    rows = pl.concat([BOOKS[name].draw(half, seed=13), spread], how="vertical_relaxed")
+    spread = BOOKS[name].table(half, seed=11).with_columns(**SPREAD[name](np.random.default_rng(12), half))
+    rows = pl.concat([BOOKS[name].table(half, seed=13), spread], how="vertical_relaxed")
     # A table brings its own history, and a count that it lacks would be unknown.
     counts = [count for count, history in template(name).definition.spec.history.items() if history.count]
-    return rows.with_columns(**dict.fromkeys(counts, 0))
+    return rows.with_columns(**{count: 0 for count in counts if count not in rows})
 
 
 def decide(name, rows, **observed):
@@ -236,7 +254,7 @@ def test_every_loan_is_affordable_at_its_own_rate_and_amount(safer_loans):
 
 @pytest.mark.parametrize("name", RISKIER["fraud"])
 def test_a_riskier_transaction_is_never_let_through_where_a_safer_one_was_stopped(name):
-    rows = accounts("fraud").with_columns(in_last_hour="events:transaction")
+    rows = accounts("fraud")
     findings = [{"screen": screen, "cleared": cleared} for screen in ("step_up", "review") for cleared in (False, True)]
     order = ["block", "review", "step_up", "approve"]
     for observed in ({}, *findings):
@@ -245,6 +263,16 @@ def test_a_riskier_transaction_is_never_let_through_where_a_safer_one_was_stoppe
             riskier = rank(decide("fraud", rows.with_columns(change), **observed), order)
             assert_none(rows, riskier > safer)
         assert (riskier < safer).any()
+
+
+def test_the_allow_list_lets_small_amounts_through_unless_the_card_is_blocked_or_stolen():
+    rows = accounts("fraud")
+    usual = decide("fraud", rows.with_columns(card_is_allowed=False))["option"]
+    allowed = decide("fraud", rows.with_columns(card_is_allowed=True))["option"]
+    is_exempt = (rows["amount"] <= 500) & ~rows["card_is_blocked"] & ~rows["reported_stolen"]
+    assert_none(rows, is_exempt & (allowed != "approve"))
+    assert_none(rows, ~is_exempt & (allowed != usual))
+    assert (allowed != usual).any()
 
 
 @pytest.mark.parametrize("name", RISKIER["retention"])

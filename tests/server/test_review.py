@@ -9,7 +9,7 @@ from decision.server.lifecycle.child import running_server
 
 POOR = json.loads((shipped("origination") / "account.json").read_text())
 SOUND = POOR | {"late_payments": 0, "utilisation": 0.25, "inquiries": 1, "history_years": 12}
-DOUBTFUL = SOUND | {"identity_match": 0.6, "device_applications": 1}
+DOUBTFUL = SOUND | {"identity_match": 0.55}
 CLEAR = {"concern": False, "documents_arrive": False}
 
 
@@ -25,7 +25,7 @@ def client(store):
 
 
 def test_a_follow_up_may_amend_inputs_and_the_difference_is_logged(client):
-    first = client.decide("origination", DOUBTFUL)
+    first = client.decide("origination", DOUBTFUL, subject_id="applicant")
     assert client.decide("origination", previous_decision_id=first.id, observed=CLEAR, dry_run=True).action == "approve"
     amended = client.decide(
         "origination", {"income": 12_000, "months": 36}, previous_decision_id=first.id, observed=CLEAR
@@ -40,7 +40,7 @@ def test_a_follow_up_may_amend_inputs_and_the_difference_is_logged(client):
 
 def test_a_review_expires(client):
     then = datetime.now(UTC) - timedelta(days=31)
-    first = client.decide("origination", DOUBTFUL, as_of=then)
+    first = client.decide("origination", DOUBTFUL, as_of=then, subject_id="applicant")
     assert first.expires_at == then + timedelta(days=30)
     assert (
         client.decide("origination", previous_decision_id=first.id, observed=CLEAR, as_of=first.expires_at).action
@@ -51,7 +51,7 @@ def test_a_review_expires(client):
 
 
 def test_a_person_may_override_a_house_rule_once(client):
-    first = client.decide("origination", POOR)
+    first = client.decide("origination", POOR, subject_id="applicant")
     override = client.record_override(first.id, "loan_0.25_0.6", "underwriter-7", "guarantor", "We can lend less")
     assert (override.terms["lent"], override.override.who) == (6000, "underwriter-7")
     assert [each.code for each in override.reasons[:3]] == ["reviewer", "late_payments", "utilisation"]
@@ -82,26 +82,28 @@ def test_a_person_may_override_a_house_rule_once(client):
     ],
 )
 def test_an_override_that_may_not_be_made_leaves_no_trace(client, change, arguments, error, cause):
-    first = client.decide("origination", SOUND | change)
+    first = client.decide("origination", SOUND | change, subject_id="applicant")
     with pytest.raises(error, match=cause):
         client.record_override(first.id, *arguments)
     assert client.get_decision(first.id).overridden_by == ""
 
 
 def test_explain_over_grpc_and_from_the_journal(client, store, cli):
-    first = client.decide("origination", POOR | {"late_payments": 2, "inquiries": 3})
+    first = client.decide("origination", POOR | {"late_payments": 2, "inquiries": 3}, subject_id="applicant")
     explained = client.explain(first.id)
     assert first.adverse
     assert explained.decision.reasons == first.reasons
     assert explained.break_evens
     assert explained.changes
     for change in explained.changes:
-        again = client.decide("origination", explained.decision.inputs | change.inputs, dry_run=True)
+        again = client.decide(
+            "origination", explained.decision.inputs | change.inputs, dry_run=True, subject_id="applicant"
+        )
         assert (again.option, again.adverse) == (change.option, False)
     printed = json.loads(cli("explain", first.id, "--store", store, "--json"))
     assert [each["inputs"] for each in printed["changes"]] == [each.inputs for each in explained.changes]
     assert "simulated data" in cli("explain", first.id, "--store", store)
-    assert client.explain(client.decide("origination", DOUBTFUL).id).information[0].value > 45
+    assert client.explain(client.decide("origination", DOUBTFUL, subject_id="applicant").id).information[0].value > 45
 
 
 def test_explain_tells_the_whole_case(client, store, cli):
@@ -130,7 +132,7 @@ def test_explain_tells_the_whole_case(client, store, cli):
 
 def test_a_minor_is_refused_whatever_as_of_says(client):
     long_ago = datetime(1970, 1, 1, tzinfo=UTC)
-    first = client.decide("origination", SOUND | {"age": 17}, as_of=long_ago)
+    first = client.decide("origination", SOUND | {"age": 17}, as_of=long_ago, subject_id="applicant")
     assert (first.option, first.reasons[0].code) == ("decline", "capacity-to-contract")
     with pytest.raises(decision.ForbiddenError, match="capacity-to-contract"):
         client.record_override(first.id, "loan_0.13_1", "who", "why", as_of=long_ago)

@@ -78,7 +78,7 @@ def test_traces_continue_the_callers_and_nothing_holds_account_data(protocol, po
 @pytest.mark.parametrize("workers", [1, 2])
 def test_metrics_count_what_was_logged(workers, tmp_path):
     requests = [
-        {"policy": "origination", "inputs": each["inputs"], "request_id": str(number)}
+        {"policy": "origination", "inputs": each["inputs"], "request_id": str(number), "subject_id": f"s{number}"}
         for number, each in enumerate(BOOKS["origination"].requests(1500, 0))
     ]
     options = "--metrics", "127.0.0.1:0", "--workers", workers
