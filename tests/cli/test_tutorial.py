@@ -1,7 +1,8 @@
-"""Follows docs/tutorial.md as a reader would.
+"""Follows docs/tutorial.md and docs/fraud.md as a reader would.
 
-A `sh` block is run, in one shell for the whole page. A `python` block is saved under the name before it. A `yaml`
-block replaces those sections of the policy. Each line of a `text` block must be in the last `sh` block's output.
+A `sh` block is run, in one shell for the whole page. A block with a file's name before it is saved under that name.
+Any other `yaml` block replaces those sections of the policy. Each line of a `text` block must be in the last `sh`
+block's output.
 """
 
 import os
@@ -15,12 +16,13 @@ import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+import polars as pl
 import pytest
 
 import decision
 
 ROOT = Path(__file__).parents[2]
-BLOCK = re.compile(r"(?:`([\w.]+)`:\n\n)?```(\w+)\n(.*?)```", re.DOTALL)
+BLOCK = re.compile(r"(?:[Ss]ave this as `([\w./]+)`:\n\n)?```(\w+)\n(.*?)```", re.DOTALL)
 SECTION = re.compile(r"^(\w+):.*\n(?:(?: .*)?\n)*", re.MULTILINE)
 DONE = "end of block"
 
@@ -86,10 +88,8 @@ def wait_until_served(policy, address):
     pytest.fail("the server did not reload the policy")
 
 
-def test_the_tutorial_gives_the_results_that_it_shows(shell, tmp_path):
-    page = with_free_ports((ROOT / "docs/tutorial.md").read_text())
-    folder = tmp_path / "tutorial"
-    policy = folder / "loans/policy.yaml"
+def follow(page_name, shell, folder, policy):
+    page = with_free_ports((ROOT / "docs" / page_name).read_text())
     output, checked = "", 0
     for name, language, block in BLOCK.findall(page):
         if language == "sh":
@@ -97,7 +97,7 @@ def test_the_tutorial_gives_the_results_that_it_shows(shell, tmp_path):
             if pauses:
                 wait_until_served(policy, re.search(r"--listen (\S+)", page)[1])
             output = shell(commands)
-        elif language == "python":
+        elif name:
             (folder / name).write_text(block)
         elif language == "yaml":
             replace_sections(policy, block)
@@ -107,4 +107,18 @@ def test_the_tutorial_gives_the_results_that_it_shows(shell, tmp_path):
                 assert " ".join(line.split()) in " ".join(output.split()), output
             checked += 1
     assert checked == page.count("```text") > 0
+
+
+def test_the_tutorial_gives_the_results_that_it_shows(shell, tmp_path):
+    folder = tmp_path / "tutorial"
+    follow("tutorial.md", shell, folder, folder / "loans/policy.yaml")
     assert "Backtest of loans" in (folder / "report.html").read_text()
+
+
+def test_the_fraud_page_gives_the_results_that_it_shows(shell, tmp_path):
+    folder = tmp_path / "fraud-tutorial"
+    follow("fraud.md", shell, folder, folder / "cards/policy.yaml")
+    # The dry run must have seen the history that the model was trained on.
+    past = decision.features(folder / "cards", folder / "transactions.csv")
+    scores = decision.score(folder / "cards/fraud.json", past)
+    assert pl.read_csv(folder / "decided.csv")["fraud"].to_numpy() == pytest.approx(scores)
