@@ -180,7 +180,7 @@ def _must_wait(
     blocks: Sequence[Requests], error: LockedError | HistoryNotReadyError, experiments: Experiments
 ) -> list[int]:
     """The places of the requests that the error holds up, and of their callers' later ones that would see their events."""
-    rows = []
+    rows: list[tuple[int, bool, str, list[str]]] = []
     for block in blocks:
         locks = locks_by_row(block, experiments)
         if isinstance(error, LockedError):
