@@ -43,12 +43,12 @@ class Readiness:
             await self.checks.set(service, _Status.SERVING if is_ready else _Status.NOT_SERVING)
 
     async def watch(self) -> None:
+        """The two run side by side, so that a heartbeat that hangs cannot delay the news of a failed call."""
+        await asyncio.gather(self._write_heartbeats(), self._follow_failures())
+
+    async def _follow_failures(self) -> None:
         while True:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._state.failed.wait(), HEARTBEAT_SECONDS)
-            if not self._state.failed.is_set():
-                await self._write_heartbeat()
-                continue
+            await self._state.failed.wait()
             await self.set(False)
             since = now()
             causes: set[str] = set()
@@ -63,17 +63,23 @@ class Readiness:
             _log.info("the journal can commit again")
             await self.set(True)
 
-    async def _write_heartbeat(self) -> None:
-        heartbeat = asyncio.ensure_future(self._dispatcher.write(_write_heartbeat))
-        await asyncio.wait([heartbeat], timeout=WAIT_SECONDS)
-        if not heartbeat.done():  # a database or a disk that hangs raises no error
-            self._state.fail(f"the journal has not answered for {WAIT_SECONDS} seconds")
-            self._state.is_hung = True
-            _log.error("the journal cannot commit", extra={"cause": self._state.failure})
-            await self.set(False)
-        with suppress(JournalError):
-            await heartbeat
-        self._state.is_hung = False
+    async def _write_heartbeats(self) -> None:
+        while True:
+            await asyncio.sleep(HEARTBEAT_SECONDS)
+            if self._state.failed.is_set():
+                continue
+            # A database or a disk that hangs raises no error.
+            alarm = asyncio.get_running_loop().call_later(WAIT_SECONDS, self._note_hung)
+            try:
+                with suppress(JournalError):
+                    await self._dispatcher.write(_write_heartbeat)
+            finally:
+                alarm.cancel()
+            self._state.is_hung = False
+
+    def _note_hung(self) -> None:
+        self._state.fail(f"the journal has not answered for {WAIT_SECONDS} seconds")
+        self._state.is_hung = True
 
 
 def _write_heartbeat(decider: Decider) -> None:

@@ -1,5 +1,6 @@
 """The Prometheus endpoint."""
 
+import atexit
 import threading
 from collections.abc import Iterable
 from contextlib import suppress
@@ -35,9 +36,16 @@ def serve_merged(address: Address, workers: list[Address]) -> None:
 
 def _serve(address: Address, registry: CollectorRegistry) -> None:
     """On a thread of its own. The server that comes with prometheus_client has no time limits, and a thread a client."""
-    config = uvicorn_config(make_asgi_app(registry), most_connections=100)
-    serving = uvicorn.Server(config).serve(address.sockets())
-    threading.Thread(target=uvloop.run, args=(serving,), name="metrics", daemon=True).start()
+    server = uvicorn.Server(uvicorn_config(make_asgi_app(registry), most_connections=100, timeout_graceful_shutdown=1))
+    thread = threading.Thread(target=uvloop.run, args=(server.serve(address.sockets()),), name="metrics", daemon=True)
+
+    def stop() -> None:
+        """uvloop's timers call into Python from C. One that fires after the interpreter has ended crashes the process."""
+        server.should_exit = True
+        thread.join()
+
+    thread.start()
+    atexit.register(stop)
 
 
 class _DurationCollector(Collector):

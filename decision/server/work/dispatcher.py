@@ -108,7 +108,11 @@ class Dispatcher:
             if self.state.is_hung:
                 raise JournalError(self.state.failure)
             reply: Future[bytes] = self._background.submit(searching.search, self._store, find, write, deadline)
-            return await asyncio.wrap_future(reply)
+            try:
+                return await asyncio.wrap_future(reply)
+            except JournalError as error:
+                self.state.fail(str(error))
+                raise
 
     async def close(self) -> None:
         self._compiler.shutdown(wait=False, cancel_futures=True)
@@ -147,7 +151,8 @@ class Dispatcher:
 
     async def _wait_out(self, error: DecisionError, start: float, deadline: float) -> None:
         if isinstance(error, NotReadyError):
-            await asyncio.wait([asyncio.wrap_future(error.preparation)])
+            # The next try reports a failure. Other calls wait for the same work, so a caller who goes must not cancel it.
+            await asyncio.shield(asyncio.gather(asyncio.wrap_future(error.preparation), return_exceptions=True))
         elif isinstance(error, LockedError):
             waited = time.monotonic() - start
             if waited > WAIT_SECONDS:
