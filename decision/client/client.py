@@ -11,16 +11,18 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import grpc
+from google.protobuf.message import Message
 
 from decision.client import status
 from decision.client.replies import Reply
-from decision.client.requests import aware, decide_message, event_message, outcome_message, with_text_ids
-from decision.client.streaming import Prepared, ResumingStream, retry_pauses
-from decision.errors import DecisionError, InputError, ServiceError, shown
+from decision.client.requests import aware, decide_message, event_message, item_or_error, outcome_message, with_text_ids
+from decision.client.streaming import ResumingStream, retry_pauses
+from decision.errors import DecisionError, ServiceError
 from decision.v1 import decision_pb2 as pb
 from decision.v1.decision_pb2_grpc import DecisionServiceStub
 
 _ITEMS_PER_CALL = 1000
+_BYTES_PER_CALL = 8 * 2**20
 _OPTIONS = [
     ("grpc.max_receive_message_length", -1),
     ("grpc.lb_policy_name", "round_robin"),  # over all the addresses of a name
@@ -41,7 +43,8 @@ class Client:
 
     Args:
         address: The server's HOST:PORT. Calls are spread over all the addresses that the host name has.
-        timeout: How many seconds one call may take, with its retries.
+        timeout: How many seconds one call may take, with its retries. A large batch is sent in parts, and each part
+            has this long.
         token: A bearer token from `decision token`. It is sent only over TLS or to this machine.
         tls: Whether to use TLS and trust the usual certificate authorities.
         ca: A PEM file with your own certificate authority. It implies `tls`.
@@ -127,10 +130,7 @@ class Client:
             >>> good.action, type(bad).__name__
             ('approve', 'InputError')
         """
-        prepared = list(map(_prepared, requests))
-        messages = [each for each in prepared if not isinstance(each, DecisionError)]
-        answers = iter(self._in_parts(self._stub.DecideBatch, pb.DecideBatchRequest, "requests", messages))
-        results = [each if isinstance(each, DecisionError) else next(answers) for each in prepared]
+        results = self._in_parts(self._stub.DecideBatch, pb.DecideBatchRequest, "requests", decide_message, requests)
         return [result if isinstance(result, DecisionError) else Reply(result.decision) for result in results]
 
     def decide_stream(self, requests: Iterable[Mapping[str, Any]]) -> Iterator[Reply | DecisionError]:
@@ -159,7 +159,8 @@ class Client:
             ['approve', 'approve', 'approve']
         """
         open_stream = partial(self._stub.DecideStream, metadata=self._metadata)
-        with closing(ResumingStream(open_stream, map(_prepared, requests), self._timeout).results()) as results:
+        prepared = (item_or_error(decide_message, each) for each in requests)
+        with closing(ResumingStream(open_stream, prepared, self._timeout).results()) as results:
             for result in results:
                 if isinstance(result, DecisionError):
                     yield result
@@ -213,8 +214,9 @@ class Client:
             >>> client.record_outcomes([{"decision_id": made.id, "values": {"was_fraud": False, "profit": 120}}])
             [2]
         """
-        messages = [outcome_message(**each) for each in outcomes]
-        results = self._in_parts(self._stub.RecordOutcomes, pb.RecordOutcomesRequest, "outcomes", messages)
+        results = self._in_parts(
+            self._stub.RecordOutcomes, pb.RecordOutcomesRequest, "outcomes", outcome_message, outcomes
+        )
         return [result if isinstance(result, DecisionError) else result.recorded for result in results]
 
     def record_event(self, kind: str, **fields: Any) -> bool:
@@ -248,8 +250,7 @@ class Client:
             >>> client.record_events([{"kind": "call", "subject_id": "c-1005", "result": "voicemail"}])
             [True]
         """
-        messages = [event_message(**each) for each in events]
-        results = self._in_parts(self._stub.RecordEvents, pb.RecordEventsRequest, "events", messages)
+        results = self._in_parts(self._stub.RecordEvents, pb.RecordEventsRequest, "events", event_message, events)
         return [result if isinstance(result, DecisionError) else result.recorded for result in results]
 
     def check_contact(self, decision_id: str, as_of: datetime | None = None) -> Reply:
@@ -414,13 +415,20 @@ class Client:
         self.close()
 
     def _in_parts(
-        self, method: Callable[..., Any], request: Callable[..., Any], field: str, items: list[Any]
+        self,
+        method: Callable[..., Any],
+        request: Callable[..., Any],
+        field: str,
+        build: Callable[..., Message],
+        items: Iterable[Mapping[str, Any]],
     ) -> list[Any]:
-        return [
+        prepared = [item_or_error(build, each) for each in items]
+        answers = (
             status.from_message(result.error) if result.HasField("error") else result
-            for first in range(0, len(items), _ITEMS_PER_CALL)
-            for result in self._call(method, request(**{field: items[first : first + _ITEMS_PER_CALL]})).results
-        ]
+            for part in _parts(each for each in prepared if isinstance(each, Message))
+            for result in self._call(method, request(**{field: part})).results
+        )
+        return [each if isinstance(each, DecisionError) else next(answers) for each in prepared]
 
     def _call(self, method: Callable[..., _Response], request: object) -> _Response:
         deadline = time.monotonic() + self._timeout
@@ -442,13 +450,18 @@ def _read_pem(file: File | None) -> bytes | None:
         raise ServiceError(f"cannot read {file}: {error.strerror}") from None
 
 
-def _prepared(request: Mapping[str, Any]) -> Prepared:
-    if not isinstance(request, Mapping) or not all(isinstance(key, str) for key in request):
-        return InputError.on("", f"a request must be a dict of the arguments of `decide`, not {shown(request)}")
-    try:
-        return decide_message(**request)
-    except InputError as error:
-        return error
+def _parts(messages: Iterable[Message]) -> Iterator[list[Message]]:
+    part: list[Message] = []
+    part_bytes = 0
+    for message in messages:
+        part.append(message)
+        part_bytes += message.ByteSize()
+        if len(part) == _ITEMS_PER_CALL or part_bytes >= _BYTES_PER_CALL:
+            yield part
+            part = []
+            part_bytes = 0
+    if part:
+        yield part
 
 
 def _only(results: list[_Response | DecisionError]) -> _Response:

@@ -1,16 +1,33 @@
 """Builds request messages from plain Python values."""
 
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import date, datetime
 from decimal import Decimal
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, TypeVar
 
+from google.protobuf.message import Message
 from google.protobuf.struct_pb2 import Struct
 
 from decision.errors import InputError, shown, suggest
 from decision.v1 import decision_pb2 as pb
+
+MOST_ITEM_BYTES = 4 * 2**20  # for a message that is not a batch, and for each item of a batch
+_Message = TypeVar("_Message", bound=Message)
+
+
+def item_or_error(build: Callable[..., _Message], arguments: Mapping[str, Any]) -> _Message | InputError:
+    """One item of a batch or a stream. An item that cannot be sent must not fail the others."""
+    if not isinstance(arguments, Mapping) or not all(isinstance(key, str) for key in arguments):
+        return InputError.on("", f"each item must be a dict of arguments by name, not {shown(arguments)}")
+    try:
+        message = build(**arguments)
+    except InputError as error:
+        return error
+    if (size := message.ByteSize()) > MOST_ITEM_BYTES:
+        return InputError.on("", f"this item has {size:,} bytes, and one item may have {MOST_ITEM_BYTES:,} at most")
+    return message
 
 
 def event_message(
@@ -19,7 +36,8 @@ def event_message(
     values: Mapping[str, Any] | None = None,
     **fields: Any,
 ) -> pb.Event:
-    event = pb.Event(time=aware(time, "time"), **{"event_id": uuid.uuid4().hex, **with_text_ids(fields)})
+    given = {"time": aware(time, "time"), "event_id": uuid.uuid4().hex, **with_text_ids(fields)}
+    event = _message(pb.Event, "an event", given)
     _fill(event.ids, ids or {}, "ids")
     _fill(event.values, values or {}, "values")
     return event
@@ -37,26 +55,30 @@ def decide_message(
         request_id = str(request_id)
     given = {"policy": policy, "request_id": request_id or uuid.uuid4().hex, "as_of": aware(as_of, "as_of")}
     given |= with_text_ids(fields)
-    try:
-        request = pb.DecideRequest(**given)
-    except (TypeError, ValueError):
-        raise _bad_field(given) from None
+    request = _message(pb.DecideRequest, "a request", given)
     _fill(request.inputs, inputs or {}, "inputs")
     _fill(request.observed, observed or {}, "observed")
     return request
 
 
-def _bad_field(given: Mapping[str, Any]) -> InputError:
+def _message(kind: type[_Message], called: str, given: Mapping[str, Any]) -> _Message:
+    try:
+        return kind(**given)
+    except (TypeError, ValueError):
+        raise _bad_field(kind, called, given) from None
+
+
+def _bad_field(kind: type[Message], called: str, given: Mapping[str, Any]) -> InputError:
     """The library's own error does not say which field it is about."""
-    known = pb.DecideRequest.DESCRIPTOR.fields_by_name
+    known = kind.DESCRIPTOR.fields_by_name
     for name, value in given.items():
         if name not in known:
-            return InputError.on(name, f"a request has no field {shown(name)}{suggest(name, known)}")
+            return InputError.on(name, f"{called} has no field {shown(name)}{suggest(name, known)}")
         try:
-            pb.DecideRequest(**{name: value})
+            kind(**{name: value})
         except (TypeError, ValueError):
             return InputError.on(name, f"{name} cannot be {shown(value)}")
-    return InputError.on("", "the request is malformed")
+    return InputError.on("", f"{called} is malformed")
 
 
 def with_text_ids(fields: Mapping[str, Any]) -> dict[str, Any]:
@@ -69,18 +91,13 @@ def with_text_ids(fields: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def outcome_message(
-    decision_id: str = "",
     values: Mapping[str, Any] | None = None,
     observed_at: datetime | None = None,
     request_id: str = "",
-    policy: str = "",
+    **fields: Any,
 ) -> pb.Outcome:
-    outcome = pb.Outcome(
-        decision_id=decision_id,
-        observed_at=aware(observed_at, "observed_at"),
-        request_id=str(request_id),
-        policy=policy,
-    )
+    given = {"observed_at": aware(observed_at, "observed_at"), "request_id": str(request_id), **fields}
+    outcome = _message(pb.Outcome, "an outcome", given)
     _fill(outcome.values, values or {}, "values")
     return outcome
 
