@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from grpc import StatusCode, aio
 
+from decision.client.requests import MOST_ITEM_BYTES
 from decision.client.status import code_of
 from decision.errors import DeadlineError, OverloadError, TooLargeError
 from decision.server.access import ANYONE, Caller, Callers
@@ -22,11 +23,11 @@ if TYPE_CHECKING:
     from decision.server.telemetry.telemetry import Telemetry
 
 MOST_MESSAGE_BYTES = 32 * 2**20
-MOST_ITEM_BYTES = 4 * 2**20  # for a message that is not a batch, and for each item of a batch
 SMALL_MESSAGE_BYTES = 64 * 2**10
 _BYTES_PER_CALLER = 16 * 2**20
 _UNREAD_BYTES_PER_CALLER = 64 * 2**20
 _UPLOADS_PER_CALLER = 4
+_SHARES_OF_THE_QUEUE = 10
 # An upload's age is counted in ticks of the event loop, so that a pause of our own does not count against a sender.
 _TICK_SECONDS = 0.1
 _TICKS_WHILE_OTHERS_WAIT = 3
@@ -91,6 +92,8 @@ class Admission:
         self._slow_lanes = defaultdict[str, SlowLane](SlowLane)  # by sender
         self._tick = 0
         self._most_calls = most_calls
+        self._share = math.ceil(most_calls / _SHARES_OF_THE_QUEUE)
+        self._calls_by_caller = Counter[str]()
         self._telemetry = telemetry
 
     @contextmanager
@@ -121,6 +124,7 @@ class Admission:
                 self._bytes.give_back(call.caller.name, call.bytes_held)
             if call.is_queued:
                 self.calls -= 1
+                self._calls_by_caller[call.caller.name] -= 1
             if telemetry:
                 telemetry.record_call(span, operation, call.caller.name, code, time.monotonic() - start)
 
@@ -179,10 +183,12 @@ class Admission:
             call.bytes_held = call.bytes_read
 
     def enqueue(self, call: ApiCall) -> None:
-        if self.calls >= self._most_calls:
+        """One caller may fill the whole queue. Each of the others still gets its share, on top of that."""
+        if self.calls >= self._most_calls and self._calls_by_caller[call.caller.name] >= self._share:
             raise OverloadError
         call.is_queued = True
         self.calls += 1
+        self._calls_by_caller[call.caller.name] += 1
 
     def require_replies_read(self, caller: str) -> None:
         """Refuses another large reply to a caller who has left too many unread."""

@@ -9,10 +9,11 @@ from typing import Any, TypeVar
 import grpc
 from grpc_health.v1 import health, health_pb2_grpc
 
+from decision.client.requests import MOST_ITEM_BYTES
 from decision.errors import InputError, ServiceError
 from decision.pipeline.decide import Answer
 from decision.pipeline.requests import Request
-from decision.server.admission import MOST_ITEM_BYTES, MOST_MESSAGE_BYTES, SMALL_MESSAGE_BYTES, Admission, ApiCall
+from decision.server.admission import MOST_MESSAGE_BYTES, SMALL_MESSAGE_BYTES, Admission, ApiCall
 from decision.server.api import Api
 from decision.server.formats import fast_protobuf as fast
 from decision.server.formats import pieces, protobuf
@@ -199,6 +200,9 @@ def _options(settings: ServerSettings) -> dict[str, int]:
         # Refusing a call in Python costs a third of deciding it, so a flood backs up in gRPC's core, which cancels more.
         "grpc.server.max_pending_requests": backlog,
         "grpc.server.max_pending_requests_hard_limit": backlog + 1,
+        # That backlog is shared by all callers, so one connection may fill only half. Its client holds back the rest.
+        "grpc.max_concurrent_streams": backlog // 2,
+        "grpc.http.overload_protection": 0,  # or calls that have ended, but that Python has yet to free, would count too
         "grpc.max_allowed_incoming_connections": settings.max_connections,
         "grpc.enable_channelz": 0,
     }

@@ -18,9 +18,10 @@ import msgspec
 import uvicorn
 from grpc import StatusCode
 
+from decision.client.requests import MOST_ITEM_BYTES
 from decision.errors import DeadlineError, InputError, TooLargeError
 from decision.server.access import OPERATIONS
-from decision.server.admission import MOST_ITEM_BYTES, MOST_MESSAGE_BYTES, SMALL_MESSAGE_BYTES, Admission, ApiCall
+from decision.server.admission import MOST_MESSAGE_BYTES, SMALL_MESSAGE_BYTES, Admission, ApiCall
 from decision.server.api import Api
 from decision.server.formats import json_requests, pieces, replies
 from decision.server.lifecycle.readiness import Readiness

@@ -105,7 +105,10 @@ class ServerSettings:
         bool, Option("--allow-insecure", help="Accept calls from other machines without TLS or authentication.")
     ] = False
     max_queue: Annotated[
-        int, Option(min=1, max=10**6, help="The number of calls that may wait in one process. More are refused.")
+        int,
+        Option(
+            min=1, max=10**6, help="The number of calls that may wait in one process. Each caller is sure of a tenth."
+        ),
     ] = 1000
     max_connections: Annotated[
         int, Option(min=1, max=10**6, help="The number of connections that one process keeps open on each port.")

@@ -7,10 +7,11 @@ from typing import Any
 
 import grpc
 
+from decision.client.requests import MOST_ITEM_BYTES
 from decision.errors import InputError, OverloadError, ServiceError, TooLargeError
 from decision.pipeline.decide import Answer
 from decision.pipeline.requests import Request
-from decision.server.admission import MOST_ITEM_BYTES, Admission, ApiCall
+from decision.server.admission import Admission, ApiCall
 from decision.server.api import Api
 from decision.server.formats import fast_protobuf
 from decision.server.limits.quota import Quota

@@ -1,12 +1,15 @@
 import socket
 import sqlite3
 from collections import Counter
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 
 import grpc
+import psutil
 import pytest
 
 import decision
+from decision.errors import OverloadError
+from decision.server.admission import Admission
 from decision.server.lifecycle.child import running_server
 from decision.v1 import decision_pb2 as pb
 from decision.v1.decision_pb2_grpc import DecisionServiceStub
@@ -47,6 +50,34 @@ def test_a_full_queue_refuses_at_once_and_the_rest_are_served(small, tmp_path, a
         assert http(server.also["http"], "/v1/decide", {})[0] == 429
     assert Counter(call.code() for call in calls) == {Code.OK: 19, Code.RESOURCE_EXHAUSTED: 481}
     assert query(tmp_path / "j.db", "SELECT count(*) FROM decisions") == [(20,)]
+
+
+def test_a_caller_who_fills_the_queue_leaves_each_other_caller_a_share():
+    def places_taken(stack, caller):
+        count = 0
+        with suppress(OverloadError):
+            while True:
+                admission.enqueue(stack.enter_context(admission.admit("Decide", {}, [caller], None)))
+                count += 1
+        return count
+
+    admission = Admission(100, None, None)
+    for callers in ("abca", "cabc"):  # the second round shows that every place was given back
+        with ExitStack() as stack:
+            assert [places_taken(stack, caller) for caller in callers] == [100, 10, 10, 0]
+
+
+def test_a_flood_on_one_connection_does_not_fill_the_backlog_that_all_share(small, account):
+    _, _, stub = small
+    request = pb.DecideRequest(policy=POLICY, inputs=account, dry_run=True)
+    server_process = psutil.Process(small[0].process.pid)
+    stub.Decide(request)
+    server_process.suspend()  # so that all the calls arrive at once
+    try:
+        calls = [stub.Decide.future(request) for _ in range(6000)]
+    finally:
+        server_process.resume()
+    assert {call.code() for call in calls} <= {Code.OK, Code.RESOURCE_EXHAUSTED}
 
 
 def test_callers_who_have_given_up_cause_no_work(small, tmp_path, account):

@@ -21,6 +21,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from decision.client.requests import MOST_ITEM_BYTES
 from decision.client.structs import MOST_LIST_ITEMS
 from decision.engine.compile.layout import CHOICE, DEGRADED, EXPECTED_VALUE, FALLBACK, Layout
 from decision.engine.run.plan import PlanStep
@@ -28,7 +29,6 @@ from decision.errors import DecisionError, TooLargeError
 from decision.pipeline.decide import Answer
 from decision.pipeline.decision import Decision
 from decision.pipeline.requests import Request
-from decision.server.admission import MOST_ITEM_BYTES
 from decision.server.api import MOST_ITEMS
 from decision.server.formats import protobuf, replies
 from decision.times import to_datetime
