@@ -230,6 +230,8 @@ def _checked_request(caller: Caller, owners: _Owners, request: Request) -> Reque
     if caller.policies is not None:
         _require_owner(caller, owners, request.previous_decision_id)
         if not request.previous_decision_id:
+            if not request.policy:
+                raise _no_such_policy("", sorted(caller.policies))
             caller.require_policy(request.policy)
     return request if request.caller == caller.name else msgspec.structs.replace(request, caller=caller.name)
 

@@ -57,19 +57,25 @@ def explain(caller: Caller, decision_id: str, archive: Archive) -> CaseExplanati
     rebuilt = archive.rebuild_decision(record.decision)
     case = read_case(archive, record.decision, rebuilt.source.policy)
     steps = _records(archive, case.steps)
-    return CaseExplanation(record, steps, _visible_events(caller, case.events, archive), rebuilt.explain())
+    events = _events_as_shown(caller, case.events, record.decision.account_id, archive)
+    return CaseExplanation(record, steps, events, rebuilt.explain())
 
 
-def _visible_events(caller: Caller, events: list[Event], archive: Archive) -> list[Event]:
-    """A caller with a list of policies sees the events that their decisions added, and those that it reported itself."""
+def _events_as_shown(caller: Caller, events: list[Event], account_id: str, archive: Archive) -> list[Event]:
+    """No event is left out, or a lawful decision could look unlawful. Those of others do not say where they came from."""
     if caller.policies is None:
         return events
     added_by = archive.journal.policies_of([event.origin for event in events])
-    return [
-        event
-        for event in events
-        if (caller.may_use(added_by[event.origin]) if event.origin in added_by else event.caller == caller.name)
-    ]
+
+    def is_own(event: Event) -> bool:
+        return caller.may_use(added_by[event.origin]) if event.origin in added_by else event.caller == caller.name
+
+    return [event if is_own(event) else _without_source(event, account_id) for event in events]
+
+
+def _without_source(event: Event, known_account_id: str) -> Event:
+    account_id = event.account_id if event.account_id == known_account_id else ""
+    return event.without_ids()._replace(id="", caller="", account_id=account_id)
 
 
 def _records(archive: Archive, decisions: list[Decision]) -> list[DecisionRecord]:

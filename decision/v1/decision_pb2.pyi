@@ -1045,7 +1045,10 @@ class ExplainResponse(_message.Message):
 
     @_builtins.property
     def events(self) -> _containers.RepeatedCompositeFieldContainer[Global___RecordedEvent]:
-        """The case's contacts, and the subject's other events that the policy reads for this account, oldest first."""
+        """The case's contacts, and the subject's other events that the policy reads for this account, oldest first.
+        For a caller with a list of policies, an event from another policy or caller has no `caller` and no `decision_id`,
+        and it has an `account_id` only if that is the decision's own.
+        """
 
     def __init__(
         self,

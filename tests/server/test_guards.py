@@ -203,19 +203,29 @@ def test_a_caller_without_a_list_of_policies_is_told_of_them_all(guarded):
     assert guarded.post("decide", {})[1]["message"] == "policy is required (expected one of: loans, secret)"
 
 
-def test_an_explanation_shows_no_event_of_another_policy_or_caller(guarded):
+def test_a_limited_caller_who_names_no_policy_has_made_a_bad_request(guarded):
+    status, error = guarded.post("decide", {}, "lender")
+    assert (status, error["field_violations"][0]["field"]) == (400, "policy")
+    assert "secret" not in error["message"]
+    (result,) = guarded.post("decide-batch", {"requests": [{}]}, "lender")[1]["results"]
+    assert result["error"] == error
+
+
+def test_an_explanation_shows_every_event_but_not_where_those_of_others_came_from(guarded):
     for name, amount in (("admin", 1), ("lender", 2)):
-        guarded.post("record-events", {"events": [{"kind": "transaction", "subject_id": "e", "amount": amount}]}, name)
+        event = {"kind": "transaction", "subject_id": "e", "account_id": f"of-{name}", "amount": amount}
+        guarded.post("record-events", {"events": [event]}, name)
     for name, policy, amount in (("admin", "secret", 3), ("admin", "loans", 4), ("lender", "loans", 5)):
         _, made = guarded.post("decide", {"policy": policy, "subject_id": "e", "inputs": {"amount": amount}}, name)
+    key = made["decision"]["id"]
 
-    def amounts(name):
-        return sorted(
-            each["amount"] for each in guarded.post("explain", {"id": made["decision"]["id"]}, name)[1]["events"]
-        )
+    def events(name):
+        shown = guarded.post("explain", {"id": key}, name)[1]["events"]
+        return sorted((each["amount"], each["caller"], each["account_id"], each["decision_id"]) for each in shown)
 
-    assert amounts("admin") == [1, 2, 3, 4, 5]
-    assert amounts("lender") == [2, 4, 5]
+    own = [(4, "admin", "", ""), (5, "lender", "", key)]
+    assert events("admin") == [(1, "admin", "of-admin", ""), (2, "lender", "of-lender", ""), (3, "admin", "", ""), *own]
+    assert events("lender") == [(1, "", "", ""), (2, "lender", "of-lender", ""), (3, "", "", ""), *own]
 
 
 def test_nan_is_a_missing_value_in_every_reply(guarded):
