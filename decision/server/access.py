@@ -77,10 +77,6 @@ class Callers:
                 if any(known.setdefault(proof, caller) is not caller for proof in proofs):
                     raise place.key_error("two callers share a token or a certificate")
 
-    @classmethod
-    def at(cls, path: Path) -> "Callers":
-        return cls(read_text(path, ServiceError), str(path))
-
     def identify(self, authorization: str, certified_as: Sequence[str]) -> Caller:
         scheme, _, token = authorization.partition(" ")
         if authorization:

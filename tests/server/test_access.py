@@ -2,6 +2,7 @@ import ssl
 from contextlib import suppress
 from queue import SimpleQueue
 
+import psutil
 import pytest
 import trustme
 
@@ -208,6 +209,36 @@ def test_mutual_tls_names_the_caller_and_takes_up_a_renewed_certificate(
             path.replace(authority.folder / f"127.0.0.1.{'pem' if kind == 'cert' else 'key'}")
         eventually(lambda: by_http(stranger, ours) == 200 and by_grpc(stranger, ours))
         assert not by_http(stranger, forged)
+
+
+def test_a_replacement_worker_uses_the_credentials_in_force_while_their_files_are_broken(policy_file, tmp_path, cli):
+    def is_let_in(token):
+        with (
+            suppress(decision.DecisionError),
+            decision.Client(server.address, 1, token=token, ca=authority.pem) as client,
+        ):
+            return bool(client.list_policies())
+        return False
+
+    authority = Authority(tmp_path)
+    callers = tmp_path / "callers"
+    log = tmp_path / "log"
+    revoked = add_token(callers, "old", ["*"], ["*"])
+    options = "--callers", callers, *authority.serving(), "--workers", 2
+    with log.open("w") as stderr, running_server([policy_file], tmp_path / "j.db", *options, stderr=stderr) as server:
+        token = add_token(tmp_path / "next", "new", ["*"], ["*"])
+        (tmp_path / "next").replace(callers)
+        eventually(lambda: log.read_text().count("the callers were reloaded") >= 2)
+        callers.write_text("callers: [")
+        (tmp_path / "127.0.0.1.key").write_text("not a key")
+        for child in psutil.Process(server.process.pid).children():
+            if "spawn_main" in " ".join(child.cmdline()):
+                child.kill()
+        eventually(lambda: is_let_in(token), "a replacement answers")
+        assert not is_let_in(revoked)
+        assert "the callers on disk cannot be used" in log.read_text()
+    cold_start = "serve", policy_file, "--store", tmp_path / "j.db", "--listen", "127.0.0.1:0", "--callers", callers
+    assert "not valid YAML" in cli(*cold_start, "--workers", 2, status=1)
 
 
 def test_the_network_is_refused_without_tls_and_authentication(policy_file, tmp_path, cli):

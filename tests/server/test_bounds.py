@@ -33,10 +33,13 @@ def wide(tmp_path_factory):
     (folder / "wide.yaml").write_text(json.dumps(WIDE))
     options = "--http", "127.0.0.1:0", "--max-connections", 20
     with (
-        running_server([folder / "wide.yaml"], folder / "j.db", *options) as server,
+        (folder / "log").open("w") as log,
+        running_server([folder / "wide.yaml"], folder / "j.db", *options, stderr=log) as server,
         grpc.insecure_channel(server.address) as channel,
     ):
-        yield SimpleNamespace(server=server, stub=DecisionServiceStub(channel), store=folder / "j.db")
+        yield SimpleNamespace(
+            server=server, stub=DecisionServiceStub(channel), store=folder / "j.db", log=folder / "log"
+        )
 
 
 def batch(count, **fields):
@@ -55,6 +58,29 @@ def test_one_item_of_over_4_mb_is_refused_on_every_way_in(wide):
     assert http(wide.server.also["http"], "/v1/decide", b"", {"content-length": str(5 * MB)})[0] == 413
     halves = pb.DecideBatchRequest(requests=[pb.DecideRequest(policy="x" * 3 * MB)] * 2)
     assert len(wide.stub.DecideBatch(halves).results) == 2
+
+
+def test_the_client_puts_an_error_in_the_place_of_an_item_that_cannot_be_sent(wide):
+    def kinds(results):
+        return [type(each).__name__ for each in results]
+
+    large = "x" * 5 * MB
+    good = {"policy": "wide", "dry_run": True}
+    with decision.Client(wide.server.address, 60) as client:
+        for send in (client.decide_batch, client.decide_stream):
+            results = list(send([good, good | {"inputs": {"note": large}}, good]))
+            assert kinds(results) == ["Reply", "InputError", "Reply"]
+            assert "4,194,304 at most" in str(results[1])
+        unknown = {"decision_id": "none", "values": {"profit": 1}}
+        for send, item in ((client.record_outcomes, unknown), (client.record_events, unknown | {"kind": "confirm"})):
+            bad = [item | {"values": {"note": large}}, item | {"colour": 1}, item | {"decision_id": 7}, "text"]
+            (alone,) = kinds(send([item]))
+            assert kinds(send([item, *bad, item])) == [alone, *["InputError"] * 4, alone]
+        # Together, these are more than one message may hold.
+        assert (
+            kinds(client.decide_batch([{"policy": "x" * 3 * MB}] * 12))
+            == kinds(client.decide_batch([{"policy": "x" * 3 * MB}])) * 12
+        )
 
 
 def test_large_messages_are_received_one_at_a_time_and_small_ones_together():
@@ -101,6 +127,12 @@ def test_a_batch_whose_decisions_a_stock_client_would_lose_is_refused_before_it_
     with_ids = pb.DecideBatchRequest(requests=[{"policy": "wide", "request_id": str(each)} for each in range(2000)])
     with grpc.insecure_channel(wide.server.address, [("grpc.max_receive_message_length", -1)]) as channel:
         assert DecisionServiceStub(channel).DecideBatch(with_ids).ByteSize() > 4 * MB
+
+
+def test_a_reply_that_the_client_refuses_is_no_error_of_the_server(wide):
+    assert wide.stub.DecideBatch.future(batch(5000, dry_run=True)).code() == Code.RESOURCE_EXHAUSTED
+    wide.stub.DecideBatch(batch(500, dry_run=True))
+    assert '"level": "error"' not in wide.log.read_text()
 
 
 def leave_unread_over_http(server, stack):
@@ -153,6 +185,10 @@ def test_grpc_connections_past_the_limit_are_closed(wide):
 
     with ExitStack() as stack:
         served = [is_served(stack.enter_context(connect(wide.server.address))) for _ in range(30)]
+        lines = eventually(lambda: [line for line in wide.log.read_text().splitlines() if "--max-connections" in line])
+    warning = json.loads(lines[0])
+    assert (warning["level"], warning["limit"]) == ("warning", 20)
+    assert warning["hosts"] == {"127.0.0.1": warning["connections"]}
     assert 15 <= sum(served) <= 20
     with decision.Client(wide.server.address) as client:
         assert client.list_policies()

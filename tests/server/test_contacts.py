@@ -182,7 +182,7 @@ def test_a_policys_own_decisions_are_its_history(client):
 def test_history_is_loaded_in_bulk_whole_and_once(client, cli, journal, debt, tmp_path):
     rows = ["Subject ID;Kind;Time", *[f"{debt['subject_id']};Call;{TEN - 20 * HOUR}"] * 6]
     (tmp_path / "bad.csv").write_text("\n".join([*rows, "someone;call;2027-01-03 12:00"]))
-    assert "data row 7: time must be a time with its offset" in cli(
+    assert "data row 7: Time must be a time with its offset" in cli(
         "events", tmp_path / "bad.csv", "--store", journal, status=1
     )
     (tmp_path / "good.csv").write_text("\n".join(rows))

@@ -27,9 +27,15 @@ class _Json(logging.Formatter):
         return json.dumps(line, default=str)
 
 
+def _is_not_a_lost_reply(record: logging.LogRecord) -> bool:
+    """gRPC logs an error when it cannot send a reply because the client has gone or has refused it. That is no fault."""
+    return not (record.exc_info and record.exc_info[0] and record.exc_info[0].__name__ == "ExecuteBatchError")
+
+
 def log_as_json() -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_Json())
     logging.basicConfig(handlers=[handler], force=True)
     logging.getLogger("decision").setLevel(logging.INFO)
+    logging.getLogger("grpc._cython.cygrpc").addFilter(_is_not_a_lost_reply)
     logging.captureWarnings(True)

@@ -27,6 +27,11 @@ class _FileStamp(NamedTuple):
 _Stamps = dict[Path, _FileStamp | None]
 
 
+class FallBack(NamedTuple, Generic[_Loaded]):
+    load: Callable[[], _Loaded]
+    described: str  # for the log
+
+
 class WatchedFiles(Generic[_Loaded]):
     """`load` runs in a thread. What it returns is given to `use` only if the files did not change meanwhile.
 
@@ -41,7 +46,7 @@ class WatchedFiles(Generic[_Loaded]):
         load: Callable[[], _Loaded],
         use: Callable[[_Loaded], Awaitable[None]],
         also_read: Callable[[_Loaded], Iterable[Path]] = lambda _: (),
-        fall_back: Callable[[], _Loaded] | None = None,
+        fall_back: FallBack[_Loaded] | None = None,
     ) -> None:
         self.name = name
         self.reload_requested = asyncio.Event()
@@ -65,12 +70,12 @@ class WatchedFiles(Generic[_Loaded]):
             if self._fall_back is None:
                 raise
             try:
-                loaded, others = self._load_and_stamp(self._fall_back)
+                loaded, others = self._load_and_stamp(self._fall_back.load)
             except DecisionError as second:
                 _log.info(f"no earlier {self.name} can be used in place of the files", extra={"cause": str(second)})
                 raise error from None
             self._failed_at = time.monotonic()
-            message = f"the {self.name} on disk cannot be used, so the last activated ones are served from the journal"
+            message = f"the {self.name} on disk cannot be used, so {self._fall_back.described}"
             _log.error(message, extra={"cause": str(error)})
         self._note_loaded(self._seen, others)
         return loaded

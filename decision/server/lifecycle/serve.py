@@ -21,10 +21,13 @@ from decision.server.admission import Admission
 from decision.server.api import Api
 from decision.server.grpc import GrpcServer, probe_server
 from decision.server.lifecycle.catalog import Catalog, CatalogLoader
+from decision.server.lifecycle.credentials import load_and_watch
+from decision.server.lifecycle.handover import Handover
 from decision.server.lifecycle.readiness import Readiness
-from decision.server.lifecycle.reloading import WatchedFiles
+from decision.server.lifecycle.reloading import FallBack, WatchedFiles
+from decision.server.limits.grpc_connections import watch_connections
 from decision.server.settings import STOP_SECONDS, ServerSettings
-from decision.server.tls import Tls
+from decision.server.tls import Certificates, Tls, load_certificates
 from decision.server.work.dispatcher import Dispatcher
 
 if TYPE_CHECKING:
@@ -39,17 +42,23 @@ _COLLECTION_THRESHOLDS = (20_000, 0, 200)
 _log = logging.getLogger("decision.service")
 
 
-def serve(settings: ServerSettings, on_ready: Callable[[list[str]], None]) -> None:
+def serve(settings: ServerSettings, on_ready: Callable[[list[str]], None], handover: Handover) -> None:
     """Serves until SIGINT or SIGTERM, then finishes the calls under way. `on_ready` is told the policies' names."""
-    uvloop.run(_serve(settings, on_ready))
+    uvloop.run(_serve(settings, on_ready, handover))
 
 
-async def _serve(settings: ServerSettings, on_ready: Callable[[list[str]], None]) -> None:
+async def _serve(settings: ServerSettings, on_ready: Callable[[list[str]], None], handover: Handover) -> None:
     who = f"{socket.gethostname()}/{os.getpid()}"
-    tls = None
-    if settings.tls_cert and settings.tls_key:
-        tls = Tls(settings.tls_cert, settings.tls_key, settings.client_ca)
-    callers = Callers.at(settings.callers) if settings.callers else None
+    watched: list[WatchedFiles[Any]] = []
+    tls = _watched_tls(settings, handover, watched)
+
+    def admit(changed: Callers) -> None:
+        admission.callers = changed
+
+    callers = None
+    if path := settings.callers:
+        callers, file = load_and_watch("callers", [path], lambda texts: Callers(texts[0], str(path)), admit, handover)
+        watched.append(file)
 
     async def activate(catalog: Catalog) -> None:
         for policy in await dispatcher.activate(catalog.active, who):
@@ -66,7 +75,7 @@ async def _serve(settings: ServerSettings, on_ready: Callable[[list[str]], None]
         telemetry = _telemetry(settings)
         admission = Admission(settings.max_queue, callers, telemetry)
         api = Api(dispatcher)
-        watched = [policies, *_watched_credentials(settings, admission, tls)]
+        watched.append(policies)
         if telemetry:
             telemetry.observe(dispatcher.state, lambda: admission.calls, readiness, watched)
             stack.callback(telemetry.close)
@@ -87,6 +96,8 @@ async def _serve(settings: ServerSettings, on_ready: Callable[[list[str]], None]
         await asyncio.gather(*(server.start() for server in servers))
         watchers = [asyncio.create_task(each.watch(settings.reload_every)) for each in watched]
         watchers.append(asyncio.create_task(readiness.watch()))
+        if sys.platform == "linux":
+            watchers.append(asyncio.create_task(watch_connections(settings.listen.port, settings.max_connections)))
         on_ready(list(dispatcher.state.active.by_name))
         await stop.wait()
         _log.info("the server is finishing the calls under way, and will then stop")
@@ -127,24 +138,25 @@ def _watched_policies(
         yield from find_policies(settings.paths)
 
     loader = CatalogLoader(settings.paths, settings.approved)
-    fall_back = partial(loader.load_last_activated, settings.store)
+    fall_back = FallBack(
+        partial(loader.load_last_activated, settings.store), "the last activated ones are served from the journal"
+    )
     return WatchedFiles("policies", files, loader.load, activate, lambda catalog: catalog.files, fall_back)
 
 
-def _watched_credentials(
-    settings: ServerSettings, admission: Admission, tls: Tls | None
-) -> Iterator[WatchedFiles[Any]]:
-    async def admit(callers: Callers) -> None:
-        admission.callers = callers
-        _log.info("the callers file was reloaded")
+def _watched_tls(settings: ServerSettings, handover: Handover, watched: list[WatchedFiles[Any]]) -> Tls | None:
+    """Adds its files to `watched`."""
+    paths = [path for path in (settings.tls_cert, settings.tls_key, settings.client_ca) if path]
+    if not paths:
+        return None
 
-    async def note(_: None) -> None:
-        _log.info("the certificates were reloaded")
+    def renew(changed: Certificates) -> None:
+        tls.use(changed)
 
-    if path := settings.callers:
-        yield WatchedFiles("callers", lambda: [path], partial(Callers.at, path), admit)
-    if tls:
-        yield WatchedFiles("certificates", lambda: tls.files, tls.load, note)
+    certificates, files = load_and_watch("certificates", paths, partial(load_certificates, paths), renew, handover)
+    watched.append(files)
+    tls = Tls(certificates)
+    return tls
 
 
 def _telemetry(settings: ServerSettings) -> "Telemetry | None":

@@ -13,9 +13,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from multiprocessing.connection import Connection
+from typing import NamedTuple
 
 from decision.errors import DecisionError, ServiceError
 from decision.processes import end_with_parent
+from decision.server.lifecycle.handover import Handover
 from decision.server.lifecycle.logs import log_as_json
 from decision.server.lifecycle.startup import serve
 from decision.server.settings import STOP_SECONDS, Address, ServerSettings
@@ -26,18 +28,38 @@ _MOST_MISSED_BEFORE_THE_FIRST = 20  # Python must start first, perhaps on a busy
 _log = logging.getLogger("decision.service")
 
 
+class _TakenUp(NamedTuple):
+    """A worker's report of the callers file or the certificates that it now uses."""
+
+    name: str
+    time: float  # on the monotonic clock, which all processes share
+    texts: list[str]
+
+
 class _Worker:
     """A serving process. It counts up a heartbeat in shared memory: from a thread while it starts, and then from its loop."""
 
-    def __init__(self, settings: ServerSettings) -> None:
+    def __init__(self, settings: ServerSettings, in_force: dict[str, _TakenUp]) -> None:
+        """All workers share `in_force`, which holds the latest report of each name."""
+        self._in_force = in_force
         context = multiprocessing.get_context("spawn")
         self._heartbeat = context.RawValue(ctypes.c_uint64)
         self._last_heartbeat = 0
         self._missed = 0
         self._reports, theirs = context.Pipe(duplex=False)
-        self.process = context.Process(target=_work, args=(settings, theirs, self._heartbeat))
+        self._changes, their_changes = context.Pipe(duplex=False)
+        texts = {name: each.texts for name, each in in_force.items()}
+        self.process = context.Process(target=_work, args=(settings, theirs, self._heartbeat, texts, their_changes))
         self.process.start()
         theirs.close()
+        their_changes.close()
+
+    def note_changes(self) -> None:
+        with suppress(EOFError, OSError):  # the worker has ended
+            while self._changes.poll():
+                change: _TakenUp = self._changes.recv()
+                if change.time >= self._in_force.get(change.name, change).time:
+                    self._in_force[change.name] = change
 
     def await_ready(self) -> list[str]:
         try:
@@ -66,6 +88,7 @@ def supervise(settings: ServerSettings, on_ready: Callable[[list[str]], None]) -
         replace(settings, metrics=settings.metrics and Address("127.0.0.1", 0).free()) for _ in range(settings.workers)
     ]
     workers: list[_Worker] = []
+    in_force: dict[str, _TakenUp] = {}
 
     def pass_on(number: int, _: object) -> None:
         for worker in workers:
@@ -77,12 +100,13 @@ def supervise(settings: ServerSettings, on_ready: Callable[[list[str]], None]) -
         signal.signal(number, lambda *_: sys.exit(0))
     signal.signal(signal.SIGHUP, pass_on)
     try:
-        workers.extend(map(_Worker, own))
+        workers.extend(_Worker(each, in_force) for each in own)
         for index in range(len(workers)):
             while not workers[index].has_report(_CHECK_SECONDS):
+                workers[index].note_changes()
                 if workers[index].check_frozen():
                     _kill_frozen(index, workers[index])
-                    workers[index] = _Worker(own[index])
+                    workers[index] = _Worker(own[index], in_force)
             names = workers[index].await_ready()
         if settings.metrics:
             from decision.server.telemetry.scraping import serve_merged
@@ -91,9 +115,11 @@ def supervise(settings: ServerSettings, on_ready: Callable[[list[str]], None]) -
         on_ready(names)
         while True:
             time.sleep(_CHECK_SECONDS)
+            for worker in workers:
+                worker.note_changes()
             for index, worker in enumerate(workers):
                 if _needs_replacing(index, worker):
-                    workers[index] = _Worker(own[index])
+                    workers[index] = _Worker(own[index], in_force)
     finally:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, signal.SIG_IGN)
@@ -124,8 +150,19 @@ def _kill_frozen(index: int, worker: _Worker) -> None:
     worker.process.kill()
 
 
-def _work(settings: ServerSettings, pipe: Connection, heartbeat: ctypes.c_uint64) -> None:
+def _work(
+    settings: ServerSettings,
+    pipe: Connection,
+    heartbeat: ctypes.c_uint64,
+    handed_over: dict[str, list[str]],
+    changes: Connection,
+) -> None:
     is_serving = threading.Event()
+    sending = threading.Lock()
+
+    def report(name: str, texts: list[str]) -> None:
+        with sending:
+            changes.send(_TakenUp(name, time.monotonic(), texts))
 
     def beat_while_starting() -> None:
         while not is_serving.is_set():
@@ -147,7 +184,7 @@ def _work(settings: ServerSettings, pipe: Connection, heartbeat: ctypes.c_uint64
     threading.Thread(target=beat_while_starting, daemon=True).start()
     log_as_json()
     try:
-        serve(settings, on_ready)
+        serve(settings, on_ready, Handover(handed_over, report))
     except DecisionError as error:
         pipe.send(str(error))
         sys.exit(1)

@@ -1,6 +1,7 @@
 """An HTTP connection that cannot hold much memory, or stay open without being used."""
 
 import asyncio
+import time
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -35,7 +36,7 @@ class HttpProtocol(HttpToolsProtocol):
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
-        self._last_reply = self.loop.time()
+        self._last_reply = time.monotonic()  # the loop's own clock counts whole milliseconds, which would give ties
         certificate = transport.get_extra_info("peercert") or {}
         common = [value for part in certificate.get("subject", ()) for key, value in part if key == "commonName"]
         others = [name for _, name in certificate.get("subjectAltName", ()) if isinstance(name, str)]
@@ -75,7 +76,7 @@ class HttpProtocol(HttpToolsProtocol):
 
     def on_response_complete(self) -> None:
         self._has_replied = True
-        self._last_reply = self.loop.time()
+        self._last_reply = time.monotonic()
         super().on_response_complete()
 
     def connection_lost(self, exc: Exception | None) -> None:
