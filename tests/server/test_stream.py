@@ -78,14 +78,15 @@ def test_a_result_does_not_wait_for_the_next_request_and_the_sources_error_comes
         next(results)
 
 
-def test_malformed_bytes_get_an_error_and_a_message_past_the_limit_ends_the_stream(server, client, account):
+def test_malformed_bytes_get_an_error_and_a_message_past_the_limit_ends_the_stream(server, account):
     good = pb.DecideRequest(policy=POLICY, inputs=account).SerializeToString()
     with grpc.insecure_channel(server.address) as channel:
         stream = channel.stream_stream("/decision.v1.DecisionService/DecideStream")
         results = list(map(pb.DecideResult.FromString, stream(iter([good, b"\xff\xff", b"", good]))))
+        too_large = stream(iter([bytes(33 * 2**20)]))
+        assert too_large.code() == grpc.StatusCode.RESOURCE_EXHAUSTED
+        assert "larger than" in too_large.details()
     assert [each.error.code for each in results] == [0, 3, 3, 0]
-    with pytest.raises(decision.ServiceError, match="larger than"):
-        list(client.decide_stream([{"policy": POLICY, "inputs": {"p_bad": "x" * 33 * 2**20}}]))
 
 
 def test_nothing_is_answered_before_its_commit_and_a_full_queue_makes_a_stream_wait(policy_file, tmp_path, requests):
