@@ -7,7 +7,7 @@ import polars as pl
 
 from decision.cases.reports.outcome_matching import match_by_subject
 from decision.cases.reports.outcomes import OutcomeReport, find_decisions, record_outcomes
-from decision.errors import DataError, DecisionError
+from decision.errors import DataError, DecisionError, NotFoundError, shown, suggest
 from decision.garbage import rarely_collected
 from decision.pipeline.decider import Decider
 from decision.policy.text.includes import read_policy
@@ -23,6 +23,8 @@ def load_outcomes(decider: Decider, table: Table, policy: str | None) -> tuple[i
     """Returns the number of new values, and why each rejected row was not stored. Loading again adds nothing."""
     journal = decider.journal
     versions = [version for name, version in journal.versions() if policy in (None, name)]
+    if policy and not versions:
+        raise NotFoundError(f"the journal has no policy {shown(policy)}{suggest(policy, dict(journal.versions()))}")
     declared = {
         name: each for version in versions for name, each in read_policy(journal.bundle(version)).spec.outcomes.items()
     }

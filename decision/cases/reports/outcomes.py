@@ -80,7 +80,8 @@ def _only_match(report: OutcomeReport, ids: list[str]) -> str | DecisionError:
         return NotFoundError(f"no decision has the request id {shown(report.request_id)}, or it was erased")
     if len(ids) > 1:
         cause = f"the request id {shown(report.request_id)} fits {len(ids)} decisions: {', '.join(sorted(ids)[:5])}"
-        return InputError.on("request_id", f"{cause}. Name the policy, or give the decision_id")
+        advice = "Give the decision_id" if report.policy else "Name the policy, or give the decision_id"
+        return InputError.on("request_id", f"{cause}. {advice}")
     return ids[0]
 
 

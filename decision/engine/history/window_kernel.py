@@ -7,6 +7,7 @@ Numba's cache does not notice a change in another file: after editing `columns.p
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -35,6 +36,7 @@ Series = tuple[Ints, Ints, Ints, Ints]  # the events, and the `order`, `totals` 
 Spans = tuple[tuple[int, int], tuple[int, int]]  # the range of an entity's indices in each series
 # The number of some events, their first and last times, their measure, and the digits of their sum.
 Summary = tuple[int, int, int, float, tuple[int, int, int, int]]
+View = tuple[int, int, int, int, int, int, int, int, bool]  # what decides which events a request sees
 _NO_DIGITS = (0, 0, 0, 0)
 _NO_SUMMARY = (0, FOREVER, -FOREVER, 0.0, _NO_DIGITS)
 
@@ -142,32 +144,48 @@ def _before_turn(events: Ints, order: Ints, low: int, high: int, turn: int) -> i
 
 
 @jit(inline=True)
-def _is_seen(events: Ints, place: int, settings: Ints, asked: Ints, row: int) -> bool:
-    """Whether a request sees an event that lies in its window."""
-    if events[TURN, place] >= asked[ASKED_TURN, row] or events[UNTIL, place] <= asked[KNOWN_UNTIL, row]:
-        return False
-    if events[TIME, place] > asked[KNOWN_UNTIL, row] and not settings[COUNTS_LATER]:
-        return False
-    if events[EVENT, place] == asked[OWN_EVENT, row] and events[FLAGS, place] & asked[OWN_FLAGS, row]:
-        return False
-    is_of_case = events[EVENT, place] == asked[FIRST_EVENT, row] and events[FLAGS, place] & IS_NOT_A_CONTACT
-    if is_of_case and asked[OWN_FLAGS, row] and not settings[COUNTS_LATER]:
-        return False
+def _view(settings: Ints, asked: Ints, row: int) -> View:
+    """Reading these once, and not for each event, makes a scan several times as fast."""
+    counts_later = settings[COUNTS_LATER]
     account = asked[ASKED_ACCOUNT, row]
-    if settings[ACCOUNTS] == ALL_ACCOUNTS or (settings[ACCOUNTS] == OWN_OR_ALL and account == 0):
-        return True
-    return bool(events[OF_ACCOUNT, place] == 0 or events[OF_ACCOUNT, place] == account)
+    return (
+        asked[ASKED_TURN, row],
+        asked[KNOWN_UNTIL, row],
+        FOREVER if counts_later else asked[KNOWN_UNTIL, row],
+        asked[OWN_EVENT, row],
+        asked[OWN_FLAGS, row],
+        asked[FIRST_EVENT, row],
+        0 if counts_later else asked[OWN_FLAGS, row] & IS_NOT_A_CONTACT,
+        account,
+        settings[ACCOUNTS] == OWN_ONLY or (settings[ACCOUNTS] == OWN_OR_ALL and account != 0),
+    )
 
 
 @jit(inline=True)
-def _occurs(series: Series, index: int, period: tuple[int, int], settings: Ints, asked: Ints, row: int) -> bool:
+def _is_seen(events: Ints, place: Any, view: View) -> bool:
+    """Whether a request sees an event that lies in its window."""
+    turn, known_until, dated_until, own_event, own_flags, first_event, first_flags, account, by_account = view
+    place = np.uint64(place)
+    event = events[EVENT, place]
+    hiding_flags = own_flags * (event == own_event) | first_flags * (event == first_event)
+    of_account = events[OF_ACCOUNT, place]
+    return bool(
+        (events[TURN, place] < turn)
+        & (events[TIME, place] <= dated_until)
+        & (events[UNTIL, place] > known_until)
+        & ((events[FLAGS, place] & hiding_flags) == 0)
+        & ((not by_account) | (of_account == 0) | (of_account == account))
+    )
+
+
+@jit(inline=True)
+def _occurs(events: Ints, order: Ints, totals: Ints, index: int, period: tuple[int, int], view: View) -> bool:
     """Whether the request sees this event, or an earlier one with its cell, within the period."""
-    events, order, totals, _ = series
-    while index >= period[0]:
-        if index < period[1] and _is_seen(events, order[PLACE, index], settings, asked, row):
-            return True
+    is_found = False
+    while index >= period[0] and not is_found:
+        is_found = _is_seen(events, order[PLACE, index], view) & (index < period[1])
         index = totals[PREVIOUS, index]
-    return False
+    return is_found
 
 
 @jit(inline=True)
@@ -209,44 +227,46 @@ def _from_totals(
 
 
 @jit()
-def _scanned(
-    summary: Summary,
-    series: Series,
-    period: tuple[int, int],
-    before: Series,
-    period_before: tuple[int, int],
-    settings: Ints,
-    asked: Ints,
-    row: int,
-) -> Summary:
-    """Adds some events to the summary of those in the series `before`. A period is a range of a series' indices."""
+def _scanned(summary: Summary, series: Series, period: tuple[int, int], measure: int, view: View) -> Summary:
+    """Adds some events to a summary, apart from their distinct values. A period is a range of a series' indices."""
     count, first, last, value, digits = summary
-    events, order, totals, _ = series
-    low, high = period
-    measure = settings[MEASURE]
+    events, order, _, _ = series
     if not count:
         value = 0.0 if measure == DISTINCT else -math.inf
-    for index in range(low, high):
-        if not _is_seen(events, order[PLACE, index], settings, asked, row):
+    for index in range(np.uint64(period[0]), np.uint64(period[1])):
+        if not _is_seen(events, order[PLACE, index], view):
             continue
         when = order[WHEN, index]
-        cell = order[CELL, index]
+        number = _number(order[CELL, index])
         if measure in (SUM, MEAN):
-            more = _digits(_number(cell))
+            more = _digits(number)
             digits = (digits[0] + more[0], digits[1] + more[1], digits[2] + more[2], digits[3] + more[3])
         elif measure == MAX or (measure == LATEST and when == last):
-            value = max(value, _number(cell))
+            value = max(value, number)
         elif measure == LATEST and when > last:
-            value = _number(cell)
-        elif measure == DISTINCT and not _occurs(series, totals[PREVIOUS, index], period, settings, asked, row):
-            same = -1
-            if period_before[0] < period_before[1]:
-                same = before[3][_slot(before[1], before[3], order[ENTITY, index], cell)]
-            value += not _occurs(before, same, period_before, settings, asked, row)
+            value = number
         count += 1
         first = min(first, when)
         last = max(last, when)
     return count, first, last, value, digits
+
+
+@jit()
+def _new_values(
+    series: Series, period: tuple[int, int], before: Series, period_before: tuple[int, int], view: View
+) -> int:
+    """The number of distinct values in a period that the series `before` does not have in its own."""
+    events, order, totals, _ = series
+    events_before, order_before, totals_before, table_before = before
+    count = 0
+    for index in range(period[0], period[1]):
+        is_new = _is_seen(events, order[PLACE, index], view)
+        is_new &= not _occurs(events, order, totals, totals[PREVIOUS, index], period, view)
+        same = -1
+        if is_new and period_before[0] < period_before[1]:
+            same = table_before[_slot(order_before, table_before, order[ENTITY, index], order[CELL, index])]
+        count += is_new & (not _occurs(events_before, order_before, totals_before, same, period_before, view))
+    return count
 
 
 @jit(inline=True)
@@ -263,11 +283,11 @@ def _count_between(
     low, high = _period(settled[1], spans[0], after, up_to)
     summary = _NO_SUMMARY
     if settings[MUST_SCAN] or asked[OWN_IS_SETTLED, row]:
-        summary = _scanned(summary, settled, (low, high), settled, (0, 0), settings, asked, row)
+        summary = _scanned(summary, settled, (low, high), COUNT, _view(settings, asked, row))
     elif low < high:
         summary = (high - low, settled[1][WHEN, low], settled[1][WHEN, high - 1], 0.0, _NO_DIGITS)
     period = _period(recent[1], spans[1], after, up_to)
-    return _scanned(summary, recent, period, settled, (0, 0), settings, asked, row)[:2]
+    return _scanned(summary, recent, period, COUNT, _view(settings, asked, row))[:2]
 
 
 @jit()
@@ -292,9 +312,10 @@ def _fullest_window(
 def _latest_but(series: Series, span: tuple[int, int], up_to: int, settings: Ints, asked: Ints, row: int) -> int:
     """The time of the latest event but THRESHOLD. While it is in the window, the count stays above the threshold."""
     events, order, _, _ = series
+    view = _view(settings, asked, row)
     seen = 0
     for index in range(_first_above(order, WHEN, span[0], span[1], up_to) - 1, span[0] - 1, -1):
-        seen += _is_seen(events, order[PLACE, index], settings, asked, row)
+        seen += _is_seen(events, order[PLACE, index], view)
         if seen > settings[THRESHOLD]:
             return int(order[WHEN, index])
     return -FOREVER
@@ -334,10 +355,13 @@ def measure_windows(
             following = min(following, recent_order[WHEN, period[1]])
 
         summary = _NO_SUMMARY
+        distinct = 0
         if low < high:
             is_whole_window = after == end - window and order[WHEN, high - 1] <= end
             if settings[MUST_SCAN] or asked[OWN_IS_SETTLED, row] or (measure == DISTINCT and not is_whole_window):
-                summary = _scanned(summary, settled, (low, high), settled, (0, 0), settings, asked, row)
+                summary = _scanned(summary, settled, (low, high), measure, _view(settings, asked, row))
+                if measure == DISTINCT:
+                    distinct = _new_values(settled, (low, high), settled, (0, 0), _view(settings, asked, row))
             else:
                 if order[WHEN, high - 1] == up_to:
                     high = _before_turn(events, order, low, high, asked[ASKED_TURN, row])
@@ -345,7 +369,9 @@ def measure_windows(
                     value, digits = _from_totals(order, totals, tree, low, high, measure)
                     summary = (high - low, order[WHEN, low], order[WHEN, high - 1], value, digits)
         if period[0] < period[1]:
-            summary = _scanned(summary, recent, period, settled, (low, high), settings, asked, row)
+            summary = _scanned(summary, recent, period, measure, _view(settings, asked, row))
+            if measure == DISTINCT:
+                distinct += _new_values(recent, period, settled, (low, high), _view(settings, asked, row))
         count, first, last, value, digits = summary
         if not count:
             found[1, row] = following + delay
@@ -364,6 +390,8 @@ def measure_windows(
                 jump = holding + window + delay
         if measure == COUNT:
             value = count
+        elif measure == DISTINCT:
+            value += distinct
         elif measure == LAST:
             value = last
         elif measure in (SUM, MEAN):
