@@ -95,7 +95,10 @@ def pseudonym(name: str) -> str:
 @lru_cache(2**15)
 def id_code(name: str) -> int:
     """The 64 bits by which history knows an id. Its pseudonym has the same code, and no id has the code 0."""
-    return int.from_bytes(bytes.fromhex(pseudonym(name)[1:17]), signed=True) if name else 0
+    if not name:
+        return 0
+    digest = bytes.fromhex(name) if name[0] == " " else sha256(name.encode()).digest()
+    return int.from_bytes(digest[:8], signed=True)
 
 
 def check_id(name: str, text: str) -> None:

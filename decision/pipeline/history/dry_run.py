@@ -60,8 +60,8 @@ class DryRunReader:
         if self._journal:
             self._journal.trim()
 
-    def latest_of_busy(self, need: Need, codes: Collection[int], up_to: int, count: int) -> dict[int, Ints]:
-        return self._journal.latest_of_busy(need, codes, up_to, count) if self._journal else {}
+    def latest_of_busy(self, need: Need, codes: Collection[int], reading: Reading, count: int) -> dict[int, Ints]:
+        return self._journal.latest_of_busy(need, codes, reading, count) if self._journal else {}
 
     def _is_repeated(self, stored: Ints) -> Mask:
         if not self._kinds or not stored.shape[1]:

@@ -128,7 +128,11 @@ def _source(
     state: list[object],
 ) -> HistorySource:
     """`everyone` has the codes of all the requests that are decided together, and `names` their subjects and accounts."""
-    reading = Reading(int(times.min()), state)
+    sent: dict[str, set[int]] = defaultdict(set)
+    for each in everyone:
+        for column in (each.keys() & needs.columns.index.keys()) - {ACCOUNT}:
+            sent[column].update(each[column].tolist())
+    reading = Reading(int(times.min()), sent, state)
     aliases = _aliases(reader.old_pseudonyms, names)
     known: dict[Scope, KnownEvents] = {}
     for need in needs.entities:
@@ -140,13 +144,9 @@ def _source(
         else:
             known[need.entity] = reader.read(need, codes, reading, arrange)
     for network, features in needs.networks.items():
-        sent: dict[str, set[int]] = defaultdict(set)
-        for each in everyone:
-            for column in each.keys() & {SUBJECT, *network.through}:
-                sent[column].update(each[column].tolist())
         latest = int(max(times.max(), requesters.known_until.max()))
         neighbourhood = Neighbourhood(reader, needs.columns, network, reading, latest)
-        known[network] = KnownEvents(neighbourhood.read(features, sent))
+        known[network] = KnownEvents(neighbourhood.read(features))
     return HistorySource(needs.columns, known, requesters)
 
 

@@ -1,6 +1,6 @@
 """Reads the part of the network that some requests' links can reach."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -27,8 +27,8 @@ class Neighbourhood:
         self._latest = latest
         self._found: list[Ints] = []
 
-    def read(self, features: Sequence[HistoryFeature], sent: Mapping[str, set[int]]) -> Ints:
-        """`sent` has the requests' subjects and ids, by column."""
+    def read(self, features: Sequence[HistoryFeature]) -> Ints:
+        sent = self._reading.sent
         network = self._network
         hops = max(2 if each.measure == "triangles" else each.hops for each in features)
         subjects = set(sent[SUBJECT])
@@ -71,7 +71,7 @@ class Neighbourhood:
         need = need_of(self._columns, name, tuple((kind, network.window) for kind in network.uses))
         count = _PROBE_FACTOR * (network.most_shared + 1)
         hubs = set()
-        for code, events in self._reader.latest_of_busy(need, codes, self._reading.earliest, count).items():
+        for code, events in self._reader.latest_of_busy(need, codes, self._reading, count).items():
             is_use = (events[TIME] > self._latest - network.window) & (events[OF_SUBJECT] != 0)
             events = taken(events, is_use)
             if len(np.unique(events[OF_SUBJECT])) > network.most_shared:

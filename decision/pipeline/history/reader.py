@@ -32,7 +32,9 @@ class Reading:
     """One reading of all that some requests need."""
 
     earliest: int  # the first time that they are decided for
-    state: list[object] = field(default_factory=list)  # it is equal in two readings only if they found the same events
+    sent: Mapping[str, set[int]]  # their subjects and ids, by column
+    state: list[object]  # it is equal in two readings only if they found the same events
+    revisions: dict[int, Revision | None] = field(default_factory=dict)  # of the entities that have been looked up
 
 
 class Reader(Protocol):
@@ -46,8 +48,8 @@ class Reader(Protocol):
     def trim(self) -> None:
         """Frees memory, once all that some requests need has been read."""
 
-    def latest_of_busy(self, need: Need, codes: Collection[int], up_to: int, count: int) -> dict[int, Ints]:
-        """For each of these that has many events, the latest few of each kind."""
+    def latest_of_busy(self, need: Need, codes: Collection[int], reading: Reading, count: int) -> dict[int, Ints]:
+        """For each of these that has many events, the last few of each kind up to the earliest time."""
 
 
 class Background(NamedTuple):
@@ -83,8 +85,8 @@ class EventReader:
 
     def read(self, need: Need, codes: Collection[int], reading: Reading, prepare: Prepare) -> KnownEvents:
         """With a background, it may raise HistoryNotReadyError."""
-        revisions = self._revisions(need, codes)
-        others = _entities(need, [code for code in codes if code not in revisions])
+        revisions = self._revisions(need, codes, reading)
+        others = _entities(need.entity, [code for code in codes if code not in revisions])
         records = event_keys.records(self._store, others, need.starts(reading.earliest))
         reading.state.append((records, revisions))
         events = unreleased(need.columns.unpack(records))
@@ -94,16 +96,23 @@ class EventReader:
         recent = need.columns.joined([events, *(each.recent for each in kept.values())])
         return KnownEvents(recent, None, {code: each.settled for code, each in kept.items() if each.settled})
 
-    def latest_of_busy(self, need: Need, codes: Collection[int], up_to: int, count: int) -> dict[int, Ints]:
+    def latest_of_busy(self, need: Need, codes: Collection[int], reading: Reading, count: int) -> dict[int, Ints]:
         found = {}
-        for entity, code in _entities(need, self._revisions(need, codes)).items():
-            records = (event_keys.latest_records(self._store, entity, kind, up_to, count) for kind in need.horizons)
+        for entity, code in _entities(need.entity, self._revisions(need, codes, reading)).items():
+            records = (
+                event_keys.latest_records(self._store, entity, kind, reading.earliest, count) for kind in need.horizons
+            )
             found[code] = unreleased(need.columns.unpack(b"".join(records)))
         return found
 
-    def _revisions(self, need: Need, codes: Collection[int]) -> dict[int, Revision]:
-        entities = _entities(need, codes)
-        return {entities[entity]: each for entity, each in busy_entities.revisions(self._store, entities).items()}
+    def _revisions(self, need: Need, codes: Collection[int], reading: Reading) -> dict[int, Revision]:
+        """Of those that are busy. The first query covers all that the requests send, which spares several more."""
+        entities = _entities(need.entity, codes)
+        unknown = entities.keys() - reading.revisions.keys()
+        if not reading.revisions:
+            unknown.update(*(_entities(column, sent) for column, sent in reading.sent.items()))
+        reading.revisions |= dict.fromkeys(unknown) | busy_entities.revisions(self._store, sorted(unknown))
+        return {code: revision for entity, code in entities.items() if (revision := reading.revisions[entity])}
 
     def _up_to_date(
         self, need: Need, revisions: Mapping[int, Revision], earliest: int, prepare: Prepare
@@ -138,7 +147,7 @@ class EventReader:
         for code, revision in list(behind.items()):
             if (revision.writer, revision.commit_number) not in committed:
                 del behind[code], kept[code]
-        entities = _entities(need, behind).items()
+        entities = _entities(need.entity, behind).items()
         numbers = [(entity, behind[code].number, revisions[code].number) for entity, code in entities]
         changes = need.columns.unpack(event_keys.changed_records(self._store, numbers))
         changes = taken(changes, is_among(changes[KIND], kind_codes(tuple(need.horizons))))
@@ -149,7 +158,7 @@ class EventReader:
         self, need: Need, revisions: Mapping[int, Revision], earliest: int, prepare: Prepare
     ) -> dict[int, KeptEvents]:
         """It leaves out those that it has begun to read in the background."""
-        entities = _entities(need, revisions)
+        entities = _entities(need.entity, revisions)
         long_ones = busy_entities.with_more_events(self._store, entities, _LONG_HISTORY)
         numbers = {entity: revisions[code].number for entity, code in entities.items() if entity not in long_ones}
         events = unreleased(need.columns.unpack(event_keys.records_at(self._store, numbers, need.starts(earliest))))
@@ -210,9 +219,9 @@ class _LongHistory(NamedTuple):
             return self.read(journal.store)
 
 
-def _entities(need: Need, codes: Collection[int]) -> dict[int, int]:
+def _entities(column: str, codes: Collection[int]) -> dict[int, int]:
     """Each code, by the number under which the journal lists it."""
-    offset = event_keys.entity_of(need.entity, 0)
+    offset = event_keys.entity_of(column, 0)
     return {code ^ offset: code for code in codes}
 
 
