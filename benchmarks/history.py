@@ -31,7 +31,7 @@ EVENTS = int(os.environ.get("EVENTS", "10000000"))
 CUSTOMERS = EVENTS // 10
 MERCHANTS = EVENTS // 100
 SMALL_MERCHANTS = 2000  # each has ten events
-_EVENTS_A_COMMIT = 500_000
+_EVENTS_A_COMMIT = 50_000  # PostgreSQL ends a transaction that stays idle for ten seconds
 _IDS = "  card: {type: id}\n  device: {type: id}\n  merchant: {type: id}\n  amount: {type: number}\n"
 HISTORY = """
 events: {transaction: {amount: amount}}
