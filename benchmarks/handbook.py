@@ -35,16 +35,12 @@ def command(folder: Path, line: str) -> None:
 
 
 def prepare(folder: Path) -> None:
-    """Writes the policy and the transactions, and loads the chargebacks, which the dry runs read from the journal."""
+    """Writes the policy and the transactions, and loads them, as the dry runs read the chargebacks from the journal."""
     shutil.copyfile(Path(__file__).with_suffix(".yaml"), folder / "policy.yaml")
     transactions = datasets.handbook().rename({"customer": "subject_id", "time": "as_of"})
     transactions = transactions.with_columns(fraud_at=pl.when("fraud").then(pl.col("as_of") + DELAY))
     transactions.write_parquet(folder / "transactions.parquet")
-    chargebacks = transactions.filter("fraud").select(
-        "subject_id", "terminal", "amount", kind=pl.lit("fraud"), time="fraud_at", decided_at="as_of"
-    )
-    chargebacks.write_parquet(folder / "chargebacks.parquet")
-    command(folder, "events chargebacks.parquet --policy policy.yaml --store journal.db")
+    command(folder, "events transactions.parquet --policy policy.yaml --store journal.db")
 
 
 def decided_week(folder: Path, start: datetime) -> pl.DataFrame:

@@ -18,6 +18,7 @@ from decision.pipeline.archive import Archive
 from decision.policy.expressions.expression import NUMERIC
 
 _CHUNK = 20_000
+_pack = msgspec.msgpack.Encoder().encode
 # What no backtest reads stays undecoded. The fields keep their places, as they override those of the base.
 _UNREAD = [(name, msgspec.Raw) for name in ("observed", "new_words", "plan", "reasons", "timing", "amended")]
 _PartialPayload: Any = msgspec.defstruct("_PartialPayload", _UNREAD, bases=(Payload,))
@@ -36,6 +37,7 @@ class DecisionColumns:
         self.rules: dict[str, Counter[str]] = defaultdict(Counter)
         self.shadows: Counter[tuple[str, str, str | None]] = Counter()
         self.by_option: set[str] = set()
+        self.scores: set[str] = set()
         rows = []
         samples = []
         self._pairs = list[tuple[Any, ...]]()
@@ -62,6 +64,7 @@ class DecisionColumns:
         ids = [hash(each.id) for each in records]
         by_a_person = np.array([each.override is not None for each in payloads])
         self.by_option.update(layout.scores_by_option)
+        self.scores.update(name for each in options for name in each.scores)
         self._count_rules(layout, numbers[~by_a_person])
         for key, payload in zip(ids, payloads, strict=True):
             if payload.trial:
@@ -90,6 +93,7 @@ class DecisionColumns:
             "adverse": chosen([each.adverse for each in options]) == 1,
             "fallback": numbers[:, FALLBACK] == 1,
             "override": by_a_person,
+            "history": pl.Series([hash(_pack(each.history)) for each in payloads], dtype=pl.Int64),
             "expected": numbers[:, EXPECTED_VALUE].copy(),
         }
         for name in self._names:
@@ -112,7 +116,10 @@ class DecisionColumns:
             f"id:{name}" if name in layout.ids else f"input:{name}": self._typed(name, values)
             for name, values in (*given, *history)
         }
-        return pl.DataFrame({"id": list(map(hash, ids)), "decision_id": ids, **columns})
+        named = {
+            name: [getattr(each, name) for each in payloads] for name in ("request_id", "subject_id", "account_id")
+        }
+        return pl.DataFrame({"id": list(map(hash, ids)), "decision_id": ids, **named, **columns})
 
     def _typed(self, name: str, values: Sequence[Any]) -> pl.Series:
         kind = self._kinds.get(name, "number")

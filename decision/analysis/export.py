@@ -12,8 +12,14 @@ def export(portfolio: Portfolio, outcome: str | None = None) -> pl.DataFrame:
         raise DataError(f"the policy declares no outcome '{outcome}'{suggest(outcome, portfolio.outcomes)}")
     if portfolio.cases.is_empty():
         raise DataError("no decisions have been logged")
-    cases = portfolio.cases.join(portfolio.logged.sample.rename({"id": "last_id"}), on="last_id").sort(
-        "as_of", "decision_id"
+    # The inputs are as last amended. The history is as of the first decision, or it could hold the case's own outcome.
+    sample = portfolio.logged.sample
+    history = {f"input:{name}" for spec in portfolio.specs.values() for name in spec.history}
+    of_first = ["request_id", "subject_id", "account_id", *(each for each in sample.columns if each in history)]
+    cases = (
+        portfolio.cases.join(sample.drop(of_first).rename({"id": "last_id"}), on="last_id")
+        .join(sample.select("id", *of_first, first_decision_id="decision_id"), on="id")
+        .sort("as_of", "decision_id")
     )
     inputs = {column[6:]: pl.col(column) for column in cases.columns if column.startswith("input:")}
     inputs |= {
@@ -33,6 +39,7 @@ def export(portfolio: Portfolio, outcome: str | None = None) -> pl.DataFrame:
         }
         facts: list[str | pl.Expr] = [
             "decision_id",
+            *("first_decision_id", "request_id", "subject_id", "account_id"),
             when,
             "version",
             "arm",

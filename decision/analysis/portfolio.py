@@ -115,7 +115,7 @@ def load_portfolio(
         return Portfolio(journal, specs, outcomes, logged, 0, rows, now)
     decisions = len(rows)
     rows = rows.with_columns(released=pl.col("id").is_in(list(map(hash, journal.released()))))
-    cases, members = _cases(rows)
+    cases, members = _cases(rows, [f"value:{name}" for name in (logged.scores - logged.by_option) & names])
     del rows
     reports = pl.concat(reported_outcomes(archive, outcomes), rechunk=False)
     for name, outcome in outcomes.items():
@@ -128,8 +128,11 @@ def load_portfolio(
     return Portfolio(journal, specs, outcomes, logged, decisions, cases.with_columns(weight=weight), now)
 
 
-def _cases(rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The cases, and for each later decision the case that it belongs to."""
+def _cases(rows: pl.DataFrame, scores: Sequence[str]) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The cases, and for each later decision the case that it belongs to.
+
+    If the history changed during a case, its `scores` stay the first ones, as the later ones may have seen its outcome.
+    """
     is_later = pl.col("previous") != hash("")
     later = rows.filter(is_later).sort("time")
     root: dict[int, int] = {}
@@ -141,9 +144,15 @@ def _cases(rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
     if len(later):
         last = later.with_columns(pl.col("override").any().over("case"), last_id="id").unique("case", keep="last")
         taken = last.drop("id", "previous", "time", *_FIRST).rename({"case": "id"})
-        changed = first.select("id", "first_option", "first_expected", *_FIRST).join(taken, on="id")
+        changed = first.select("id", "first_option", "first_expected", "history", *scores, *_FIRST).join(
+            taken, on="id", suffix=" later"
+        )
+        is_unchanged = pl.col("history") == pl.col("history later")
+        changed = changed.with_columns(
+            pl.when(is_unchanged).then(f"{each} later").otherwise(each).alias(each) for each in scores
+        )
         first = pl.concat([first.join(taken, on="id", how="anti"), changed.select(first.columns)], rechunk=False)
-    return first, later.select("id", "case")
+    return first.drop("history"), later.select("id", "case")
 
 
 def _with_outcome(

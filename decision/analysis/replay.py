@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import islice, zip_longest
 from typing import Any
 
 import msgspec
@@ -18,6 +18,8 @@ from decision.pipeline.archive import Archive
 from decision.pipeline.compiled import CompiledPolicy
 from decision.pipeline.decide import Answer, decide_rows
 from decision.pipeline.decision import Decision
+from decision.pipeline.history.logged_cases import values_at_the_time
+from decision.policy.names import Namespace
 
 _CHUNK = 5000
 _pack = msgspec.msgpack.Encoder().encode
@@ -29,13 +31,28 @@ def logged_chunks(journal: Journal, policy: str) -> Iterator[list[Decision]]:
         yield chunk
 
 
-def rerun(policy: CompiledPolicy, decisions: Sequence[Decision]) -> list[Answer]:
-    """Decides again from the logged inputs, history, time and remote scores. Anything not logged is unknown."""
+def rerun_candidate(archive: Archive, policy: CompiledPolicy, decisions: Sequence[Decision]) -> list[Answer]:
+    """For first decisions. A history value that their own version did not have in this form is worked out afresh."""
+    fresh: list[dict[str, float]] = [{} for _ in decisions]
+    for version in {each.policy_version for each in decisions} if policy.definition.history else ():
+        logged = {each.name: each.meaning for each in Namespace.of(archive.journal.bundle(version)).history}
+        if features := [each for each in policy.definition.history if logged.get(each.name) != each.meaning]:
+            rows = [row for row, each in enumerate(decisions) if each.policy_version == version]
+            values = values_at_the_time(archive, policy, features, [decisions[row] for row in rows])
+            for row, own in zip(rows, values.T.tolist(), strict=True):
+                fresh[row] = {feature.name: value for feature, value in zip(features, own, strict=True)}
+    return rerun(policy, decisions, fresh)
+
+
+def rerun(
+    policy: CompiledPolicy, decisions: Sequence[Decision], fresh: Sequence[dict[str, float]] = ()
+) -> list[Answer]:
+    """Decides again from the logged inputs, history, time and remote scores. `fresh` has each one's other history values."""
     encoder = policy.encoder
     spec = policy.definition.spec
     cases: list[InputRow | DecisionError] = []
-    for each in decisions:
-        history = dict(zip(each.layout.history, each.payload.history, strict=True))
+    for each, other in zip_longest(decisions, fresh):
+        history = dict(zip(each.layout.history, each.payload.history, strict=True)) | (other or {})
         try:
             case = encoder.encode(
                 {name: value for name, value in each.inputs.items() if name in spec.inputs}, each.payload.observed

@@ -15,6 +15,7 @@ from decision.batches.allocation import survey, usage
 from decision.batches.columns import output_columns
 from decision.batches.follow_ups import Chunk, read_chunk, under_limits_of
 from decision.batches.job import REQUEST_ID, Job
+from decision.cases.reports.past_outcomes import past_event_id
 from decision.circuit.kernel import Ints
 from decision.engine.run.allocation import BY_PRICE, Allocation
 from decision.engine.run.inputs import objects
@@ -178,6 +179,10 @@ class ChunkDecider:
                 cause = f"the case's version {block.policy.version} has more options than this run's limits allow for"
                 chunk.errors |= dict.fromkeys(block.places.tolist(), cause)
                 continue
+            if self._decider and not block.dry_run and (loaded := _loaded_as_history(self._decider.journal, block)):
+                cause = "this request was loaded as history with `decision events`, so logging it would count it twice"
+                chunk.errors |= dict.fromkeys(loaded, cause)
+                block = _without(block, loaded)
             if self._asks_remote(block):
                 known = allocation.remote_scores if allocation else None
                 packed = [None] * len(block) if known is None else known[block.places]
@@ -250,6 +255,21 @@ def open_chunk_decider(job: Job) -> Iterator[ChunkDecider]:
         return
     with closing(Journal(job.store, create=not job.dry_run)) as journal:
         yield ChunkDecider(job, journal)
+
+
+def _loaded_as_history(journal: Journal, block: Requests) -> list[int]:
+    """The places of the rows that the journal holds as past requests."""
+    if not block.policy.definition.generated_events:
+        return []
+    details = block.details
+    rows = zip(block.places.tolist(), details.request_ids, details.subject_ids, block.inputs.now.tolist(), strict=True)
+    keys = {
+        place: past_event_id(request_id, subject, as_of)
+        for place, request_id, subject, as_of in rows
+        if request_id or as_of != block.present
+    }
+    loaded = {event.id for event in journal.events_by_id(list(keys.values()))}
+    return [place for (place, key) in keys.items() if key in loaded]
 
 
 def _without(block: Requests, places: Collection[int]) -> Requests:

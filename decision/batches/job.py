@@ -166,10 +166,16 @@ def _ids(name: str, column: pl.Series | None, table: Table, errors: dict[int, st
         return [""] * len(table.frame)
     read = cells.ids(column, table.decimal_mark)
     text = read.values.fill_null("")
-    errors |= read.problems | errors
-    for place in (text.str.contains(r"^\s|\s$|\p{Cc}") | (text.str.len_bytes() > LONGEST_ID)).arg_true():
-        try:
-            check_id(name, text[place])
-        except InputError as error:
-            errors.setdefault(place, str(error))
+    errors |= refused_ids(name, text) | read.problems | errors
     return text.to_list()
+
+
+def refused_ids(name: str, ids: pl.Series) -> dict[int, str]:
+    """By row, why the service would refuse its id."""
+    errors = {}
+    for place in (ids.str.contains(r"^\s|\s$|\p{Cc}") | (ids.str.len_bytes() > LONGEST_ID)).arg_true():
+        try:
+            check_id(name, ids[place])
+        except InputError as error:
+            errors[place] = str(error)
+    return errors

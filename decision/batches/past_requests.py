@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from decision.batches.job import REQUEST_ID, refused_ids
 from decision.circuit.kernel import Ints, Mask, Reals
 from decision.engine.history.columns import FOREVER, Columns, word_code
-from decision.errors import DataError, InputError, shown, suggest
-from decision.ids import check_id, id_code
+from decision.errors import DataError, shown, suggest
+from decision.ids import id_code
 from decision.pipeline.history.new_events import amounts
 from decision.pipeline.table.inputs import AS_OF
 from decision.policy.checker import generated_events
@@ -44,8 +45,16 @@ class PastRequests:
         self._subjects = table.column(subject or "subject_id")
         self._accounts = table.column(account) if account else table.find("account_id")
         self.times: Ints = self._required(cells.timestamps(table.column(time or AS_OF)).or_raise(table)).to_numpy()
+        self.request_ids = self._request_ids()
         self.turns = np.empty(len(self.times), np.int64)
         self.turns[np.argsort(self.times, kind="stable")] = np.arange(len(self.times))
+
+    def texts(self) -> dict[str, pl.Series]:
+        """By column, each row's subject, account and ids, which are null where they are missing."""
+        texts = {SUBJECT: self._ids(self._subjects, is_required=True), ACCOUNT: self._ids(self._accounts)}
+        for name in self._names.spec.ids:
+            texts[id_column(name)] = self._ids(self._table.column(name), self._names.inputs[name].required)
+        return texts
 
     def codes(self, columns: Columns) -> dict[str, Ints]:
         """By column, each row's subject, account, and those ids that are read."""
@@ -60,7 +69,7 @@ class PastRequests:
         shared = codes | {"time": self.times, "turn": self.turns, "decided_at": self.times}
         own: dict[str, Any]
         for event in (*generated_events(self._names), *CONTACT_EVENTS.values()):
-            if event.kind in kinds and (rows := self._rows_that_add(event)) is not None:
+            if event.kind in kinds and (rows := self.rows_that_add(event)) is not None:
                 own = {
                     "kind": word_code(event.kind),
                     AMOUNT: amounts(self.numbers(event.amount)) if event.amount else 0,
@@ -73,7 +82,7 @@ class PastRequests:
         amount = self._names.spec.outcome_amount()
         for name in self._names.spec.outcomes:
             if outcome_kind(name) in kinds:
-                start, until = self._spell(name)
+                start, until = self.spell(name)
                 own = {"kind": word_code(outcome_kind(name)), "time": np.maximum(start, self.times), "until": until}
                 own[AMOUNT] = amounts(self.numbers(self._names.inputs[amount[0]])) if amount else 0
                 yield _matrix(columns, shared | own, start < until)
@@ -90,6 +99,10 @@ class PastRequests:
             values = cells.read(column, field.kind, self._table.decimal_mark).or_raise(self._table).cast(pl.Float64)
         for row in values.is_infinite().arg_true():
             raise DataError(f"{self._table.name}, data row {row + 1}: {field.name} must be finite")
+        least = -np.inf if field.minimum is None else field.minimum
+        for row in (~values.is_between(least, np.inf if field.maximum is None else field.maximum)).arg_true():
+            cause = f"{field.name} cannot be {shown(values[row])}, which is outside the policy's `min` and `max`"
+            raise DataError(f"{self._table.name}, data row {row + 1}: {cause}")
         return values.fill_null(np.nan if field.default is None else float(field.default)).to_numpy()
 
     def words(self, field: Field) -> pl.Series:
@@ -108,16 +121,21 @@ class PastRequests:
         first_options = next(iter(self._names.options.values()))
         return self._options.is_in([each.name for each in first_options if each.action == "block"])
 
-    def _spell(self, name: str) -> tuple[Ints, Ints]:
+    def spell(self, name: str) -> tuple[Ints, Ints]:
         """From when until when each row's outcome was known to be true."""
         is_true = self.label(name).fill_null(False).to_numpy()
         reported = self._known_at(self._table.column(f"{name}_at"))
         column = self._table.find(f"{name}_corrected_at")
         corrected = np.full(len(is_true), FOREVER) if column is None else self._known_at(column)
         start = np.where(is_true, np.where(corrected == FOREVER, reported, corrected), reported)
-        for row in np.flatnonzero(is_true & (start == FOREVER))[:1]:
-            cause = f"{name} is true, so {name}_at must say when that became known"
-            raise DataError(f"{self._table.name}, data row {row + 1}: {cause}")
+        faults = {
+            f"{name} is true, so {name}_at must say when that became known": is_true & (start == FOREVER),
+            f"{name}_at is before the time of the request": reported < self.times,
+            f"{name}_corrected_at must come after {name}_at": (corrected != FOREVER) & (corrected < reported),
+        }
+        for cause, is_wrong in faults.items():
+            for row in np.flatnonzero(is_wrong)[:1]:
+                raise DataError(f"{self._table.name}, data row {row + 1}: {cause}")
         return start, np.where(is_true, FOREVER, np.where(corrected == FOREVER, start, corrected))
 
     def _known_at(self, column: pl.Series) -> Ints:
@@ -128,7 +146,7 @@ class PastRequests:
             column = column.cast(pl.String).str.replace(r"^(\d{4}-\d\d-\d\d)$", "${1}T23:59:59.999999Z")
         return cells.timestamps(column).or_raise(self._table).fill_null(FOREVER).to_numpy()
 
-    def _rows_that_add(self, event: GeneratedEvent) -> Mask | None:
+    def rows_that_add(self, event: GeneratedEvent) -> Mask | None:
         first, options = next(iter(self._names.options.items()))
         if event.kind in CONTACT_EVENTS:
             names = [each.name for each in options if each.channel == event.kind]
@@ -162,17 +180,24 @@ class PastRequests:
         return words.replace_strict(codes, default=0, return_dtype=pl.Int64).to_numpy()
 
     def _codes(self, column: pl.Series | None, is_required: bool = False) -> Ints:
-        if column is None:
-            return np.zeros(len(self.times), np.int64)
-        ids = cells.ids(column, self._table.decimal_mark).or_raise(self._table).alias(column.name)
-        codes = {}
-        for text in (self._required(ids) if is_required else ids).unique().drop_nulls():
-            try:
-                check_id(column.name, text)
-            except InputError as error:
-                raise DataError(f"{self._table.name}, data row {(ids == text).arg_true()[0] + 1}: {error}") from None
-            codes[text] = id_code(text)
+        ids = self._ids(column, is_required)
+        codes = {text: id_code(text) for text in ids.unique().drop_nulls()}
         return ids.replace_strict(codes, default=0, return_dtype=pl.Int64).to_numpy()
+
+    def _ids(self, column: pl.Series | None, is_required: bool = False) -> pl.Series:
+        if column is None:
+            return pl.repeat(None, len(self.times), dtype=pl.String, eager=True)
+        ids = cells.ids(column, self._table.decimal_mark).or_raise(self._table).alias(column.name)
+        for row, cause in () if column.dtype.is_numeric() else refused_ids(column.name, ids).items():
+            raise DataError(f"{self._table.name}, data row {row + 1}: {cause}")
+        return self._required(ids) if is_required else ids
+
+    def _request_ids(self) -> pl.Series:
+        ids = self._ids(self._table.find(REQUEST_ID))
+        for row in () if ids.null_count() == len(ids) else (ids.is_not_null() & ~ids.is_first_distinct()).arg_true():
+            cause = f"an earlier row has the {REQUEST_ID} {shown(ids[row])}, and the service decides a request once"
+            raise DataError(f"{self._table.name}, data row {row + 1}: {cause}")
+        return ids
 
     def _required(self, values: pl.Series) -> pl.Series:
         for row in values.is_null().arg_true():

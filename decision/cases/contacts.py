@@ -11,7 +11,7 @@ from decision.engine.run.timing import HORIZON
 from decision.errors import InputError
 from decision.journal.records import CLEARED, CONFIRMED, RELEASED
 from decision.pipeline.decider import Decider
-from decision.pipeline.history.histories import history_of_case
+from decision.pipeline.history.logged_cases import history_of_case
 from decision.times import now
 
 

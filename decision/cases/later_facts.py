@@ -11,7 +11,7 @@ from decision.errors import InputError
 from decision.pipeline.archive import Archive
 from decision.pipeline.decider import Decider
 from decision.pipeline.decision import Decision
-from decision.pipeline.history.histories import history_of_case
+from decision.pipeline.history.logged_cases import history_of_case
 from decision.policy.definition import Rule
 
 

@@ -13,6 +13,7 @@ from decision.engine.history.columns import IS_RESERVED
 from decision.engine.run.inputs import InputRows
 from decision.errors import ForbiddenError, InputError, shown, suggest
 from decision.ids import check_text
+from decision.journal.journal import Journal
 from decision.journal.payload import Override
 from decision.journal.records import RELEASED, RESERVED, override_key
 from decision.pipeline.archive import Archive, has_successor
@@ -21,9 +22,10 @@ from decision.pipeline.decide import Decisions, Results
 from decision.pipeline.decider import Decider
 from decision.pipeline.decision import Decision, Source
 from decision.pipeline.follow_up import inherited_trial, require_unexpired
-from decision.pipeline.history.histories import history_of_case
+from decision.pipeline.history.logged_cases import history_of_case
 from decision.pipeline.requests import RequestDetails, Requests
 from decision.policy.definition import Rule
+from decision.policy.history.kinds import BUILT_IN_KINDS
 from decision.times import now, require_plausible
 
 _LONGEST_TEXT = 2000
@@ -66,9 +68,18 @@ def record_override(decider: Decider, request: OverrideRequest) -> Decision:
             raise InputError.on("customer_reason", cause)
         if (held := reservation(archive, original.id, original.channel)) and held.state == RESERVED:
             journal.replace_events({held: held._replace(state=RELEASED, caller=request.caller, recorded_at=time)})
+        _undo_events_of_option(journal, original, decision, as_of)
         commit = _as_commit(original, decision, note, request.caller, time)
         journal.add_decisions(commit.stored_forms(journal), commit.events)
     return commit.results.parts[0].rows()[0]
+
+
+def _undo_events_of_option(journal: Journal, original: Decision, decision: Decision, as_of: int) -> None:
+    """An approval that is overridden spent nothing. Contacts and legal notices stay, as the law goes by them."""
+    declared = decision.source.policy.definition.generated_events
+    kinds = {each.kind for each in declared if each.options}.difference(BUILT_IN_KINDS)
+    if kinds and (events := [each for each in journal.events_by_id([original.id]) if each.kind in kinds]):
+        journal.replace_events({each: each.undone_at(as_of) for each in events})
 
 
 def _lawful_choice(decider: Decider, original: Decision, name: str, as_of: int, clock: int) -> Decision:

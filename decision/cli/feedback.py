@@ -53,18 +53,21 @@ def outcomes(
         Path, Argument(help="A table with a column per outcome, and decision_id, request_id, or subject_id and date.")
     ],
     policy: Annotated[
-        str | None, Option(help="The policy whose decisions to match, if the file has no decision_id.")
+        str | None, Option(help="The policy whose decisions or past requests to match, by name or path.")
     ] = None,
     store: Store = DEFAULT_STORE,
 ) -> None:
     """Load the outcomes of logged decisions from a file. Exits with 1 if some rows could not be stored."""
     from decision.cases.reports.outcome_file import load_outcomes
     from decision.pipeline.decider import Decider
+    from decision.policy.text.bundle import Bundle
+    from decision.policy.text.includes import read_policy
     from decision.tables.read import read_table
 
     with opened(store) as journal:
         name = policy and _logged_name(journal, policy)
-        added, problems = load_outcomes(Decider([], journal), read_table(file), name)
+        unserved = read_policy(Bundle.at(Path(policy))).spec if policy and _is_policy(Path(policy)) else None
+        added, problems = load_outcomes(Decider([], journal), read_table(file), name, unserved)
     print(f"Recorded {counted(added, 'new value')}; {counted(len(problems), 'row')} could not be stored")
     for row, cause in list(problems.items())[:20]:
         print(f"data row {row}: {cause}")
@@ -179,6 +182,7 @@ def replay(
     """
     from decision.analysis import replay, valuation
     from decision.analysis.portfolio import load_portfolio
+    from decision.pipeline.archive import Archive
     from decision.pipeline.policy import Policy
     from decision.policy.text.bundle import Bundle
     from decision.times import now
@@ -194,7 +198,8 @@ def replay(
         def chooser(more: dict[str, float]) -> valuation.Chooser:
             base = Bundle.at(candidate) if candidate else journal.bundle(portfolio.version)
             return partial(
-                replay.rerun,
+                replay.rerun_candidate,
+                Archive(journal),
                 Policy(Bundle(base.label, base.files, base.folder, {**base.parameters, **changes, **more})),
             )
 

@@ -11,6 +11,7 @@ from decision.plurals import counted
 if TYPE_CHECKING:
     from decision.cases.reports.event_kinds import EventKinds
     from decision.journal.journal import Journal
+    from decision.tables.table import Table
 
 ReadingPolicy = Annotated[
     Path | None, Option("--policy", help="A policy that reads these events, if it has not been served yet.")
@@ -29,18 +30,23 @@ def _kinds(journal: "Journal", policy: Path | None, more: str = "") -> "EventKin
 def events(
     file: Annotated[
         Path,
-        Argument(help="A table with subject_id, kind and time. It may have account_id, amount, ids and named values."),
+        Argument(
+            help="A table with subject_id, kind and time, or one of past requests as `decision features` reads it."
+        ),
     ],
     store: Store = DEFAULT_STORE,
     policy: ReadingPolicy = None,
     kinds: Annotated[str, Option(metavar="A,B", help="Kinds of event in the file that no policy reads yet.")] = "",
 ) -> None:
-    """Load past events, such as calls, into the journal. Loading a file again adds nothing."""
+    """Load past events, such as calls or transactions, into the journal. Loading a file again adds nothing."""
     from decision.cases.reports.event_file import load_events, unused_columns
     from decision.pipeline.decider import Decider
     from decision.tables.read import read_table
 
     table = read_table(file)
+    if table.find("kind") is None and table.find("as_of") is not None:
+        _load_past_requests(table, store, policy)
+        return
     with opened(store, create=True) as journal:
         known = _kinds(journal, policy, kinds)
         added = load_events(Decider([], journal), table, known, operator())
@@ -48,6 +54,23 @@ def events(
     print(f"Added {counted(added, 'event')} to {journal.name}; {counted(there, 'was', 'were')} there already")
     if unused := unused_columns(table, known):
         print(f"No policy declares these columns as ids or values, so they were not stored: {', '.join(unused)}")
+
+
+def _load_past_requests(table: "Table", store: str, policy: Path | None) -> None:
+    from decision.batches.past_events import load_past_requests
+    from decision.policy.names import Namespace
+    from decision.policy.text.bundle import Bundle
+
+    if policy is None:
+        raise BadParameter(
+            "a file of past requests needs the policy that says which events they add", param_hint="--policy"
+        )
+    names = Namespace.of(Bundle.at(policy))
+    with opened(store, create=True) as journal:
+        added, outcomes = load_past_requests(journal, names, table, operator())
+    print(f"Added {counted(added, 'past request')} and {counted(outcomes, 'report')} of outcomes to {journal.name}")
+    if skipped := len(table.frame) - added:
+        print(f"{counted(skipped, 'request was', 'requests were')} there already, or added no event")
 
 
 def list_(
@@ -72,8 +95,12 @@ def list_(
         kinds = _kinds(journal, policy)
         for file, is_removal in ((remove, True), (add, False)):
             if file:
-                count = lists.change_list(Decider([], journal), name, read_table(file), is_removal, kinds, operator())
+                count, absent = lists.change_list(
+                    Decider([], journal), name, read_table(file), is_removal, kinds, operator()
+                )
                 print(f"{'Removed' if is_removal else 'Added'} {counted(count, 'id')}")
+                if absent:
+                    print(f"{counted(len(absent), 'id was', 'ids were')} not on the list: {', '.join(absent[:10])}")
         if find:
             changes = lists.changes_to(journal, name, kinds, find)
             for event in changes:

@@ -137,7 +137,13 @@ def erase(
 
 def prune(
     older_than: Annotated[
-        float, Option(min=0, max=36_500, metavar="DAYS", help="Erase decisions that are more than this many days old.")
+        float,
+        Option(
+            min=0,
+            max=36_500,
+            metavar="DAYS",
+            help="Erase decisions that were logged, and events that happened, more than this many days ago.",
+        ),
     ],
     store: Store = DEFAULT_STORE,
     dry_run: DryRun = False,

@@ -70,6 +70,7 @@ def transactions(end: datetime) -> pl.DataFrame:
         return (end - pl.duration(seconds=seconds_before_end)).dt.strftime("%Y-%m-%dT%H:%M:%SZ")
 
     return rows.select(
+        request_id=pl.format("past-{}", pl.int_range(pl.len())),
         subject_id=pl.format("c-{}", "customer"),
         as_of=timestamp(pl.col("day")),
         amount=pl.col("amount").round(2),

@@ -265,6 +265,9 @@ class Journal:
         outcomes.add(self.store, self._link, reported)
         outcome_events.refresh(self.store, self._link, cases)
 
+    def add_past_outcomes(self, reports: Sequence[tuple[CaseStart, Outcome]]) -> list[bool]:
+        return outcome_events.add_reports(self.store, self._link, reports)
+
     def add_audit_event(self, kind: str, who: str, **detail: object) -> str:
         """Logs something that was done to the journal or a server, such as an erasure, and returns its id."""
         time = now()
@@ -300,6 +303,10 @@ class Journal:
     def events_of_id(self, name: str, text: str, most: int | None = None) -> list[Event]:
         """The events that carry this id or its pseudonym, or the first few of them."""
         return events.of_entity(self.store, id_column(name), text, most)
+
+    def events_of_kind(self, column: str, name: str, kind: str) -> list[Event]:
+        """Those of one kind that are found under a subject or an id."""
+        return events.of_entity(self.store, column, name, kind=kind)
 
     def events_of_list(self, name: str) -> Iterator[Event]:
         return events.of_kinds(self.store, list_kinds(name))

@@ -72,9 +72,8 @@ class AuditEvent(NamedTuple):
 class EventDetails(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     ids: dict[str, str] = {}
     values: dict[str, float | str] = {}  # true is 1, and a date or a timestamp is in microseconds
-    # The rest is for the event of an outcome.
-    decided_at: int | None = None  # when its case began
-    until: int | None = None  # when a correction undid it
+    decided_at: int | None = None  # for the event of an outcome, when its case began
+    until: int | None = None  # when a correction or an override undid it
 
     def packed(self) -> str:
         text = _pack_details(self).decode()
@@ -110,6 +109,9 @@ class Event(NamedTuple):
     def locks(self) -> list[str]:
         return lock_names(self.subject_id, self.unpacked_details().ids)
 
+    def undone_at(self, time: int) -> "Event":
+        return self._replace(details=msgspec.structs.replace(self.unpacked_details(), until=time).packed())
+
     def without_ids(self) -> "Event":
         return self._replace(details=msgspec.structs.replace(self.unpacked_details(), ids={}).packed())
 
@@ -119,7 +121,8 @@ class Event(NamedTuple):
             ids = {name: pseudonym(text) for name, text in self.unpacked_details().ids.items()}
             return self._replace(details=EventDetails(ids).packed())
         account = self.account_id and pseudonym(self.account_id)
-        return self._replace(subject_id=pseudonym(self.subject_id), account_id=account, details="")
+        details = EventDetails(until=self.unpacked_details().until).packed()
+        return self._replace(subject_id=pseudonym(self.subject_id), account_id=account, details=details)
 
 
 def lock_names(subject: str, ids: Mapping[str, str]) -> list[str]:

@@ -37,6 +37,7 @@ class Commit:
     closed: dict[str, DecisionError] = field(default_factory=dict)  # the decisions that cannot be followed up
     results: Results = field(default_factory=Results)
     events: list[Event] = field(default_factory=list)
+    ids: dict[int, str] = field(default_factory=dict)  # by place, so that decisions made in several parts sort in order
     to_log: list[tuple[Decisions, Sequence[bytes | None]]] = field(default_factory=list)  # with their request keys
 
     def state(self) -> object:
@@ -57,6 +58,10 @@ class Commit:
                 decided = Turns(self.histories, experiments).decide(fresh, more_follow)
             else:
                 decided = [(decide_dated(block, experiments.get(block.policy)), block) for block in fresh]
+            self.ids.clear()
+            if len(decided) > 1:
+                places = sorted(place for block in fresh for place in block.places.tolist())
+                self.ids |= zip(places, new_ids(len(places), self.time), strict=True)
             for results, requests in decided:
                 self.add(results, requests, more_follow)
 
@@ -70,14 +75,15 @@ class Commit:
             if len(part.places) < len(requests):
                 own = requests[np.flatnonzero(np.isin(requests.places, part.places))]
             details = own.details
-            part.entries = _log_entries(part, requests, details, self.time)
+            ids = [self.ids[place] for place in part.places.tolist()] if self.ids else None
+            part.entries = _log_entries(part, requests, details, self.time, ids)
             part.trials = [entry.payload.trial for entry in part.entries] if any(details.trials) else part.trials
             if requests.dry_run:
                 continue
             self.to_log.append((part, details.keys))
             if part.source[0].adds_events:
-                ids = [entry.id for entry in part.entries]
-                self.events += NewEvents(own).for_the_journal(part.events_added(details.previous_ids), ids, self.time)
+                added = part.events_added(details.previous_ids)
+                self.events += NewEvents(own).for_the_journal(added, [entry.id for entry in part.entries], self.time)
             if more_follow:
                 for key, previous_id, decision in zip(details.keys, details.previous_ids, part.rows(), strict=True):
                     if key:
@@ -241,7 +247,9 @@ def _rounds(blocks: Sequence[Requests]) -> Iterator[Sequence[Requests]]:
         yield [blocks[index][np.array(rows)] for index, rows in rounds[number].items()]
 
 
-def _log_entries(part: Decisions, requests: Requests, details: RequestDetails, time: int) -> list[LogEntry]:
+def _log_entries(
+    part: Decisions, requests: Requests, details: RequestDetails, time: int, ids: list[str] | None
+) -> list[LogEntry]:
     assert part.source is not None
     layout = part.layout
     inputs = part.source[2]
@@ -278,7 +286,7 @@ def _log_entries(part: Decisions, requests: Requests, details: RequestDetails, t
         repeat(requests.allocation is not None and layout.limited is not None),
         repeat(not requests.dry_run),
     )
-    ids = [""] * count if requests.dry_run else new_ids(count, time)
+    ids = [""] * count if requests.dry_run else ids or new_ids(count, time)
     return list(map(LogEntry, ids, repeat(time), inputs.now.tolist(), details.callers, repeat(requests.run), payloads))
 
 

@@ -12,7 +12,8 @@ from decision.cases.contacts import ContactCheck, check_contact
 from decision.cases.overrides import OverrideRequest, record_override
 from decision.cases.queue import DecisionQuery
 from decision.cases.reports.events import SETTLING_KINDS, EventReport, record_events
-from decision.cases.reports.outcomes import OutcomeReport, find_decisions, record_outcomes
+from decision.cases.reports.outcomes import OutcomeReport
+from decision.cases.reports.past_outcomes import record_by_any_id
 from decision.errors import AccessError, DecisionError, InputError, NotFoundError, shown, suggest
 from decision.pipeline.archive import no_such_decision
 from decision.pipeline.compiled import CompiledPolicy
@@ -20,7 +21,6 @@ from decision.pipeline.decide import Answer
 from decision.pipeline.decider import Decider
 from decision.pipeline.decision import Decision
 from decision.pipeline.requests import Request
-from decision.policy.history.kinds import as_written
 from decision.server import lookups
 from decision.server.access import Caller
 from decision.server.admission import ApiCall
@@ -91,7 +91,7 @@ class Api:
     async def record_events(self, call: ApiCall, events: Sequence[EventReport]) -> list[bool | DecisionError]:
         """For each event, says whether it was new."""
         check_count("events", len(events))
-        kinds = {as_written(kind) for policy in await self.list_policies(call) for kind in policy.needs.kinds}
+        kinds = {kind for policy in await self.list_policies(call) for kind in policy.needs.kinds}
         check = partial(_checked_event, {*kinds, *SETTLING_KINDS})
         self.slicer.note_call(len(events))
         return await self._handle_each(
@@ -189,10 +189,10 @@ class Api:
 def _record_outcomes(
     caller: Caller, decider: Decider, reports: list[OutcomeReport]
 ) -> list[OutcomeReceipt | DecisionError]:
-    found = find_decisions(decider.journal, reports, caller.may_use)
-    matched = [each._replace(decision_id=key) for each, key in zip(reports, found, strict=True) if isinstance(key, str)]
-    recorded = iter(record_outcomes(decider, matched))
-    return [OutcomeReceipt(key, next(recorded)) if isinstance(key, str) else key for key in found]
+    names = {name for name, _ in decider.journal.versions()} if any(each.request_id for each in reports) else set()
+    served = {name: each.definition.spec.outcomes for name, each in decider.active.by_name.items()}
+    declared = {name: served.get(name, {}) for name in names if caller.may_use(name)}
+    return [OutcomeReceipt(*each) for each in record_by_any_id(decider, reports, declared)]
 
 
 def check_count(field: str, count: int) -> None:

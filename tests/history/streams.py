@@ -180,7 +180,7 @@ def _links(new, recent):
     for name in ("card", "device"):
         for value in {getattr(each, name) for each in recent} - {None}:
             users = {each.subject_id for each in recent if getattr(each, name) == value}
-            if len(users) <= MOST_SHARED:
+            if len(users - {new.subject_id}) <= MOST_SHARED:
                 graph.add_edges_from(
                     combinations(users | ({new.subject_id} if getattr(new, name) == value else set()), 2)
                 )

@@ -27,7 +27,7 @@ from decision.pipeline.history.reader import Background, HistoryNotReadyError
 from decision.pipeline.requests import Request
 from decision.server.lifecycle.child import running_server
 from decision.tables.table import Table
-from decision.times import DAY, now
+from decision.times import DAY, now, to_datetime
 from tests.postgres import query
 
 POLICY = """
@@ -131,7 +131,8 @@ def test_an_id_that_many_share_links_nobody_and_its_events_are_not_read(policy, 
     with closing(Journal(store)) as journal:
         decider = Decider([policy(only_links)], journal)
         crowd = [EventReport("transaction", f"s{number}", ids={"device": "gateway"}) for number in range(3000)]
-        record_events(decider, [*crowd, EventReport("was_fraud", "s1"), crowd[1]._replace(ids={"device": "own"})])
+        record_events(decider, crowd)
+        record_outcomes(decider, [OutcomeReport(decide(decider, "s1", "k", "own").id, {"was_fraud": True})])
         sizes = []
         joined = event_keys._joined
         monkeypatch.setattr(event_keys, "_joined", lambda rows: sizes.append(len(found := joined(rows))) or found)
@@ -233,7 +234,7 @@ def test_silence_at_maturity_means_genuine_unless_the_case_was_blocked(decider):
 def test_lists_values_and_chargebacks_through_a_server_and_the_commands(policy, store, tmp_path, cli):
     policy(POLICY)
     pl.DataFrame({"Card": [7, 8, 8]}).write_csv(tmp_path / "stolen.csv")
-    pl.DataFrame({"card": ["8.0"]}).write_csv(tmp_path / "found.csv")
+    pl.DataFrame({"card": ["8.0", "88"]}).write_csv(tmp_path / "found.csv")
     assert "no policy reads a list" in cli(
         "list", "stolen", "--add", tmp_path / "stolen.csv", "--store", store, status=1
     )
@@ -243,7 +244,10 @@ def test_lists_values_and_chargebacks_through_a_server_and_the_commands(policy, 
     ):
         assert "Added 2 ids" in cli("list", "stolen", "--add", tmp_path / "stolen.csv", "--store", store)
         assert client.decide("test", {"card": 8}, subject_id="ann").option == "block"
-        cli("list", "stolen", "--remove", tmp_path / "found.csv", "--store", store, "--output", tmp_path / "all.csv")
+        said = cli(
+            "list", "stolen", "--remove", tmp_path / "found.csv", "--store", store, "--output", tmp_path / "all.csv"
+        )
+        assert "Removed 1 id\n1 id was not on the list: 88" in said
         made = client.decide("test", {"card": 8, "device": "d"}, subject_id="ann", request_id="t1")
         assert made.option == "approve"
         assert client.record_event("stolen_added", ids={"card": 9})
@@ -275,7 +279,6 @@ def test_a_file_of_events_gives_features_what_it_gives_the_service(decider, tmp_
     events = pl.DataFrame(
         [
             ("ann", "transaction", "2026-01-01T10:00:00Z", "c", "d", None),
-            ("ann", "was_fraud", "2026-01-03T10:00:00Z", "c", "d", None),
             (None, "stolen_added", "2026-01-04T10:00:00Z", "e", None, None),
             ("bo", "promise", "2026-01-02T10:00:00Z", None, None, "2026-02-01"),
         ],
@@ -299,7 +302,12 @@ def test_a_file_of_events_gives_features_what_it_gives_the_service(decider, tmp_
         tmp_path / "out.csv",
     )
     assert pl.read_csv(tmp_path / "out.csv").select(list(live[0])).to_dicts() == live
-    assert [each["fraud_neighbours"] + each["is_stolen"] for each in live] == [0, 0, 1, 2]
+    assert [(each["device_month"], each["is_stolen"]) for each in live] == [
+        (1, False),
+        (2, False),
+        (3, False),
+        (4, True),
+    ]
 
 
 def test_a_request_that_waits_for_a_long_history_keeps_its_place_before_later_ones_on_its_card(decider, store):
@@ -310,3 +318,50 @@ def test_a_request_that_waits_for_a_long_history_keeps_its_place_before_later_on
         decider.archive.events.background = Background(executor, lambda: Journal(store))
         answers = decider.decide(requests)
     assert [isinstance(each, HistoryNotReadyError) for each in answers] == [True, True, False]
+
+
+def test_a_case_is_exported_and_judged_on_the_history_that_it_began_with(policy, store, tmp_path):
+    rows = pl.DataFrame(
+        {"device_frauds": [0.0, 1.0] * 200, "bad": [False, True, False, True, True, False, False, True] * 50}
+    )
+    decision.train(rows, "bad", "scorecard").save(tmp_path / "model.json")
+    with closing(Journal(store)) as journal:
+        decider = Decider([policy(POLICY + "models: {fraud: {file: model.json}}")], journal)
+        start = now() - 40 * DAY
+        first = decide(decider, "ann", "c", "d", amount=0.1, as_of=start, request_id="t1")
+        record_outcomes(decider, [OutcomeReport(first.id, {"was_fraud": True}, start + 10)])
+        (second,) = decider.decide([Request("", {"amount": 0.2}, previous_decision_id=first.id, as_of=start + 20)])
+        (case,) = export(load_portfolio(journal, "test", now(), all_inputs=True)).to_dicts()
+    assert second.scores["fraud"] > first.scores["fraud"] == case["score_fraud"]
+    assert (case["device_frauds"], case["amount"], case["request_id"]) == (0, 0.2, "t1")
+
+
+def test_an_override_undoes_what_the_overridden_option_added(policy, store):
+    text = POLICY.replace("{amount: amount}}", "{amount: amount}, spend: {amount: amount, options: [approve]}}")
+    with closing(Journal(store)) as journal:
+        decider = Decider([policy(text.replace("history:\n", "history:\n  spent: {sum: spend, per: card}\n"))], journal)
+        latest = decide(decider, "ann", "c", amount=50)
+        for option, spent in (("block", 0), ("approve", 50)):
+            latest = record_override(decider, OverrideRequest(latest.id, option, "who", "why", "because"))
+            assert decide(decider, "bo", "c", dry_run=True).history["spent"] == spent
+        assert not verify(journal, {}).faults
+
+
+def test_a_past_request_takes_chargebacks_and_corrections_and_is_not_logged_again(decider, store, tmp_path, cli):
+    def frauds():
+        return decide(decider, "bo", "k", "d", dry_run=True).history["device_frauds"]
+
+    def report(value, **more):
+        frame = pl.DataFrame({"request_id": ["old"], "was_fraud": [value], **more})
+        return load_outcomes(decider, Table(frame), "test")
+
+    rows = {"request_id": ["old"], "subject_id": "ann", "as_of": to_datetime(now() - DAY), "card": "c", "device": "d"}
+    pl.DataFrame(rows).write_csv(past := tmp_path / "past.csv")
+    assert "Added 1 past request" in cli("events", past, "--policy", tmp_path, "--store", store)
+    assert (report(True, was_fraud_at=f"{to_datetime(now()):%Y-%m-%d}"), frauds()) == ((1, {}), 1)
+    assert (report(True), frauds()) == ((0, {}), 1)
+    assert (report(False), frauds()) == ((1, {}), 0)
+    assert "Added 0 past requests" in cli("events", past, "--policy", tmp_path, "--store", store)
+    decision.batch(tmp_path, past, tmp_path / "out.csv", store=store)
+    assert "count it twice" in pl.read_csv(tmp_path / "out.csv")["error"].item()
+    assert not verify(decider.journal, {}).faults

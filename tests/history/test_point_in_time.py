@@ -12,6 +12,7 @@ from decision.analysis import replay
 from decision.analysis.export import export
 from decision.analysis.portfolio import load_portfolio
 from decision.batches import files
+from decision.batches.past_events import load_past_requests
 from decision.cases.audit.verify import verify
 from decision.cases.reports.outcomes import OutcomeReport, record_outcomes
 from decision.journal.history import busy_entities, event_keys, events
@@ -19,6 +20,8 @@ from decision.journal.journal import Journal
 from decision.pipeline.decider import Decider
 from decision.pipeline.history import kept_events, reader
 from decision.pipeline.requests import Request
+from decision.policy.names import Namespace
+from decision.tables.table import Table
 from decision.times import now
 from tests.history.streams import POLICY, as_frame, expected_values, simulated_stream
 
@@ -137,3 +140,54 @@ def test_a_batch_and_its_dry_runs_agree_in_any_row_order(policy, tmp_path, store
         archive = Decider([], journal).archive
         found = [archive.get(each).history for each in logged["decision_id"]]
     assert_close(found, [expected[each.request_id] for each in stream])
+
+
+def test_a_loaded_past_gives_the_history_that_deciding_it_would_have(policy, tmp_path, store):
+    loaded = policy(POLICY)
+    stream = simulated_stream(40, 300)
+    expected_values(stream)
+    names = Namespace.of(loaded.definition.bundle)
+    with closing(Journal(store)) as journal:
+        added, outcomes = load_past_requests(journal, names, Table(as_frame(stream)), "test")
+        assert (added, outcomes > 50) == (300, True)
+        assert load_past_requests(journal, names, Table(as_frame(stream)), "test") == (0, 0)
+        for asked in stream[::20]:
+            asked = replace(asked, as_of=asked.as_of + 1, request_id="")
+            (answer,) = Decider([loaded], journal).decide([as_request(asked, dry_run=True)])
+            known = [each for each in stream if each.as_of < asked.as_of]
+            assert_close([answer.history], expected_values([*known, asked])[-1:])
+        assert not verify(journal, {}).faults
+
+
+def test_replay_works_out_the_history_that_a_candidate_adds_or_changes(policy, tmp_path, histories):
+    stream = simulated_stream(50, 300)
+    expected = expected_values(stream)
+    without_links = "\n".join(
+        line for line in POLICY.splitlines() if "through" not in line and "shop_cards" not in line
+    )
+    with closing(Journal(tmp_path / "journal.db")) as journal:
+        decider = Decider([policy(without_links, parameters={"large": 90})], journal)
+        logged = serve([decider], stream, random.Random(0))
+        again = replay.rerun_candidate(decider.archive, policy(POLICY), logged)
+    assert_close([each.history for each in again], expected)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"request_id": pl.lit("same")}, "row 2: an earlier row has the request_id"),
+        ({"was_fraud": True, "was_fraud_at": None}, "row 1: was_fraud is true"),
+        ({"was_fraud_at": pl.col("as_of") - pl.duration(days=1)}, "before the time of the request"),
+        ({"was_fraud_at": pl.col("as_of").max(), "was_fraud_corrected_at": "as_of"}, "must come after"),
+        ({"as_of": pl.col("as_of").dt.replace_time_zone(None)}, "with its offset"),
+        ({"card": pl.lit(" 7")}, "white space"),
+        ({"option": pl.lit("aprove")}, "approve"),
+    ],
+)
+def test_features_refuse_a_file_that_the_service_could_not_have_seen(policy, tmp_path, change, cause):
+    policy(POLICY)
+    stream = simulated_stream(0, 20)
+    expected_values(stream)
+    frame = as_frame(stream).with_columns(was_fraud_corrected_at=None).with_columns(**change)
+    with pytest.raises(decision.DataError, match=cause):
+        decision.features(tmp_path, frame)

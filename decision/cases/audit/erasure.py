@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from decision.cases.audit.retention import HOLDS_LOCK, Retention, held
-from decision.errors import InputError
+from decision.cases.reports.event_kinds import stored_policies
+from decision.errors import InputError, shown, suggest
 from decision.ids import check_id, pseudonym, stored_id
 from decision.journal.erasure import (
     UnerasedDecision,
@@ -69,11 +70,18 @@ def erase_id(journal: Journal, name: str, text: str, who: str, dry_run: bool = F
     check_id(name, text)
     text = stored_id(text)
     result = Erasure()
+    declared = {each for policy in stored_policies(journal) for each in policy.spec.ids}
+    if name not in declared and not journal.events_of_id(name, text, 1):
+        raise InputError.on("id", f"no policy has an input {shown(name)} of `type: id`{suggest(name, declared)}")
     with journal.transaction(lock_names("", {name: text})):
         events = journal.events_of_id(name, text)
         own = [each for each in events if not each.subject_id]
         result.events = len(own)
-        result.kept.update("a customer's, which are erased with that customer" for each in events if each.subject_id)
+        result.kept.update(
+            "events of customers who used this id; erase each customer to erase those"
+            for each in events
+            if each.subject_id
+        )
         if own and not dry_run:
             journal.lock({lock for each in own for lock in each.locks()})
             journal.add_audit_event("erase_id", who, id_name=name, id=pseudonym(text), events=len(own))

@@ -21,7 +21,7 @@ from decision.tables.table import Table
 from decision.times import now
 
 _ROWS_PER_COMMIT = 2000  # few enough that live calls are not held up
-_COLUMNS = ("subject_id", "kind", "time", "account_id", "amount", "event_id", "result", "decided_at")
+_COLUMNS = ("subject_id", "kind", "time", "account_id", "amount", "event_id", "result")
 
 
 @rarely_collected()
@@ -51,7 +51,7 @@ def events_in(table: Table, kinds: EventKinds) -> Iterator[Event]:
 
 
 def unused_columns(table: Table, kinds: EventKinds) -> list[str]:
-    values = (name for kind in kinds.known.values() for name in _value_types(kinds, kind))
+    values = (name for kind in kinds.known for name in _value_types(kinds, kind))
     used = {column.name for name in (*_COLUMNS, *kinds.ids, *values) if (column := table.find(name)) is not None}
     return [name for name in table.frame.columns if name not in used]
 
@@ -70,18 +70,17 @@ def _read(table: Table, kinds: EventKinds) -> Iterator[tuple[EventReport, Event]
         ids(optional("account_id")),
         ids(optional("event_id")),
         cells.timestamps(table.column("time")).or_raise(table),
-        cells.timestamps(optional("decided_at")).or_raise(table),
         cells.numbers(optional("amount"), table.decimal_mark).or_raise(table).fill_null(0.0),
         strict=True,
     )
     value_columns: dict[str, dict[str, list[Any]]] = {}  # by kind
     seen: Counter[str] = Counter()
-    by_id: dict[str, str] = {}
+    by_id: dict[str, EventReport] = {}
     clock = now()
-    for row, (kind, result, subject, account, event_id, time, decided_at, amount) in enumerate(rows):
+    for row, (kind, result, subject, account, event_id, time, amount) in enumerate(rows):
         try:
             kind = kind if kind in kinds.known else kind.lower()
-            if kind not in kinds.known:
+            if kind not in kinds.known and not any(kind in spec.outcomes for spec in kinds.specs):
                 hint = suggest(kind, kinds.known)
                 advice = "if it is right, name a policy that reads it with --policy, or add it with --kinds"
                 raise ValueError(f"no policy reads the kind {shown(kind)}{hint}; {advice}")
@@ -93,12 +92,10 @@ def _read(table: Table, kinds: EventKinds) -> Iterator[tuple[EventReport, Event]
             if kind not in value_columns:
                 value_columns[kind] = _value_columns(table, kinds, kind)
             values = {name: each[row] for name, each in value_columns[kind].items() if each[row] is not None}
-            report = EventReport(
-                kind, subject, account, time, amount, ids=own_ids, values=values, decided_at=decided_at
-            )
+            report = EventReport(kind, subject, account, time, amount, ids=own_ids, values=values)
             content = _content(report)
             seen[content] += 1
-            if event_id and by_id.setdefault(event_id, content) != content:
+            if event_id and by_id.setdefault(event_id, report) != report:
                 raise ValueError(f"an earlier row has the event_id {shown(event_id)} and other content")
             # Two equal rows are two events, and keep their ids when the file is loaded again.
             report = report._replace(
@@ -125,7 +122,9 @@ def _value_columns(table: Table, kinds: EventKinds, kind: str) -> dict[str, list
 
 
 def _content(report: EventReport) -> str:
-    """Journals hold hashes of this text, so it cannot change."""
+    """Journals hold hashes of this text, so it cannot change.
+
+    It leaves out a subject's ids and values, so that a file whose columns were corrected is refused and not stored twice.
+    """
     fields = ", ".join(f"{name}={getattr(report, name)!r}" for name in EventReport._fields[:7])
-    carried = f", {sorted(report.ids.items())}, {sorted(report.values.items())}" if report.ids or report.values else ""
-    return f"EventReport({fields}{carried})"
+    return f"EventReport({fields})" if report.subject_id else f"EventReport({fields}, {sorted(report.ids.items())})"

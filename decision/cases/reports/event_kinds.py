@@ -7,7 +7,7 @@ from typing import Protocol
 from decision.errors import InputError, shown, suggest
 from decision.journal.journal import Journal
 from decision.policy.history.feature import HistoryFeature
-from decision.policy.history.kinds import BUILT_IN_KINDS, LIFTING_KINDS, as_written, id_name, is_outcome
+from decision.policy.history.kinds import BUILT_IN_KINDS, LIFTING_KINDS, id_name, is_outcome
 from decision.policy.names import Namespace
 from decision.policy.text.schema import PolicySpec
 
@@ -31,21 +31,22 @@ class EventKinds:
         # Those that undo earlier events.
         self.lifting = {*LIFTING_KINDS, *(kind for each in features if each.resets for kind in each.resets.kinds)}
         kinds = {kind for each in features for kind in each.kinds}
-        self.read = set(map(as_written, kinds))
-        # By the name that a caller uses. An event's own name comes before that of an outcome.
-        self.known = {as_written(kind): kind for kind in filter(is_outcome, kinds)}
-        self.known |= {kind: kind for kind in (*BUILT_IN_KINDS, *more, *kinds) if not is_outcome(kind)}
+        self.known = {kind for kind in (*BUILT_IN_KINDS, *more, *kinds) if not is_outcome(kind)}
         # By the kinds that change a list, what the list holds: `subject`, `account`, or the names of ids.
         self.listed: dict[str, set[str]] = defaultdict(set)
         for each in features:
             for kind in each.kinds if each.measure == "listed" else ():
                 self.listed[kind].add(id_name(each.per))
 
-    def stored_as(self, name: str) -> str:
-        # A misspelt "cease" that was stored would protect nobody.
-        if name not in self.known:
-            raise InputError.on("kind", f"no policy reads events of the kind {shown(name)}{suggest(name, self.known)}")
-        return self.known[name]
+    def require_known(self, kind: str) -> None:
+        """A misspelt "cease" that was stored would protect nobody."""
+        if kind in self.known:
+            return
+        if any(kind in spec.outcomes for spec in self.specs):
+            raise InputError.on(
+                "kind", f"{shown(kind)} is an outcome: report it for the decision or request that it is about"
+            )
+        raise InputError.on("kind", f"no policy reads events of the kind {shown(kind)}{suggest(kind, self.known)}")
 
 
 def stored_policies(journal: Journal) -> Iterable[Namespace]:

@@ -13,7 +13,7 @@ from decision.journal.records import CLEARED, CONFIRMED, RELEASED, Event, EventD
 from decision.pipeline.archive import Archive
 from decision.pipeline.decider import Decider
 from decision.policy.history.binding import converted_values
-from decision.policy.history.kinds import ACCOUNT, BUILT_IN_KINDS, SUBJECT, is_outcome
+from decision.policy.history.kinds import ACCOUNT, BUILT_IN_KINDS, SUBJECT
 from decision.policy.text.schema import CALL_RESULTS
 from decision.times import CLOCK_SKEW, now, require_plausible
 
@@ -32,7 +32,6 @@ class EventReport(NamedTuple):
     caller: str = ""  # event ids are this caller's own
     ids: dict[str, Any] = {}
     values: dict[str, Any] = {}
-    decided_at: int | None = None  # for an outcome, when its case began
 
 
 def record_events(
@@ -47,8 +46,10 @@ def record_events(
 
 
 def checked(report: EventReport, kinds: EventKinds, time: int) -> EventReport:
-    """Returns the report with its kind, ids and values as they are stored. Raises InputError if it is not valid."""
-    kind = report.kind if report.kind in SETTLING_KINDS else kinds.stored_as(report.kind)
+    """Returns the report with its ids and values as they are stored. Raises InputError if it is not valid."""
+    kind = report.kind
+    if kind not in SETTLING_KINDS:
+        kinds.require_known(kind)
     if report.result and report.result not in CALL_RESULTS:
         cause = f"a call's result cannot be {shown(report.result)}{suggest(report.result, CALL_RESULTS)}"
         raise InputError.on("result", cause)
@@ -69,7 +70,6 @@ def checked(report: EventReport, kinds: EventKinds, time: int) -> EventReport:
     except ValueError as error:
         raise InputError.on("values", str(error)) from None
     return report._replace(
-        kind=kind,
         subject_id=checked_id("subject_id", report.subject_id),
         account_id=checked_id("account_id", report.account_id),
         ids=_checked_ids(report.ids, kinds),
@@ -102,7 +102,6 @@ def as_event(report: EventReport, key: str, kinds: EventKinds, recorded_at: int)
     time = recorded_at if report.time is None else report.time
     if report.kind in kinds.lifting:  # a caller's fast clock must not let it undo a request that comes after it
         time = min(time, recorded_at)
-    decided_at = min(time, report.decided_at or time) if is_outcome(report.kind) else None
     return Event(
         subject_id=report.subject_id,
         kind=report.kind,
@@ -114,7 +113,7 @@ def as_event(report: EventReport, key: str, kinds: EventKinds, recorded_at: int)
         result=report.result,
         caller=report.caller,
         recorded_at=recorded_at,
-        details=EventDetails(report.ids, report.values, decided_at).packed(),
+        details=EventDetails(report.ids, report.values).packed(),
     )
 
 
@@ -190,7 +189,6 @@ def _with_its_decision(archive: Archive, report: EventReport) -> EventReport:
         subject_id=logged.subject_id,
         account_id=report.account_id or logged.account_id,
         ids=logged.ids | report.ids,
-        decided_at=logged.entry.as_of,
     )
 
 

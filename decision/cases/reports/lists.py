@@ -11,7 +11,7 @@ from decision.ids import id_code, stored_id
 from decision.journal.journal import Journal
 from decision.journal.records import Event
 from decision.pipeline.decider import Decider
-from decision.policy.history.kinds import ACCOUNT, SUBJECT, list_kinds
+from decision.policy.history.kinds import ACCOUNT, SUBJECT, id_column, list_kinds
 from decision.tables import cells
 from decision.tables.table import Table
 from decision.times import now
@@ -30,8 +30,10 @@ def held_by(name: str, kinds: EventKinds) -> list[str]:
 
 
 @rarely_collected()
-def change_list(decider: Decider, name: str, table: Table, remove: bool, kinds: EventKinds, who: str) -> int:
-    """Adds the ids in a table to a list, or removes them. Returns how many there were."""
+def change_list(
+    decider: Decider, name: str, table: Table, remove: bool, kinds: EventKinds, who: str
+) -> tuple[int, list[str]]:
+    """Adds the ids in a table to a list, or removes them. Returns how many, and those that were not there to remove."""
     wanted = held_by(name, kinds)
     columns = {each: column for each in wanted if (column := table.find(each)) is not None}
     if not columns:
@@ -40,22 +42,33 @@ def change_list(decider: Decider, name: str, table: Table, remove: bool, kinds: 
         each: cells.ids(column, table.decimal_mark).or_raise(table).drop_nulls().unique(maintain_order=True)
         for each, column in columns.items()
     }
+    absent = []
+    for each, texts in ids.items() if remove else ():
+        is_listed = pl.Series([_is_listed(decider.journal, name, each, text) for text in texts], dtype=pl.Boolean)
+        absent += texts.filter(~is_listed).to_list()
+        ids[each] = texts.filter(is_listed)
     kind = list_kinds(name)[remove]
     reports = (
         EventReport(kind, subject_id=text) if each == _SUBJECT_ID else EventReport(kind, ids={each: text})
         for each, texts in ids.items()
         for text in texts
     )
-    return record_all(decider, reports, table.name, kinds, who)
+    return record_all(decider, reports, table.name, kinds, who), absent
 
 
 def changes_to(journal: Journal, name: str, kinds: EventKinds, text: str) -> list[Event]:
     """Each time that this id was added to the list or removed from it, oldest first."""
     text = stored_id(text)
-    events = []
-    for each in held_by(name, kinds):
-        events += journal.events_of_subject(text) if each == _SUBJECT_ID else journal.events_of_id(each, text)
-    return sorted((event for event in events if event.kind in list_kinds(name)), key=_order)
+    return sorted((event for each in held_by(name, kinds) for event in _changes(journal, name, each, text)), key=_order)
+
+
+def _changes(journal: Journal, name: str, id_name: str, text: str) -> list[Event]:
+    column = SUBJECT if id_name == _SUBJECT_ID else id_column(id_name)
+    return [event for kind in list_kinds(name) for event in journal.events_of_kind(column, text, kind)]
+
+
+def _is_listed(journal: Journal, name: str, id_name: str, text: str) -> bool:
+    return max(map(_order, _changes(journal, name, id_name, text)), default=(0, False))[1]
 
 
 def members(journal: Journal, name: str, kinds: EventKinds) -> pl.DataFrame:
@@ -68,7 +81,8 @@ def members(journal: Journal, name: str, kinds: EventKinds) -> pl.DataFrame:
         for each in wanted:
             if carried.get(each) and event.time <= time:
                 key = (each, id_code(carried[each]))
-                entry = (_order(event), carried[each], event.caller)
+                text = "(erased)" if carried[each].startswith(" ") else carried[each]
+                entry = (_order(event), text, event.caller)
                 latest[key] = max(entry, latest.get(key, entry))
     rows = [(each, text, who, at) for (each, _), ((at, is_added), text, who) in latest.items() if is_added]
     schema = pl.Schema({"id_name": pl.String, "id": pl.String, "added_by": pl.String, "added_at": pl.Int64})

@@ -132,7 +132,7 @@ def _new_outcomes(
     require_plausible(report.observed_at, time, "observed_at")
     fresh: list[Outcome] = []
     for name, sent in sorted(report.values.items()):
-        value = _value(name, sent, declared)
+        value = outcome_value(name, sent, declared)
         if report.observed_at is None and declared[name].adds_up:
             raise InputError.on(
                 "observed_at",
@@ -161,7 +161,7 @@ def _new_outcomes(
     return fresh
 
 
-def _value(name: str, sent: object, declared: dict[str, OutcomeSpec]) -> float | None:
+def outcome_value(name: str, sent: object, declared: dict[str, OutcomeSpec]) -> float | None:
     try:
         if name not in declared:
             raise ValueError(f"the policy declares no outcome {shown(name)}{suggest(name, declared)}")

@@ -40,6 +40,7 @@ def _add_neighbours(
     by_subject: Entries,
     by_id: Entries,
     period: tuple[int, int, int],
+    asker: int,
     sharing: Ints,
     marks: Ints,
     level: int,
@@ -58,6 +59,7 @@ def _add_neighbours(
         if shared < 0:
             continue
         clock[0] += 1
+        marks[_ON_THIS_ID, asker] = clock[0]  # so that its own earlier use cannot make an id too widely shared
         users = 0
         first, stop = _between(by_id, shared, after, up_to)
         for use in range(first, stop):
@@ -109,12 +111,24 @@ def measure_links(
         own_search = search
         marks[_NEAR, subject] = search
         count = _add_neighbours(
-            subject, sent[row], by_subject, by_id, period, sharing, marks, _NEAR, search, clock, near, 0
+            subject, sent[row], by_subject, by_id, period, subject, sharing, marks, _NEAR, search, clock, near, 0
         )
         if measure == TWO_HOPS:
             for index in range(count):
                 count = _add_neighbours(
-                    near[index], no_ids, by_subject, by_id, period, sharing, marks, _NEAR, search, clock, near, count
+                    near[index],
+                    no_ids,
+                    by_subject,
+                    by_id,
+                    period,
+                    subject,
+                    sharing,
+                    marks,
+                    _NEAR,
+                    search,
+                    clock,
+                    near,
+                    count,
                 )
         total = 0
         for neighbour in near[:count]:
@@ -127,7 +141,7 @@ def measure_links(
             marks[_FAR, subject] = search
             marks[_FAR, neighbour] = search
             others = _add_neighbours(
-                neighbour, no_ids, by_subject, by_id, period, sharing, marks, _FAR, search, clock, far, 0
+                neighbour, no_ids, by_subject, by_id, period, subject, sharing, marks, _FAR, search, clock, far, 0
             )
             for other in far[:others]:
                 # A triangle with two flagged corners is counted at the first of them.

@@ -53,14 +53,16 @@ def by_id(store: Store, ids: Collection[str]) -> list[Event]:
     return list(map(Event._make, store.select(f"{_SELECT_EVENTS} WHERE id", ids)))
 
 
-def of_entity(store: Store, column: str, name: str, most: int | None = None) -> list[Event]:
+def of_entity(store: Store, column: str, name: str, most: int | None = None, kind: str = "") -> list[Event]:
     """The events that are found under this subject or id, or under its pseudonym."""
     limit = "" if most is None else f"LIMIT {most}"
+    of_kind = "AND event_keys.kind = ?" if kind else ""
+    parameters = [event_keys.entity_of(column, id_code(name)), *filter(None, [kind])]
     query = (
         f"SELECT {EVENT_COLUMNS} FROM event_keys CROSS JOIN events "
-        f"WHERE entity = ? AND events.id = event_keys.id AND events.kind = event_keys.kind {limit}"
+        f"WHERE entity = ? AND events.id = event_keys.id AND events.kind = event_keys.kind {of_kind} {limit}"
     )
-    return list(map(Event._make, store.execute(query, [event_keys.entity_of(column, id_code(name))])))
+    return list(map(Event._make, store.execute(query, parameters)))
 
 
 def of_kinds(store: Store, kinds: tuple[str, str]) -> Iterator[Event]:

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -10,18 +9,15 @@ import numpy as np
 from decision.circuit.kernel import Ints
 from decision.engine.history.columns import IS_NOT_A_CONTACT, Columns
 from decision.engine.history.needs import Needs
-from decision.engine.history.source import NO_EVENTS, History, HistorySource, KnownEvents, Requesters, Scope, prepare
+from decision.engine.history.source import HistorySource, KnownEvents, Requesters, Scope, prepare
 from decision.engine.run.inputs import objects
-from decision.ids import id_code, id_of
-from decision.pipeline.archive import Archive
-from decision.pipeline.compiled import CompiledPolicy
-from decision.pipeline.decision import Decision
+from decision.ids import id_code
 from decision.pipeline.history.neighbourhood import Neighbourhood
 from decision.pipeline.history.new_events import Added, NewEvents
 from decision.pipeline.history.reader import Reader, Reading
 from decision.pipeline.requests import Requests
 from decision.pipeline.selection.experiment import Experiments, needs_of
-from decision.policy.history.kinds import ACCOUNT, SUBJECT, id_column
+from decision.policy.history.kinds import ACCOUNT, SUBJECT
 from decision.times import CLOCK_SKEW, EARLIEST, now
 
 _Codes = Mapping[str, Ints]
@@ -48,7 +44,7 @@ class Histories:
                 self._crosses_subjects |= needs.crosses_subjects
                 requesters = _requesters(block, everyone[index], self._turns[index])
                 names = [*block.details.subject_ids, *block.details.account_ids]
-                source = _source(reader, needs, requesters, block.inputs.now, everyone, names, self.state)
+                source = read_source(reader, needs, requesters, block.inputs.now, everyone, names, self.state)
                 self._sources[index] = source
         reader.trim()
 
@@ -88,28 +84,6 @@ class Histories:
         return columns.joined(matrices)
 
 
-def history_of_case(
-    archive: Archive, policy: CompiledPolicy, logged: Decision, as_of: int, replaced: int = 0
-) -> History:
-    """What is known now, for a logged decision that is checked again or overridden, as of this time or later.
-
-    The decision's own events do not count. Its contact does, unless it has one of the `replaced` flags.
-    """
-    if not policy.needs.features:
-        return NO_EVENTS
-    names = {SUBJECT: logged.subject_id, ACCOUNT: logged.account_id}
-    for name in policy.definition.ids:
-        names[id_column(name)] = ""
-        with suppress(ValueError):  # under the case's own version, the input may have had another type
-            names[id_column(name)] = id_of(logged.inputs.get(name), name)
-    codes = {column: np.array([id_code(name)]) for column, name in names.items()}
-    cells = (0, now() + CLOCK_SKEW, id_code(logged.id), IS_NOT_A_CONTACT | replaced, id_code(archive.first_id(logged)))
-    requesters = Requesters(codes, *(np.array([each]) for each in cells))
-    return History(
-        _source(archive.events, policy.needs, requesters, np.array([as_of]), [codes], list(names.values()), []), 0
-    )
-
-
 def _requesters(block: Requests, codes: _Codes, turns: Ints) -> Requesters:
     # A request for the present may have waited for its locks, or the holder's clock may be ahead of ours.
     known_until = np.where(block.inputs.now == block.present, now() + CLOCK_SKEW, EARLIEST)
@@ -118,7 +92,7 @@ def _requesters(block: Requests, codes: _Codes, turns: Ints) -> Requesters:
     return Requesters(codes, turns, known_until, earlier, np.where(earlier != 0, IS_NOT_A_CONTACT, 0), first)
 
 
-def _source(
+def read_source(
     reader: Reader,
     needs: Needs,
     requesters: Requesters,

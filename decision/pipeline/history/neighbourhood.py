@@ -74,7 +74,7 @@ class Neighbourhood:
         for code, events in self._reader.latest_of_busy(need, codes, self._reading, count).items():
             is_use = (events[TIME] > self._latest - network.window) & (events[OF_SUBJECT] != 0)
             events = taken(events, is_use)
-            if len(np.unique(events[OF_SUBJECT])) > network.most_shared:
+            if len(np.unique(events[OF_SUBJECT])) > network.most_shared + 1:  # one of them may be the asker
                 self._found.append(events)
                 hubs.add(code)
         self._reading.state.append(hubs)

@@ -64,7 +64,7 @@ class NewEvents:
             }
             columns = zip(rows, self._times(event)[rows].tolist(), self._amounts(event)[rows].tolist(), strict=True)
             for index, (row, at, amount) in enumerate(columns):
-                carried = EventDetails(details.ids[row], _known(values, index)).packed()
+                carried = EventDetails(details.ids[row], known_values(values, index)).packed()
                 subject = details.subject_ids[row]
                 account = details.account_ids[row]
                 caller = details.callers[row]
@@ -104,5 +104,5 @@ def amounts(numbers: Reals) -> Reals:
     return np.where(np.isnan(numbers), 0.0, numbers + 0.0)
 
 
-def _known(values: Mapping[str, Sequence[Any]], index: int) -> dict[str, float | str]:
+def known_values(values: Mapping[str, Sequence[Any]], index: int) -> dict[str, float | str]:
     return {name: value for name, each in values.items() if (value := each[index]) is not None and value == value}

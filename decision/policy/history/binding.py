@@ -243,6 +243,7 @@ class _Binder:
     def _condition(self, text: str, kinds: tuple[str, ...], place: Place) -> Condition:
         carried = self._carried(kinds)
         columns: list[str] = []
+        parameters = []
 
         def lookup(name: str, attribute: str | None) -> Meaning:
             if name in carried and attribute is None:
@@ -250,8 +251,11 @@ class _Binder:
                 columns.append(value_column(name, carried[name].kind == "category"))
                 return Expression(carried[name], build=lambda graph: graph.input(place_in_row))
             if name in self._policy.parameters and attribute is None:
-                return self._parameter(name)
+                meaning = self._parameter(name)
+                parameters.append([each.literal for each in (meaning if isinstance(meaning, list) else [meaning])])
+                return meaning
             hint = suggest(name, carried) or "; list it under the event's `values`"
             raise ExpressionError(f"`where` reads parameters and what the event carries, and '{name}' is neither{hint}")
 
-        return Condition(parse(text, place, lookup, condition), tuple(columns))
+        expression = parse(text, place, lookup, condition)
+        return Condition(expression, tuple(columns), f"{text} {parameters}")

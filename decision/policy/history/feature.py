@@ -19,6 +19,7 @@ class Condition(NamedTuple):
 
     expression: Expression
     columns: tuple[str, ...]
+    meaning: str  # its text, with the values of the parameters that it reads
 
 
 class Selection(NamedTuple):
@@ -87,6 +88,13 @@ class HistoryFeature:
         """Every kind of event that it reads."""
         uses = self.network.uses if self.network else ()
         return frozenset(uses).union(*(each.kinds for each in self.selections))
+
+    @cached_property
+    def meaning(self) -> object:
+        """It is equal for two features, even of different policies, only if they measure the same."""
+        selections = [each._replace(condition=None) for each in self.selections]
+        conditions = [each.condition and each.condition.meaning for each in self.selections]
+        return self.measure, self.window, self.delay, self.per, self.network, self.hops, selections, conditions
 
     def columns(self) -> Iterator[str]:
         yield from self.network.through if self.network else [self.entity]

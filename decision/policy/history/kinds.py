@@ -50,11 +50,6 @@ def is_outcome(kind: str) -> bool:
     return kind.startswith(_OUTCOME)
 
 
-def as_written(kind: str) -> str:
-    """The name by which policies and callers know a kind."""
-    return kind.removeprefix(_OUTCOME)
-
-
 def list_kinds(name: str) -> tuple[str, str]:
     """The kinds of event that put an id on a list, and that take it off."""
     return f"{name}_added", f"{name}_removed"

@@ -231,7 +231,7 @@ class HistorySpec(WordedSpec):
     """The ids that link subjects."""
     hops: Literal[1, 2] = 1
     most_shared: int = Field(100, ge=1, le=1000)
-    """An id that more subjects than this used in the window links nobody."""
+    """An id that more other subjects than this used in the window links nobody."""
     reset_by: Names = []
     """Events before the latest of these kinds no longer count."""
     except_results: list[CallResult] = []
