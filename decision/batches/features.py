@@ -16,7 +16,7 @@ from decision.cases.reports.event_kinds import EventKinds
 from decision.circuit.graph import Graph
 from decision.circuit.kernel import Ints, Reals
 from decision.circuit.program import assemble
-from decision.engine.history.event_set import lowered, split_settled
+from decision.engine.history.event_set import lowered, split_settled, stable_order
 from decision.engine.history.needs import Needs
 from decision.engine.history.network import thinned
 from decision.engine.history.source import HistorySource, KnownEvents, Requesters
@@ -26,13 +26,15 @@ from decision.pipeline.table.decide import TIMESTAMP, typed_column
 from decision.pipeline.table.inputs import AS_OF
 from decision.policy.definition import CLOCKS
 from decision.policy.expressions.expression import NUMERIC
-from decision.policy.history.feature import HistoryFeature
+from decision.policy.history.feature import HistoryFeature, Network
 from decision.policy.names import Namespace
 from decision.policy.text.bundle import Bundle
 from decision.tables import cells
 from decision.tables.read import read_table
 from decision.tables.table import Table
 from decision.times import DAY, as_of_or_now
+
+_ROWS_AT_ONCE = 16_384
 
 
 def features(
@@ -112,29 +114,38 @@ def _history_values(names: Namespace, past: PastRequests, reported: Table | None
     needs = Needs(names.history)
     columns = needs.columns
     codes = past.codes(columns)
-    matrices: list[Ints] = list(past.events(columns, needs.kinds, codes))
+    matrices = [columns.matrix_of_parts(list(past.events(columns, needs.kinds, codes)))]
     if reported is not None:
         records = (rows_of(event)[0][-1] for event in events_in(reported, EventKinds([names])))
         matrices.append(columns.unpack(b"".join(records)))
     events = columns.joined(matrices)
     settled, recent = split_settled(columns, events)
     requesters = Requesters.of(codes, past.turns)
-    rows = np.arange(len(past.times))
+    found = {each.name: np.empty(len(past.times)) for each in names.history}
 
-    def of_entity(entity: str) -> dict[str, Reals]:
+    def work_out(own: Sequence[HistoryFeature], source: HistorySource, rows: Ints) -> None:
+        times = past.times[rows]
+        for feature, (values, _) in zip(own, source.values(own, rows, times, times), strict=True):
+            found[feature.name][rows] = values
+
+    def of_entity(entity: str) -> None:
         own = [each for each in names.history if each.entity == entity and not each.network]
-        return work_out(own, HistorySource(columns, {entity: KnownEvents(recent, settled)}, requesters))
+        source = HistorySource(columns, {entity: KnownEvents(recent, settled)}, requesters)
+        # A few entities at a time keep the work within the processor's cache.
+        order = stable_order(codes[entity])
+        for first in range(0, len(order), _ROWS_AT_ONCE):
+            work_out(own, source, order[first : first + _ROWS_AT_ONCE])
 
-    def work_out(own: Sequence[HistoryFeature], source: HistorySource) -> dict[str, Reals]:
-        found = source.values(own, rows, past.times, past.times)
-        return {each.name: value for each, (value, _) in zip(own, found, strict=True)}
+    def of_network(network: Network) -> None:
+        source = HistorySource(columns, {network: KnownEvents(thinned(network, columns, events))}, requesters)
+        work_out(needs.networks[network], source, np.arange(len(past.times)))
 
     with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
-        tasks = [pool.submit(of_entity, need.entity) for need in needs.entities]
-        for network, own in needs.networks.items():
-            known = KnownEvents(thinned(network, columns, events))
-            tasks.append(pool.submit(work_out, own, HistorySource(columns, {network: known}, requesters)))
-    return {name: values for task in tasks for name, values in task.result().items()}
+        tasks = [pool.submit(of_network, network) for network in needs.networks]
+        tasks += [pool.submit(of_entity, need.entity) for need in needs.entities]
+    for task in tasks:
+        task.result()
+    return found
 
 
 def _values(names: Namespace, past: PastRequests, history: dict[str, Reals], wanted: Sequence[str]) -> list[pl.Series]:

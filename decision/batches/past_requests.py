@@ -32,6 +32,7 @@ from decision.tables import cells
 from decision.tables.table import Table
 
 _OPTION = "option"
+_Part = tuple[int, dict[str, Any]]  # a number of events, and their cells
 
 
 class PastRequests:
@@ -64,9 +65,9 @@ class PastRequests:
                 codes[id_column(name)] = self._codes(self._table.column(name), self._names.inputs[name].required)
         return codes
 
-    def events(self, columns: Columns, kinds: frozenset[str], codes: dict[str, Ints]) -> Iterator[Ints]:
+    def events(self, columns: Columns, kinds: frozenset[str], codes: dict[str, Ints]) -> Iterator[_Part]:
         """Those of these kinds that the rows hold."""
-        shared = codes | {"time": self.times, "turn": self.turns, "decided_at": self.times}
+        shared = codes | {"time": self.times, "turn": self.turns}
         own: dict[str, Any]
         for event in (*generated_events(self._names), *CONTACT_EVENTS.values()):
             if event.kind in kinds and (rows := self.rows_that_add(event)) is not None:
@@ -78,14 +79,14 @@ class PastRequests:
                     name = value_column(field.name, field.kind == "category")
                     if name in columns.index:
                         own[name] = self._word_codes(field) if field.kind == "category" else self.numbers(field)
-                yield _matrix(columns, shared | own, rows)
+                yield _part(shared | own, rows)
         amount = self._names.spec.outcome_amount()
         for name in self._names.spec.outcomes:
             if outcome_kind(name) in kinds:
                 start, until = self.spell(name)
                 own = {"kind": word_code(outcome_kind(name)), "time": np.maximum(start, self.times), "until": until}
                 own[AMOUNT] = amounts(self.numbers(self._names.inputs[amount[0]])) if amount else 0
-                yield _matrix(columns, shared | own, start < until)
+                yield _part(shared | own | {"decided_at": self.times}, start < until)
 
     def numbers(self, field: Field) -> Reals:
         """An input that is not text, with its default filled in."""
@@ -180,8 +181,11 @@ class PastRequests:
         return words.replace_strict(codes, default=0, return_dtype=pl.Int64).to_numpy()
 
     def _codes(self, column: pl.Series | None, is_required: bool = False) -> Ints:
-        ids = self._ids(column, is_required)
-        codes = {text: id_code(text) for text in ids.unique().drop_nulls()}
+        if column is None:
+            return np.zeros(len(self.times), np.int64)
+        # A whole number has one spelling, so only the distinct ones need be written out.
+        ids = column if column.dtype.is_integer() and not column.has_nulls() else self._ids(column, is_required)
+        codes = {each: id_code(str(each)) for each in ids.unique().drop_nulls()}
         return ids.replace_strict(codes, default=0, return_dtype=pl.Int64).to_numpy()
 
     def _ids(self, column: pl.Series | None, is_required: bool = False) -> pl.Series:
@@ -205,7 +209,7 @@ class PastRequests:
         return values
 
 
-def _matrix(columns: Columns, cells_by_name: dict[str, Any], rows: Mask) -> Ints:
+def _part(cells_by_name: dict[str, Any], rows: Mask) -> _Part:
     if not rows.all():
         cells_by_name = {name: each[rows] if np.ndim(each) else each for name, each in cells_by_name.items()}
-    return columns.matrix(int(rows.sum()), cells_by_name)
+    return int(rows.sum()), cells_by_name

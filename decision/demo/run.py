@@ -6,19 +6,26 @@ import sys
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
+import polars as pl
+
 from decision.authoring.templates import shipped
+from decision.batches.past_events import load_past_requests
 from decision.client.client import Client
 from decision.demo.books import AS_OF, BOOKS
 from decision.demo.german_credit import GermanCredit, without_errors
 from decision.errors import DataError, ServiceError
+from decision.journal.journal import Journal
+from decision.policy.names import Namespace
+from decision.policy.text.bundle import Bundle
 from decision.policy.text.schema import ACTIONS
 from decision.server.lifecycle.child import running_server
 from decision.sheets import Sheet
+from decision.tables.table import Table
 
 _SIMULATED_ACCOUNTS = 500
 _IDS = ("card", "device", "merchant_id")
@@ -55,7 +62,7 @@ def run(directory: Path | None) -> Iterator[Sheet]:
             raise ServiceError(f"{error}; its log is in {log_path}") from None
         client = stack.enter_context(Client(server.address, timeout=60))
         yield from loans.decide_and_backtest(client, store, directory / "report.html")
-        yield _simulated(client)
+        yield _simulated(client, directory, store)
     (directory / "ask.py").write_text(_CLIENT_SCRIPT)
     yield _next_steps(directory, store)
 
@@ -87,7 +94,18 @@ def _as_reported(event: dict[str, Any], subject: str, inputs: dict[str, Any]) ->
     }
 
 
-def _simulated(client: Client) -> Sheet:
+def _load_frauds(events: list[dict[str, Any]], policy: Path, store: Path) -> None:
+    """A fraud is the outcome of a transaction, so each is loaded as a past request."""
+    rows = [
+        {"subject_id": each["subject_id"], "as_of": each["time"], "amount": 0, "was_fraud": True} | each["ids"]
+        for each in events
+    ]
+    table = Table(pl.DataFrame(rows).with_columns(was_fraud_at="as_of"))
+    with closing(Journal(store)) as journal:
+        load_past_requests(journal, Namespace.of(Bundle.at(policy)), table, "demo")
+
+
+def _simulated(client: Client, directory: Path, store: Path) -> Sheet:
     rows = []
     notes = [
         "Four fuller policies come as templates, which `decision init` copies for you.",
@@ -103,7 +121,9 @@ def _simulated(client: Client) -> Sheet:
             for event in each["events"]
             for _ in range(event["times"])
         ]
-        without_errors(client.record_events(events))
+        without_errors(client.record_events(each for each in events if each["kind"] != "was_fraud"))
+        if frauds := [each for each in events if each["kind"] == "was_fraud"]:
+            _load_frauds(frauds, directory / name, store)
         calls = (
             {"policy": name, "inputs": each["inputs"], "subject_id": subject, "as_of": AS_OF}
             for subject, each in requests.items()

@@ -7,7 +7,7 @@ events can be read back in one piece.
 import math
 import struct
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache, lru_cache
 from itertools import chain
 from typing import Any
@@ -66,14 +66,21 @@ class Columns:
 
     def matrix(self, count: int, cells: Mapping[str, Any]) -> Ints:
         """Each entry of `cells` is an array, or one value for all events. Those that are not wanted are ignored."""
-        events = np.empty((len(self.names), count), np.int64)
-        for column, name in enumerate(self.names):
-            if name not in cells:
-                events[column] = self.defaults[column]
-            elif holds_numbers(name):
-                np.add(cells[name], 0.0, out=events[column].view(np.float64))  # which also makes -0.0 equal 0.0
-            else:
-                events[column] = cells[name]
+        return self.matrix_of_parts([(count, cells)])
+
+    def matrix_of_parts(self, parts: Sequence[tuple[int, Mapping[str, Any]]]) -> Ints:
+        """The same for several groups of events. A column that stays 0 is never written, and so takes no memory."""
+        events = np.zeros((len(self.names), sum(count for count, _ in parts)), np.int64)
+        first = 0
+        for count, cells in parts:
+            for name, default, column in zip(self.names, self.defaults, events[:, first : first + count], strict=True):
+                if name in cells and holds_numbers(name):
+                    np.add(cells[name], 0.0, out=column.view(np.float64))  # which also makes -0.0 equal 0.0
+                elif name in cells:
+                    column[:] = cells[name]
+                elif default:
+                    column[:] = default
+            first += count
         return events
 
     def unpack(self, records: bytes) -> Ints:

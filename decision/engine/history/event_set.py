@@ -27,6 +27,7 @@ from decision.policy.expressions.expression import Expression
 from decision.policy.history.feature import Condition, Selection
 from decision.policy.history.kinds import holds_numbers
 
+_MANY = 5000
 _NO_TOTALS = np.zeros((kernel.DIGITS, 1), np.int64)
 _NO_TABLE = np.zeros(0, np.int64)
 NO_SERIES: Series = (np.zeros((1, 0), np.int64), np.zeros((4, 0), np.int64), _NO_TOTALS, _NO_TABLE)
@@ -107,11 +108,11 @@ class EventSet:
                     self._sorted[entity] = sorted_by(entities, times, events[TURN])
                 places = self._sorted[entity][chosen[self._sorted[entity]]]
             order = np.zeros((4, len(places)), np.int64)
-            order[ENTITY] = entities[places]
-            order[WHEN] = times[places]
+            entities.take(places, out=order[ENTITY], mode="clip")
+            times.take(places, out=order[WHEN], mode="clip")
             order[PLACE] = places
             if selection.column:
-                order[CELL] = events[self.columns.index[selection.column]][places]
+                events[self.columns.index[selection.column]].take(places, out=order[CELL], mode="clip")
             self._orders[entity, selection] = order
         return self._orders[entity, selection]
 
@@ -125,7 +126,20 @@ def split_settled(columns: Columns, events: Ints) -> tuple[EventSet, Ints]:
 
 
 def sorted_by(entities: Ints, times: Ints, turns: Ints) -> Ints:
-    return np.lexsort((turns, times, entities))
+    if len(entities) < _MANY:
+        return np.lexsort((turns, times, entities))
+    in_time = np.lexsort((turns, times))
+    return in_time[stable_order(entities[in_time])]
+
+
+def stable_order(codes: Ints) -> Ints:
+    """The order that sorts these, with ties left as they are."""
+    if len(codes) < _MANY:
+        return np.argsort(codes, kind="stable")
+    # NumPy sorts 16 bits in linear time. Sorting by the first 16 leaves little to do for the rest.
+    shift = max((int(codes.max()) - int(codes.min())).bit_length() - 15, 0)
+    rough = np.argsort(((codes >> shift) - (codes.min() >> shift)).astype(np.uint16), kind="stable")
+    return rough[np.argsort(codes[rough], kind="stable")]
 
 
 def distinct(codes: Ints) -> Ints:

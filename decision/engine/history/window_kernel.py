@@ -270,6 +270,15 @@ def _new_values(
 
 
 @jit(inline=True)
+def _first_after(order: Ints, span: tuple[int, int], time: int, guess: int) -> int:
+    """In a file, the answer is usually at most a few events past the one for the row before."""
+    start, stop = span
+    if start < guess < stop - 3 and order[WHEN, np.uint64(guess - 1)] <= time < order[WHEN, np.uint64(guess + 3)]:
+        return _first_above(order, WHEN, guess, guess + 3, time)
+    return _first_above(order, WHEN, start, stop, time)
+
+
+@jit(inline=True)
 def _period(order: Ints, span: tuple[int, int], after: int, up_to: int) -> tuple[int, int]:
     low = _first_above(order, WHEN, span[0], span[1], after)
     return low, _first_above(order, WHEN, low, span[1], up_to)
@@ -336,6 +345,8 @@ def measure_windows(
     delay = settings[DELAY]
     spans = ((0, 0), (0, 0))
     entity = 0
+    low = 0
+    high = 0
     for row in range(start, stop):
         if asked[ASKED_ENTITY, row] == 0:
             continue
@@ -348,7 +359,8 @@ def measure_windows(
         if len(resets) and resets[row] > after:
             after = int(resets[row]) - 1  # a reset does not undo an event of the same instant
         up_to = FOREVER if settings[COUNTS_LATER] else end if delay else asked[KNOWN_UNTIL, row]
-        low, high = _period(order, spans[0], after, up_to)
+        low = _first_after(order, spans[0], after, low)
+        high = _first_after(order, spans[0], up_to, high)
         period = _period(recent_order, spans[1], after, up_to)
         following = order[WHEN, high] if high < spans[0][1] else FOREVER
         if period[1] < spans[1][1]:
