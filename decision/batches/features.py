@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from datetime import datetime
 from os import PathLike
 from pathlib import Path
@@ -20,7 +21,7 @@ from decision.engine.history.event_set import lowered, split_settled, stable_ord
 from decision.engine.history.needs import Needs
 from decision.engine.history.network import thinned
 from decision.engine.history.source import HistorySource, KnownEvents, Requesters
-from decision.errors import DataError, PolicyError, suggest
+from decision.errors import DataError, InputError, PolicyError, suggest
 from decision.journal.history.event_keys import rows_of
 from decision.pipeline.table.decide import TIMESTAMP, typed_column
 from decision.pipeline.table.inputs import AS_OF
@@ -32,7 +33,7 @@ from decision.policy.text.bundle import Bundle
 from decision.tables import cells
 from decision.tables.read import read_table
 from decision.tables.table import Table
-from decision.times import DAY, as_of_or_now
+from decision.times import DAY, now, parse_date, parse_timestamp
 
 _ROWS_AT_ONCE = 16_384
 
@@ -95,13 +96,23 @@ def features(
     added += _values(names, past, found, values)
     is_kept = np.ones(len(past.times), bool)
     if since is not None:
-        is_kept &= past.times >= as_of_or_now(since)
+        is_kept &= past.times >= _bound(since, "since")
     if until is not None:
-        is_kept &= past.times < as_of_or_now(until)
+        is_kept &= past.times < _bound(until, "until")
     if outcome is None:
         frame = table.frame.with_columns(added)
         return frame if is_kept.all() else frame.filter(is_kept)
     return _training_table(names, table, past, added, outcome).filter(is_kept).drop_nulls(outcome)
+
+
+def _bound(time: datetime | str, name: str) -> int:
+    """A bare date is the start of that day in UTC."""
+    with suppress(ValueError):
+        return parse_date(time, name)
+    try:
+        return parse_timestamp(time, name)
+    except ValueError as error:
+        raise InputError.on(name, str(error)) from None
 
 
 def _table(data: Any) -> Table:
@@ -193,7 +204,7 @@ def _training_table(
         # Nothing could have been reported of a request that was blocked.
         label = label.set(label.is_null() & ~past.were_blocked(), spec.if_unreported)
     # Among young rows, only the early bad outcomes are known, so they would overstate the risk.
-    is_young = past.times + round(spec.after_days * DAY) > as_of_or_now(None)
+    is_young = past.times + round(spec.after_days * DAY) > now()
     return pl.DataFrame(
         [pl.Series(AS_OF, past.times).cast(TIMESTAMP), *inputs, *added, label.set(pl.Series(is_young), None)]
     )

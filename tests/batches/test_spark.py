@@ -2,6 +2,7 @@
 
 import os
 import sys
+from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta
 
 import numpy as np
@@ -18,6 +19,7 @@ from decision.authoring.templates import shipped
 from decision.demo.books import AS_OF, BOOKS
 from tests.batches.test_follow_ups import POLICY as REVIEWS
 from tests.examples import run_example
+from tests.history import streams
 from tests.postgres import free_port, query
 
 
@@ -107,6 +109,18 @@ def test_a_subjects_rows_share_its_contacts_as_they_do_locally(spread, run, dial
     )
     results = pl.DataFrame(decision.spark.decide(spread(frame), policy, as_of=AS_OF).toArrow())
     assert_frame_equal(results, run(policy, frame, as_of=AS_OF)[0], check_exact=True)
+
+
+def test_history_by_an_id_follows_the_order_of_time_across_partitions(spread, policy):
+    stream = [
+        replace(each, was_fraud_at=None, was_fraud_corrected_at=None) for each in streams.simulated_stream(0, 300)
+    ]
+    streams.expected_values(stream)
+    # The latest rows come first, but those of one instant keep their order.
+    frame = streams.as_frame(stream).sort("as_of", descending=True, maintain_order=True)
+    rows = spread(frame.select("subject_id", "account_id", "as_of", *streams.INPUTS))
+    results = pl.DataFrame(decision.spark.decide(rows, policy(streams.POLICY)).toArrow())
+    assert results["option"].to_list() == frame["option"].to_list()
 
 
 def test_exploration_draws_as_it_does_locally(spread, run, dial):

@@ -22,7 +22,7 @@ from decision.pipeline.history import kept_events, reader
 from decision.pipeline.requests import Request
 from decision.policy.names import Namespace
 from decision.tables.table import Table
-from decision.times import now
+from decision.times import now, parse_date
 from tests.history.streams import POLICY, as_frame, expected_values, simulated_stream
 
 
@@ -191,3 +191,26 @@ def test_features_refuse_a_file_that_the_service_could_not_have_seen(policy, tmp
     frame = as_frame(stream).with_columns(was_fraud_corrected_at=None).with_columns(**change)
     with pytest.raises(decision.DataError, match=cause):
         decision.features(tmp_path, frame)
+
+
+def test_a_training_table_has_the_period_asked_for_and_nothing_that_was_known_only_afterwards(policy, tmp_path):
+    policy(POLICY + "values: {times_usual: 'amount / coalesce(card_mean, amount)'}")
+    stream = simulated_stream(60, 200)
+    expected = expected_values(stream)
+    frame = as_frame(stream).with_columns(was_fraud=pl.when(pl.col("was_fraud_at").is_not_null()).then("was_fraud"))
+    table = decision.features(tmp_path, frame, outcome="was_fraud", values=["times_usual"], since="2025-06-20")
+    start = parse_date("2025-06-20", "since")
+    # Silence says nothing of a transaction that was blocked.
+    kept = [
+        (each, row)
+        for each, row in zip(stream, expected, strict=True)
+        if each.as_of >= start and (each.option == "approve" or each.was_fraud_at)
+    ]
+    assert 0 < len(kept) < len(stream)
+    assert table.columns == ["as_of", "amount", "shop_type", "abroad", *expected[0], "times_usual", "was_fraud"]
+    assert table["was_fraud"].to_list() == [each.was_fraud for each, _ in kept]
+    assert table["times_usual"].to_list() == pytest.approx(
+        [each.amount / (row["card_mean"] or each.amount) for each, row in kept]
+    )
+    with pytest.raises(decision.InputError, match="until must be"):
+        decision.features(tmp_path, frame, until="soon")
