@@ -157,3 +157,21 @@ def test_a_released_journal_in_a_latin1_database_still_opens(postgres):
         assert (verdict.faults, verdict.counts["decisions"]) == ([], 5)
         with pytest.raises(decision.JournalError, match=r"encoding cannot hold.*UTF8"):
             journal.add_audit_event("test", "日本")
+
+
+@pytest.mark.parametrize("kind", ["db", "sql"])
+def test_a_true_outcome_from_schema_2_counts_as_an_event(kind, restored, policy):
+    store = restored(f"templates.{kind}.gz")
+    first = (
+        "SELECT id, subject_id, as_of FROM decisions WHERE subject_id IS NOT NULL AND previous_id IS NULL ORDER BY id"
+    )
+    key, subject, as_of = query(store, first)[0]
+    for number, value, time in ((901, 1, as_of + 10), (902, 0, as_of + 20)):
+        row = f"'{key}', {number}, 'bad', 'boolean', {value}, {time}, {time}, '', digest"
+        columns = "decision_id, number, name, kind, value, observed_at, time, caller, salt"
+        query(store, f"INSERT INTO outcomes ({columns}) SELECT {row} FROM decisions WHERE id = '{key}'")
+    text = "outcomes: {bad: {type: boolean}}\nhistory: {bads: {count: bad}}\ndecisions: {d: {options: [no_action]}}"
+    with closing(Journal(store)) as journal:
+        decider = Decider([policy(text)], journal)
+        asked = [Request("test", {}, subject_id=subject, as_of=as_of + later, dry_run=True) for later in (5, 15, 25)]
+        assert [each.history["bads"] for each in decider.decide(asked)] == [0, 1, 0]
