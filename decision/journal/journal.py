@@ -18,7 +18,7 @@ from decision.engine.compile.layout import Layout
 from decision.errors import JournalError
 from decision.extras import need
 from decision.journal import outcomes, seals, versions
-from decision.journal.history import events, outcome_events
+from decision.journal.history import busy_entities, events, outcome_events
 from decision.journal.history.outcome_events import CaseStart
 from decision.journal.records import (
     ENVELOPE,
@@ -290,9 +290,14 @@ class Journal:
         """Adds events as one commit of the chain. It must run within a transaction."""
         events.add(self.store, self._link, new_events)
 
-    def replace_events(self, changes: Mapping[Event, Event | None]) -> None:
+    def replace_events(self, changes: Mapping[Event, Event | None], is_pruning: bool = False) -> None:
         """Replaces each event, or erases it if its value is None. The transaction must hold their locks."""
-        events.replace(self.store, self._link, changes)
+        events.replace(self.store, self._link, changes, is_pruning)
+
+    def finish_pruning(self, changes_histories: bool) -> None:
+        """`changes_histories` says that a history value could count some of what was pruned."""
+        with self.transaction():
+            busy_entities.after_pruning(self.store, changes_histories)
 
     def events_by_id(self, ids: Sequence[str]) -> list[Event]:
         return events.by_id(self.store, ids)

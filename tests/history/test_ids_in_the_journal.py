@@ -365,3 +365,22 @@ def test_a_past_request_takes_chargebacks_and_corrections_and_is_not_logged_agai
     decision.batch(tmp_path, past, tmp_path / "out.csv", store=store)
     assert "count it twice" in pl.read_csv(tmp_path / "out.csv")["error"].item()
     assert not verify(decider.journal, {}).faults
+
+
+@pytest.mark.parametrize("window", [", days: 30", ""])
+def test_pruning_has_a_busy_history_read_again_only_if_its_values_change(policy, store, window):
+    loaded = policy(
+        POLICY.replace("{count: transaction, per: device, days: 30}", f"{{count: transaction, per: device{window}}}")
+    )
+    with closing(Journal(store)) as journal:
+        decider = Decider([loaded], journal)
+        for days, device in ((60, "busy"), (1, "busy"), (60, "gone")):
+            old = {"time": now() - days * DAY, "ids": {"device": device}}
+            record_events(decider, [EventReport("transaction", f"s{number}", **old) for number in range(1200)])
+        assert decide(decider, "ann", "c", "busy", dry_run=True).history["device_month"] == (1200 if window else 2400)
+        before = set(query(store, "SELECT entity, generation FROM busy_entities"))
+        prune(journal, 40, "test")
+        after = set(query(store, "SELECT entity, generation FROM busy_entities"))
+        assert (len(before), len(after), after < before) == (2, 1, bool(window))
+        assert decide(decider, "ann", "c", "busy", dry_run=True).history["device_month"] == 1200
+        assert not verify(journal, {}).faults

@@ -128,6 +128,7 @@ def prune(journal: Journal, days: float, who: str, dry_run: bool = False) -> Era
         if old := {event for event in page if event.time < cutoff}:
             _prune_events(journal, eraser, old)
     if not dry_run:
+        journal.finish_pruning(Retention(journal).reads_ids_for_ever)
         scrub(journal)
     return eraser.result
 
@@ -219,4 +220,4 @@ class _Eraser:
                 if has_ids and not self._retention.still_counts_by_id(each.kind, each.time, self.now):
                     changes[each] = each.without_ids()
         if not self._dry_run:
-            self._journal.replace_events(changes)
+            self._journal.replace_events(changes, is_pruning=not pseudonymise)

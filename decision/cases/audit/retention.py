@@ -78,6 +78,13 @@ class Retention:
         """Whether an event's ids are still needed. A history value without a window does not keep them for ever."""
         return time > now - self._horizons_by_id.get(kind, -math.inf)
 
+    @property
+    def reads_ids_for_ever(self) -> bool:
+        """Whether some history by id has no window, so that pruning changes its values."""
+        return any(
+            each.crosses_subjects and each.window == math.inf and each.measure != "listed" for each in self._features
+        )
+
     @cached_property
     def _features(self) -> list[HistoryFeature]:
         versions = self._merged.items()

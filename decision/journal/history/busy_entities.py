@@ -3,6 +3,7 @@
 Being listed changes how fast a history is read, and never what it holds. Every writer holds the entity's lock.
 """
 
+import secrets
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
@@ -64,3 +65,12 @@ def unlist(store: Store, entities: Collection[int]) -> set[int]:
     listed = set(revisions(store, entities))
     store.select("DELETE FROM busy_entities WHERE entity", listed)
     return listed
+
+
+def after_pruning(store: Store, read_again: bool) -> None:
+    """Unlists the entities that have no events left. With `read_again`, readers drop what they hold of the others."""
+    store.execute(
+        "DELETE FROM busy_entities WHERE (SELECT 1 FROM event_keys WHERE event_keys.entity = busy_entities.entity LIMIT 1) IS NULL"
+    )
+    if read_again:
+        store.execute("UPDATE busy_entities SET generation = ?", [secrets.token_hex(8)])

@@ -20,7 +20,10 @@ def add(store: Store, add_commit: AddCommit, events: Sequence[Event]) -> None:
     _insert(store, add_commit, [(event, b"") for event in events])
 
 
-def replace(store: Store, add_commit: AddCommit, changes: Mapping[Event, Event | None]) -> None:
+def replace(
+    store: Store, add_commit: AddCommit, changes: Mapping[Event, Event | None], is_pruning: bool = False
+) -> None:
+    """A pruning leaves busy entities listed. Otherwise each of its many commits would have their histories read again."""
     new_forms = {(old.id, old.kind): new for old, new in changes.items()}
     query = f"SELECT {EVENT_COLUMNS}, salt, replaces, writer, commit_number FROM events WHERE id"
     former = []
@@ -39,7 +42,7 @@ def replace(store: Store, add_commit: AddCommit, changes: Mapping[Event, Event |
     delete(store, changes)
     event_keys.delete(store, old_keys)
     store.insert("former_events", former)
-    _insert(store, add_commit, entries, busy_entities.unlist(store, losing))
+    _insert(store, add_commit, entries, set() if is_pruning else busy_entities.unlist(store, losing))
 
 
 def delete(store: Store, events: Collection[Event]) -> None:
