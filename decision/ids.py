@@ -87,9 +87,14 @@ def id_of(value: object, name: str) -> str:
     raise ValueError(f"{name} must be text or a whole number, not {shown(value)}")
 
 
+def is_pseudonym(name: str) -> bool:
+    """A pseudonym starts with a space, which no real id does."""
+    return name.startswith(" ")
+
+
 def pseudonym(name: str) -> str:
-    """The text that replaces an erased id. It starts with a space, which no real id does."""
-    return name if name.startswith(" ") else " " + sha256(name.encode()).hexdigest()[:32]
+    """The text that replaces an erased id."""
+    return name if is_pseudonym(name) else " " + sha256(name.encode()).hexdigest()[:32]
 
 
 @lru_cache(2**15)
@@ -97,7 +102,7 @@ def id_code(name: str) -> int:
     """The 64 bits by which history knows an id. Its pseudonym has the same code, and no id has the code 0."""
     if not name:
         return 0
-    digest = bytes.fromhex(name) if name[0] == " " else sha256(name.encode()).digest()
+    digest = bytes.fromhex(name) if is_pseudonym(name) else sha256(name.encode()).digest()
     return int.from_bytes(digest[:8], signed=True)
 
 

@@ -257,11 +257,11 @@ def sweep(portfolio: Portfolio, name: str, choosers: dict[float, Chooser]) -> An
         if rows.is_empty():
             raise DataError(f"no logged decision can be decided with {name} = {value:g}")
         found = _realised(portfolio, rows)[0]
-        counted = "approve" if (portfolio.cases["action"] == "approve").any() else "contact"
+        main_action = "approve" if (portfolio.cases["action"] == "approve").any() else "contact"
         lines.append(
             {
                 name: value,
-                "volume": rows.select(_weighted_mean(pl.col("action") == counted)).item(),
+                "volume": rows.select(_weighted_mean(pl.col("action") == main_action)).item(),
                 "expected": rows.select(_weighted_mean(pl.col("candidate_value"))).item(),
                 "realised": found.get("doubly robust"),
                 "share it cannot judge": found.get("share it cannot judge"),

@@ -12,6 +12,7 @@ from decision.cases.reports.past_outcomes import past_event_id
 from decision.engine.history.columns import FOREVER
 from decision.errors import DataError, NotFoundError
 from decision.garbage import rarely_collected
+from decision.ids import is_pseudonym
 from decision.journal.history.outcome_events import CaseStart
 from decision.journal.journal import Journal
 from decision.journal.records import CONFIRMED, Event, EventDetails, Outcome
@@ -50,10 +51,10 @@ def load_past_requests(journal: Journal, names: Namespace, table: Table, who: st
                     old = stored.get((event.id, event.kind))
                     if old is None:
                         fresh.append(event)
-                    elif old.subject_id.startswith(" "):
+                    elif is_pseudonym(old.subject_id):
                         erased.add(row)
                     elif old._replace(caller=who, recorded_at=event.recorded_at) not in (event, event.without_ids()):
-                        raise DataError(f"{table.name}, data row {row + 1}: that request was loaded with other content")
+                        raise table.row_error(row, "that request was loaded with other content")
             journal.add_events(fresh)
             reports = [
                 (start, each) for row, start in starts.items() if row not in erased for each in rows.outcomes(row)
@@ -69,7 +70,7 @@ class _Rows:
         self._who = who
         self._clock = now()
         for row in np.flatnonzero(past.times > latest_plausible(self._clock))[:1]:
-            raise DataError(f"{table.name}, data row {row + 1}: {too_far_ahead('as_of')}")
+            raise table.row_error(row, too_far_ahead("as_of"))
         self._times = past.times.tolist()
         self._ids = {column: texts.fill_null("").to_list() for column, texts in past.texts().items()}
         self._subjects = self._ids.pop(SUBJECT)

@@ -99,11 +99,11 @@ class PastRequests:
         else:
             values = cells.read(column, field.kind, self._table.decimal_mark).or_raise(self._table).cast(pl.Float64)
         for row in values.is_infinite().arg_true():
-            raise DataError(f"{self._table.name}, data row {row + 1}: {field.name} must be finite")
+            raise self._table.row_error(row, f"{field.name} must be finite")
         least = -np.inf if field.minimum is None else field.minimum
         for row in (~values.is_between(least, np.inf if field.maximum is None else field.maximum)).arg_true():
             cause = f"{field.name} cannot be {shown(values[row])}, which is outside the policy's `min` and `max`"
-            raise DataError(f"{self._table.name}, data row {row + 1}: {cause}")
+            raise self._table.row_error(row, cause)
         return values.fill_null(np.nan if field.default is None else float(field.default)).to_numpy()
 
     def words(self, field: Field) -> pl.Series:
@@ -136,7 +136,7 @@ class PastRequests:
         }
         for cause, is_wrong in faults.items():
             for row in np.flatnonzero(is_wrong)[:1]:
-                raise DataError(f"{self._table.name}, data row {row + 1}: {cause}")
+                raise self._table.row_error(row, cause)
         return start, np.where(is_true, FOREVER, np.where(corrected == FOREVER, start, corrected))
 
     def _known_at(self, column: pl.Series) -> Ints:
@@ -168,7 +168,7 @@ class PastRequests:
         known = [each.name for each in next(iter(self._names.options.values()))]
         for row in (~taken.is_in(known)).arg_true():
             cause = f"the policy's first decision has no option {shown(taken[row])}{suggest(taken[row], known)}"
-            raise DataError(f"{self._table.name}, data row {row + 1}: {cause}")
+            raise self._table.row_error(row, cause)
         return taken
 
     def _column(self, field: Field) -> pl.Series:
@@ -193,19 +193,19 @@ class PastRequests:
             return pl.repeat(None, len(self.times), dtype=pl.String, eager=True)
         ids = cells.ids(column, self._table.decimal_mark).or_raise(self._table).alias(column.name)
         for row, cause in () if column.dtype.is_numeric() else refused_ids(column.name, ids).items():
-            raise DataError(f"{self._table.name}, data row {row + 1}: {cause}")
+            raise self._table.row_error(row, cause)
         return self._required(ids) if is_required else ids
 
     def _request_ids(self) -> pl.Series:
         ids = self._ids(self._table.find(REQUEST_ID))
         for row in () if ids.null_count() == len(ids) else (ids.is_not_null() & ~ids.is_first_distinct()).arg_true():
             cause = f"an earlier row has the {REQUEST_ID} {shown(ids[row])}, and the service decides a request once"
-            raise DataError(f"{self._table.name}, data row {row + 1}: {cause}")
+            raise self._table.row_error(row, cause)
         return ids
 
     def _required(self, values: pl.Series) -> pl.Series:
         for row in values.is_null().arg_true():
-            raise DataError(f"{self._table.name}, data row {row + 1}: {values.name} is missing")
+            raise self._table.row_error(row, f"{values.name} is missing")
         return values
 
 

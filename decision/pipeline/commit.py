@@ -21,7 +21,7 @@ from decision.pipeline.decision import Decision, LogEntry
 from decision.pipeline.history.histories import Histories
 from decision.pipeline.history.new_events import NewEvents
 from decision.pipeline.requests import RequestDetails, Requests
-from decision.pipeline.selection.experiment import Experiments
+from decision.pipeline.selection.experiment import Experiments, needs_of
 from decision.pipeline.turns import Turns
 
 _TRIES_WITHOUT_LOCKS = 3
@@ -158,7 +158,7 @@ def decide_and_log(
                 if previous_id:
                     follow_ups[previous_id].append(key)
 
-    reads_history = any(experiments.get(each.policy, each.policy).needs.features for each in blocks)
+    reads_history = any(needs_of(each.policy, experiments).features for each in blocks)
 
     def read() -> Commit:
         commit = Commit(time, Histories(archive.events, blocks, experiments) if reads_history else None, dict(earlier))

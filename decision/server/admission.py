@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from grpc import StatusCode, aio
 
@@ -57,6 +57,14 @@ class _Uploads:
         self._turn_count = 1
         self.calls = 0  # those that are being read, and those that wait for a turn
         self.started: dict[asyncio.Timeout, int] = {}  # the tick at which each read began, oldest first
+
+    def __enter__(self) -> Self:
+        """Counts a call."""
+        self.calls += 1
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.calls -= 1
 
     def add_turn(self) -> None:
         if self._turn_count < _UPLOADS_PER_CALLER:
@@ -135,23 +143,15 @@ class Admission:
         asked for, flow control keeps all but its start with the sender. So each caller has a few turns to be asked. A
         small message has come with its headers, and gives its turn back at once.
         """
-        uploads = self._uploads[caller]
-        uploads.calls += 1
-        try:
+        with self._uploads[caller] as uploads:
             async with uploads.turns:
                 lane = self._slow_lanes.get(_sender(caller, context)) if self._slow_lanes else None
                 if not lane:
                     return await self._read_in_time(uploads, caller, context, most_bytes)
-        finally:
-            uploads.calls -= 1
         async with lane.turn():
-            uploads = self._uploads[caller]
-            uploads.calls += 1
-            try:
+            with self._uploads[caller] as uploads:
                 async with uploads.turns:
                     return await self._read_in_time(uploads, caller, context, most_bytes)
-            finally:
-                uploads.calls -= 1
 
     def slow_down(self, caller: str, context: Any, refused_bytes: int) -> None:
         """For a gRPC message that was received and then refused. A small one has cost too little to matter."""

@@ -65,6 +65,10 @@ _Send = Callable[[Any], Awaitable[None]]
 _Response = tuple[int, bytes]  # the status and the JSON
 
 
+async def _converted(read: Callable[[bytes], _Request], body: bytes) -> _Request:
+    return await asyncio.to_thread(read, body) if len(body) > _LONG_BODY_BYTES else read(body)
+
+
 class _HttpApp:
     def __init__(self, api: Api, admission: Admission, readiness: Readiness, only_by_local_name: bool) -> None:
         self._admission = admission
@@ -119,7 +123,7 @@ class _HttpApp:
         describe: Callable[[_Reply], replies.Fields],
     ) -> None:
         async def answer(call: ApiCall, body: bytes) -> bytes:
-            request = await asyncio.to_thread(read, body) if len(body) > _LONG_BODY_BYTES else read(body)
+            request = await _converted(read, body)
             return replies.as_json(describe, await handle(call, request))
 
         self._answerers[operation] = answer
@@ -132,7 +136,7 @@ class _HttpApp:
         describe: Callable[[_Reply], replies.Fields],
     ) -> None:
         async def answer(call: ApiCall, body: bytes) -> bytes:
-            request = await asyncio.to_thread(read, body) if len(body) > _LONG_BODY_BYTES else read(body)
+            request = await _converted(read, body)
             reply = await handle(call, request, partial(replies.as_json, describe))
             if len(reply) > SMALL_MESSAGE_BYTES:  # nothing was logged, so the reply can still be dropped
                 self._admission.require_replies_read(call.caller.name)
@@ -148,7 +152,7 @@ class _HttpApp:
         describe: Callable[[Sequence[_Reply]], replies.Fields],
     ) -> None:
         async def answer(call: ApiCall, body: bytes) -> bytes:
-            items = await asyncio.to_thread(read, body) if len(body) > _LONG_BODY_BYTES else read(body)
+            items = await _converted(read, body)
             if len(items) > SMALL_CALL_ITEMS:
                 self._admission.require_replies_read(call.caller.name)
             return await pieces.write_json(self._slicer, describe, await handle(call, items), items)

@@ -46,7 +46,7 @@ class Cells:
     def or_raise(self, table: Table, advice: str = "") -> pl.Series:
         for row, problem in self.problems.items():
             more = f" ({len(self.problems) - 1:,} more rows are like it)" if len(self.problems) > 1 else ""
-            raise DataError(f"{table.name}, data row {row + 1}: {problem}{more}{advice and f'; {advice}'}")
+            raise table.row_error(row, f"{problem}{more}{advice and f'; {advice}'}")
         return self.values
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import Any, Literal
+from typing import Any, Literal, SupportsIndex
 
 import polars as pl
 
@@ -40,6 +40,10 @@ class Table:
         new_place = {place: index for index, place in enumerate(places)} if self.problems else {}
         problems = {new_place[place]: problem for place, problem in self.problems.items() if place in new_place}
         return replace(self, frame=self.frame[places], problems=problems)
+
+    def row_error(self, row: SupportsIndex, cause: str) -> DataError:
+        """`row` counts from 0, and the message counts from 1."""
+        return DataError(f"{self.name}, data row {int(row) + 1}: {cause}")
 
     def find(self, name: str) -> pl.Series | None:
         """The column of this name, if need be ignoring case, spaces, hyphens and underscores."""

@@ -41,7 +41,7 @@ def prepare(table: Table, settings: TrainingSettings) -> Prepared:
     target, outcome = _target(table, settings, warnings)
     weights = np.ones(len(target)) if settings.weight is None else number_column(table, settings.weight)
     for row in np.flatnonzero(~(weights >= 0))[:1]:
-        raise DataError(f"{table.name}, data row {row + 1}: the weight must be 0 or more")
+        raise table.row_error(row, "the weight must be 0 or more")
     usable = ~np.isnan(target) & (weights > 0)
     if unknown := int(np.isnan(target).sum()):
         warnings.append(f"Left out {counted(unknown, 'row')} without a usable '{settings.target}'")
@@ -121,7 +121,7 @@ def _late_rows(table: Table, settings: TrainingSettings, usable: Rows) -> tuple[
     column = table.column(settings.time)
     times = cells.moments(column, table.decimal_mark).or_raise(table).to_numpy()
     for row in np.flatnonzero(np.isnan(times) & usable)[:1]:
-        raise DataError(f"{table.name}, data row {row + 1}: '{settings.time}' is missing")
+        raise table.row_error(row, f"'{settings.time}' is missing")
     if settings.test_from is not None:
         given = cells.moments(pl.Series("--test-from", [str(settings.test_from)]), ".")
         if given.problems:
@@ -172,7 +172,7 @@ def _features(table: Table, rows: Rows, settings: TrainingSettings, warnings: li
 def _arms(table: Table, name: str, control: str | None, usable: Rows, early: Rows) -> tuple[Feature, str]:
     words = cells.words(table.column(name)).or_raise(table)
     for row in np.flatnonzero(words.is_null().to_numpy() & usable)[:1]:
-        raise DataError(f"{table.name}, data row {row + 1}: the arm '{name}' is missing")
+        raise table.row_error(row, f"the arm '{name}' is missing")
     arms = words.filter(usable).unique().sort().to_list()
     fitted_on = words.filter(early)
     if not 2 <= len(arms) <= 20:

@@ -100,7 +100,7 @@ def feature_matrix(features: Sequence[Feature], table: Table) -> Reals:
         else:
             matrix[:, index] = values.cast(float).to_numpy()
         for row in np.flatnonzero(np.isinf(matrix[:, index]))[:1]:
-            raise DataError(f"{table.name}, data row {row + 1}: {feature.name} must be finite")
+            raise table.row_error(row, f"{feature.name} must be finite")
     return matrix
 
 
@@ -110,7 +110,7 @@ def with_window(table: Table, window: Window, names: Sequence[str]) -> Table:
     time = cells.moments(table.column(window.time), table.decimal_mark).or_raise(table)
     for column, name in ((account, window.account), (time, window.time)):
         for row in column.is_null().arg_true()[:1]:
-            raise DataError(f"{table.name}, data row {row + 1}: '{name}' is missing, and the moving window needs it")
+            raise table.row_error(row, f"'{name}' is missing, and the moving window needs it")
     keys = pl.DataFrame({"account": account, "time": time}).with_row_index("row").sort("account", "time", "row")
     earlier = [
         keys.select(

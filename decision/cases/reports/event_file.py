@@ -104,7 +104,7 @@ def _read(table: Table, kinds: EventKinds) -> Iterator[tuple[EventReport, Event]
             )
             yield report, as_event(checked(report, kinds, clock), report.event_id, kinds, clock)
         except (ValueError, InputError) as error:
-            raise DataError(f"{table.name}, data row {row + 1}: {error}") from None
+            raise table.row_error(row, str(error)) from None
 
 
 def _value_types(kinds: EventKinds, kind: str) -> dict[str, str]:

@@ -7,7 +7,7 @@ from decision.cases.reports.event_kinds import EventKinds
 from decision.cases.reports.events import EventReport
 from decision.errors import DataError, NotFoundError, shown, suggest
 from decision.garbage import rarely_collected
-from decision.ids import id_code, stored_id
+from decision.ids import id_code, is_pseudonym, stored_id
 from decision.journal.journal import Journal
 from decision.journal.records import Event
 from decision.pipeline.decider import Decider
@@ -81,7 +81,7 @@ def members(journal: Journal, name: str, kinds: EventKinds) -> pl.DataFrame:
         for each in wanted:
             if carried.get(each) and event.time <= time:
                 key = (each, id_code(carried[each]))
-                text = "(erased)" if carried[each].startswith(" ") else carried[each]
+                text = "(erased)" if is_pseudonym(carried[each]) else carried[each]
                 entry = (_order(event), text, event.caller)
                 latest[key] = max(entry, latest.get(key, entry))
     rows = [(each, text, who, at) for (each, _), ((at, is_added), text, who) in latest.items() if is_added]

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from decision.cases.reports.outcomes import OutcomeReport, find_decisions, outcome_value, record_outcomes
 from decision.errors import DecisionError, InputError, NotFoundError
+from decision.ids import is_pseudonym
 from decision.journal.history.outcome_events import CaseStart
 from decision.journal.journal import Journal
 from decision.journal.records import Outcome
@@ -44,7 +45,7 @@ def _record_past(
     starts = {}
     # Of a request's events, the one that every request adds has its amount. An erased one has lost its subject.
     for event in sorted(journal.events_by_id(list(keys.values())), key=lambda each: bool(each.amount)):
-        if not event.subject_id.startswith(" "):
+        if not is_pseudonym(event.subject_id):
             ids = event.unpacked_details().ids
             starts[event.id] = CaseStart(event.id, event.subject_id, event.account_id, event.time, event.amount, ids)
     results: dict[int, int | DecisionError] = {}

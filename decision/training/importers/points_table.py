@@ -62,7 +62,7 @@ def from_points_table(table: Table, scale: PointsScale) -> Model:
     for row, (name, label, earned) in enumerate(zip(names, labels, points, strict=True)):
         is_base = not label and (name or "").casefold() in ("base", "basepoints", "base points", "intercept")
         if earned is None or not math.isfinite(earned) or not (is_base or (name and label)):
-            raise DataError(f"{table.name}, data row {row + 1}: a feature, a bin and its points are needed")
+            raise table.row_error(row, "a feature, a bin and its points are needed")
         if is_base:
             intercept -= earned / factor
         else:
